@@ -1,0 +1,38 @@
+//! Prints a table of paceline's times beside its peers', from one run.
+//!
+//! Arguments name the sections to run; with none, all run.
+
+mod heap;
+mod measure;
+mod report;
+
+use std::process::ExitCode;
+
+use report::Report;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Section = fn(&mut Report) -> Result;
+
+const SECTIONS: &[(&str, Section)] = &[
+    // In the order of the table.
+];
+
+fn main() -> ExitCode {
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let names: Vec<&str> = SECTIONS.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("no section named {unknown:?}; the sections are: {}", names.join(" "));
+        return ExitCode::FAILURE;
+    }
+    let mut report = Report::start();
+    let mut code = ExitCode::SUCCESS;
+    for (name, run) in SECTIONS {
+        let chosen = wanted.is_empty() || wanted.iter().any(|it| it == name);
+        if chosen && let Err(error) = run(&mut report) {
+            eprintln!("section {name} failed: {error}");
+            code = ExitCode::FAILURE;
+        }
+    }
+    report.finish();
+    code
+}

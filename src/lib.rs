@@ -1,0 +1,15 @@
+//! Shared state for multi-threaded trainers, without a lock.
+
+mod error;
+
+pub mod clock;
+
+#[cfg(not(paceline_loom))]
+mod sync;
+#[cfg(paceline_loom)]
+pub mod sync;
+
+mod simd;
+
+pub use error::{Error, Result};
+pub use simd::InstructionSet;

@@ -1,0 +1,112 @@
+//! Lanes that every CPU has: `wide`'s baseline vectors, and single values for tails.
+
+use wide::f32x4;
+
+use super::{Isa, Kernel, Lanes};
+
+/// Not inlined, so that `dispatch` stays a jump.
+#[inline(never)]
+pub(super) fn run<K: Kernel>(kernel: K) -> K::Output {
+    kernel.run(Portable)
+}
+
+#[derive(Clone, Copy)]
+struct Portable;
+
+impl Isa for Portable {
+    type F32 = f32x4;
+    const LANES: usize = 4;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> f32x4 {
+        f32x4::splat(value)
+    }
+
+    #[inline(always)]
+    fn load(self, from: &[f32]) -> f32x4 {
+        bytemuck::pod_read_unaligned(bytemuck::cast_slice(&from[..4]))
+    }
+}
+
+impl Lanes for f32x4 {
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        f32x4::sqrt(self)
+    }
+
+    #[inline(always)]
+    fn at_most(self, limit: Self) -> Self {
+        limit.simd_lt(self).select(limit, self)
+    }
+
+    #[inline(always)]
+    fn at_least(self, limit: Self) -> Self {
+        self.simd_lt(limit).select(limit, self)
+    }
+
+    #[inline(always)]
+    fn flush(self, threshold: Self) -> Self {
+        !self.abs().simd_lt(threshold) & self
+    }
+
+    #[inline(always)]
+    fn or(self, other: Self) -> Self {
+        self | other
+    }
+
+    #[inline(always)]
+    fn store(self, to: &mut [f32]) {
+        to[..4].copy_from_slice(&self.to_array());
+    }
+}
+
+/// One lane.
+#[derive(Clone, Copy)]
+pub(crate) struct Scalar;
+
+impl Isa for Scalar {
+    type F32 = f32;
+    const LANES: usize = 1;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> f32 {
+        value
+    }
+
+    #[inline(always)]
+    fn load(self, from: &[f32]) -> f32 {
+        from[0]
+    }
+}
+
+impl Lanes for f32 {
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        f32::sqrt(self)
+    }
+
+    #[inline(always)]
+    fn at_most(self, limit: Self) -> Self {
+        if limit < self { limit } else { self }
+    }
+
+    #[inline(always)]
+    fn at_least(self, limit: Self) -> Self {
+        if self < limit { limit } else { self }
+    }
+
+    #[inline(always)]
+    fn flush(self, threshold: Self) -> Self {
+        if self.abs() < threshold { 0.0 } else { self }
+    }
+
+    #[inline(always)]
+    fn or(self, other: Self) -> Self {
+        f32::from_bits(self.to_bits() | other.to_bits())
+    }
+
+    #[inline(always)]
+    fn store(self, to: &mut [f32]) {
+        to[0] = self;
+    }
+}

@@ -1,0 +1,75 @@
+//! A thread that stops when its owner drops it.
+
+use std::sync::Arc;
+
+use super::{AtomicBool, Deadline, Ordering, Signal, thread};
+use crate::error::{Error, Result};
+
+/// Owns a thread. Dropping it asks the thread to stop, and waits until it has.
+#[derive(Debug)]
+pub(crate) struct Background {
+    control: Arc<Control>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+/// The thread's end of a [`Background`].
+#[derive(Debug, Default)]
+pub(crate) struct Control {
+    stop: AtomicBool,
+    signal: Signal,
+}
+
+impl Background {
+    /// Runs `body` on a thread named `paceline-{name}`.
+    pub(crate) fn spawn(name: &str, body: impl FnOnce(&Control) + Send + 'static) -> Result<Self> {
+        let control = Arc::new(Control::default());
+        let theirs = Arc::clone(&control);
+        let thread = thread::Builder::new()
+            .name(format!("paceline-{name}"))
+            .spawn(move || body(&theirs))
+            .map_err(|source| Error::io(format!("start the {name} thread"), source))?;
+        Ok(Self { control, thread: Some(thread) })
+    }
+
+    /// Makes a waiting thread poll again. It never blocks.
+    #[inline]
+    pub(crate) fn wake(&self) {
+        self.control.signal.notify();
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        // Release: pairs with the acquire in `Control::stopping`.
+        self.control.stop.store(true, Ordering::Release);
+        self.wake();
+        // A callback on the thread may drop the last owner, and a thread cannot join itself.
+        let others = |it: &thread::JoinHandle<()>| it.thread().id() != thread::current().id();
+        if let Some(thread) = self.thread.take().filter(others) {
+            // The panic hook has already reported a panic of the thread.
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Control {
+    /// Whether the owner has asked the thread to stop.
+    pub(crate) fn stopping(&self) -> bool {
+        // Acquire: pairs with the release in `Background::drop`.
+        self.stop.load(Ordering::Acquire)
+    }
+
+    /// Waits for `poll` to give work. Gives `None` at the deadline, or once the thread should stop
+    /// and no work that came before the request is left.
+    pub(crate) fn wait<T>(
+        &self,
+        deadline: Deadline,
+        mut poll: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        let work_or_stop = || {
+            let stopping = self.stopping();
+            poll().map(Some).or(stopping.then_some(None))
+        };
+        self.signal.wait(deadline, work_or_stop).flatten()
+    }
+}

@@ -1,0 +1,39 @@
+//! The only module that names atomics, `ArcSwap` and waiting, so that loom can replace them.
+//!
+//! `real` and `model` export the same names. The rest of this module, and of the crate, is
+//! compiled unchanged over either.
+
+#[cfg_attr(not(paceline_loom), path = "real.rs")]
+#[cfg_attr(paceline_loom, path = "model.rs")]
+mod backend;
+mod background;
+mod signal;
+
+pub(crate) use backend::*;
+pub(crate) use background::Background;
+pub(crate) use crossbeam::utils::CachePadded;
+pub use signal::{Deadline, Signal};
+pub(crate) use std::sync::atomic::Ordering;
+
+/// Whether this build runs under loom. Pages, pools and patience shrink there.
+pub(crate) const LOOM: bool = cfg!(paceline_loom);
+
+impl<T> Swap<T> {
+    /// Replaces the value with `next(current)`, retrying until no other writer gets in between.
+    pub(crate) fn update(&self, mut next: impl FnMut(&T) -> T) {
+        loop {
+            let current = self.load_full();
+            if self.compare_and_swap(&current, Arc::new(next(&current))) {
+                return;
+            }
+        }
+    }
+}
+
+/// A number that no other call in this process returns.
+pub(crate) fn unique() -> u64 {
+    // An ordinary atomic even under loom: it outlives every model, and publishes nothing.
+    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+    // Relaxed: only the atomicity matters.
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}

@@ -1,0 +1,124 @@
+//! Stand-ins that loom can see into, each no stronger than what it replaces.
+//!
+//! loom switches threads only at its own operations, and records no ordering for a standard
+//! `Mutex`. So a stand-in does one loom operation, which gives it a place in the schedule and its
+//! ordering, and then at once moves the payload under a standard mutex that is never contended.
+
+use std::collections::VecDeque;
+use std::ops::Deref;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::Ordering::{AcqRel, Acquire};
+
+pub(crate) use loom::hint::spin_loop;
+pub(crate) use loom::sync::Arc;
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
+pub(crate) use loom::thread;
+
+/// Stands in for `ArcSwap`. The outer, standard `Arc` plays its debt slot: it keeps a value alive
+/// from the load of its address until the count is raised.
+#[derive(Debug)]
+pub(crate) struct Swap<T> {
+    order: AtomicUsize,
+    value: Mutex<std::sync::Arc<Arc<T>>>,
+}
+
+impl<T> Swap<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self { order: AtomicUsize::new(0), value: Mutex::new(Arc::new(value).into()) }
+    }
+
+    pub(crate) fn load(&self) -> impl Deref<Target = Arc<T>> + use<T> {
+        // The real load is sequentially consistent, so never stale; in loom only a
+        // read-modify-write promises that. Acquire: pairs with `compare_and_swap`.
+        self.order.fetch_add(0, Acquire);
+        self.value.lock().unwrap().clone()
+    }
+
+    pub(crate) fn load_full(&self) -> Arc<T> {
+        Arc::clone(&self.load())
+    }
+
+    pub(crate) fn compare_and_swap(&self, current: &Arc<T>, next: Arc<T>) -> bool {
+        // AcqRel: pairs with `load` and with other swaps.
+        self.order.fetch_add(0, AcqRel);
+        let mut value = self.value.lock().unwrap();
+        let same = Arc::ptr_eq(&value, current);
+        // Dropping a loom `Arc` can switch threads, so it must happen after the unlock.
+        let mut spare = std::sync::Arc::new(next);
+        if same {
+            std::mem::swap(&mut *value, &mut spare);
+        }
+        drop(value);
+        same
+    }
+}
+
+/// Stands in for crossbeam's `AtomicCell` of a pointer.
+#[derive(Debug, Default)]
+pub(crate) struct AtomicCell<T> {
+    order: AtomicUsize,
+    value: Mutex<T>,
+}
+
+impl<T> AtomicCell<T> {
+    pub(crate) const fn is_lock_free() -> bool {
+        true
+    }
+
+    pub(crate) fn swap(&self, value: T) -> T {
+        // AcqRel: pairs with other swaps, as in crossbeam.
+        self.order.fetch_add(0, AcqRel);
+        std::mem::replace(&mut self.value.lock().unwrap(), value)
+    }
+}
+
+/// Stands in for crossbeam's `ArrayQueue`.
+#[derive(Debug)]
+pub(crate) struct ArrayQueue<T> {
+    order: AtomicUsize,
+    capacity: usize,
+    items: Mutex<VecDeque<T>>,
+}
+
+impl<T> ArrayQueue<T> {
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self { order: AtomicUsize::new(0), capacity, items: Mutex::default() }
+    }
+
+    pub(crate) fn push(&self, item: T) -> Result<(), T> {
+        // AcqRel: pairs with `pop`, as the stamps of the real queue's slots do.
+        self.order.fetch_add(0, AcqRel);
+        let mut items = self.items.lock().unwrap();
+        if items.len() == self.capacity {
+            return Err(item);
+        }
+        items.push_back(item);
+        Ok(())
+    }
+
+    pub(crate) fn pop(&self) -> Option<T> {
+        // Acquire: pairs with `push`.
+        self.order.fetch_add(0, Acquire);
+        self.items.lock().unwrap().pop_front()
+    }
+}
+
+/// Stands in for thread parking. It never times out, so a lost wake-up is a deadlock.
+#[derive(Clone, Debug)]
+pub(crate) struct Parker(std::sync::Arc<loom::sync::Notify>);
+
+impl Parker {
+    pub(crate) fn new() -> Self {
+        Self(loom::sync::Notify::new().into())
+    }
+
+    pub(crate) fn park(&self, _timeout: Option<Duration>) {
+        self.0.wait();
+    }
+
+    pub(crate) fn unpark(&self) {
+        self.0.notify();
+    }
+}
