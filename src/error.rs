@@ -1,5 +1,7 @@
 //! The crate's error type.
 
+pub(crate) mod table;
+
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -42,6 +44,8 @@ pub enum Error {
         /// The system's error.
         source: io::Error,
     },
+    /// A table refused a row, a column or a value.
+    Table(table::TableError),
 }
 
 impl Error {
@@ -84,6 +88,7 @@ impl fmt::Display for Error {
             }
             Self::OutOfMemory { bytes } => write!(f, "cannot allocate {bytes} bytes"),
             Self::Io { action, source } => write!(f, "cannot {action}: {source}"),
+            Self::Table(cause) => cause.fmt(f),
         }
     }
 }

@@ -10,6 +10,7 @@ mod sync;
 pub mod sync;
 
 mod simd;
+pub mod table;
 
 pub use error::{Error, Result};
 pub use simd::InstructionSet;

@@ -74,6 +74,30 @@ impl<T> AtomicCell<T> {
     }
 }
 
+/// Stands in for once_cell's `OnceBox`: racing threads each make a value, and the first stays.
+pub(crate) struct OnceBox<T> {
+    set: AtomicBool,
+    value: std::sync::OnceLock<Box<T>>,
+}
+
+impl<T> OnceBox<T> {
+    pub(crate) fn new() -> Self {
+        Self { set: AtomicBool::new(false), value: std::sync::OnceLock::new() }
+    }
+
+    pub(crate) fn get(&self) -> Option<&T> {
+        // Acquire: pairs with the exchange in `get_or_init`.
+        self.set.load(Acquire).then(|| &**self.value.get().unwrap())
+    }
+
+    pub(crate) fn get_or_init(&self, make: impl FnOnce() -> Box<T>) -> &T {
+        let value = make();
+        // AcqRel: pairs with `get`, and with the exchange of a thread that loses.
+        let _ = self.set.compare_exchange(false, true, AcqRel, Acquire);
+        self.value.get_or_init(|| value)
+    }
+}
+
 /// Stands in for crossbeam's `ArrayQueue`.
 #[derive(Debug)]
 pub(crate) struct ArrayQueue<T> {

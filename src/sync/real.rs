@@ -7,6 +7,7 @@ use arc_swap::ArcSwap;
 
 pub(crate) use crossbeam::atomic::AtomicCell;
 pub(crate) use crossbeam::queue::ArrayQueue;
+pub(crate) use once_cell::race::OnceBox;
 pub(crate) use std::hint::spin_loop;
 pub(crate) use std::sync::Arc;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};

@@ -1,6 +1,7 @@
 //! Model checks of the real source: one module a protocol, each test named for its race.
 
 mod signal;
+mod table;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

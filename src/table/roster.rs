@@ -1,0 +1,159 @@
+//! Membership as an immutable value.
+
+use std::fmt;
+
+use super::Row;
+use super::names::Names;
+use super::pages::{BLOCK, Slot};
+use super::series::{Selection, set_bits};
+use super::storage::{Cell, Cells};
+use super::tree::Tree;
+use crate::sync::Arc;
+
+/// The mask of a block with no gap.
+const FULL: u64 = u64::MAX >> (64 - BLOCK);
+
+/// The members among `BLOCK` neighbouring slots.
+#[repr(C)]
+struct Block<D> {
+    /// Bit `i` says that `rows[i]` is there. A scan reads nothing else of the block.
+    mask: u64,
+    rows: [Option<Row<D>>; BLOCK],
+}
+
+/// The value that a table swaps.
+pub(super) struct Members<D> {
+    table: u64,
+    blocks: Tree<Block<D>>,
+    /// No block at or after this index has a member.
+    end: usize,
+    names: Names,
+}
+
+impl<D> Members<D> {
+    pub(super) fn new(table: u64) -> Self {
+        Self { table, blocks: Tree::new(), end: 0, names: Names::new() }
+    }
+
+    pub(super) fn find(&self, name: &str) -> Option<&Row<D>> {
+        let row = |index: usize| self.blocks.get(index / BLOCK)?.rows[index % BLOCK].as_ref();
+        self.names.candidates(name).filter_map(row).find(|row| row.name() == name)
+    }
+
+    /// A copy with `row`, whose name is not yet in it.
+    pub(super) fn with(&self, row: &Row<D>) -> Self {
+        let index = row.slot().index();
+        self.changed(index, Some(row.clone()), self.names.with(row.name(), index))
+    }
+
+    /// A copy without `row`, which is a member.
+    pub(super) fn without(&self, row: &Row<D>) -> Self {
+        let index = row.slot().index();
+        self.changed(index, None, self.names.without(row.name(), index))
+    }
+
+    fn changed(&self, index: usize, row: Option<Row<D>>, names: Names) -> Self {
+        let (at, offset) = (index / BLOCK, index % BLOCK);
+        let mut block = match self.blocks.get(at) {
+            Some(block) => Block { mask: block.mask, rows: block.rows.clone() },
+            None => Block { mask: 0, rows: [const { None }; BLOCK] },
+        };
+        block.mask = block.mask & !(1 << offset) | u64::from(row.is_some()) << offset;
+        block.rows[offset] = row;
+        let blocks = self.blocks.with(at, (block.mask != 0).then_some(block));
+        Self { table: self.table, blocks, end: self.end.max(at + 1), names }
+    }
+}
+
+/// The rows of a table at one moment. It never changes; the values in their columns do.
+///
+/// Its order is that of the storage: the order of insertion, until a removed row's place is reused.
+pub struct Roster<D = ()>(Arc<Members<D>>);
+
+impl<D> Roster<D> {
+    pub(super) fn new(members: Arc<Members<D>>) -> Self {
+        Self(members)
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.0.names.len()
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The row named `name`.
+    pub fn find(&self, name: &str) -> Option<&Row<D>> {
+        self.0.find(name)
+    }
+
+    /// The rows, in the order in which scans give their values.
+    pub fn iter(&self) -> impl Iterator<Item = &Row<D>> {
+        self.blocks().flat_map(|(_, block)| block.rows.iter().flatten())
+    }
+
+    /// The rows at the positions in `selection`, which comes from a series over this roster.
+    pub fn select(&self, selection: &Selection) -> impl Iterator<Item = &Row<D>> {
+        self.iter().enumerate().filter(|(at, _)| selection.contains(*at)).map(|(_, row)| row)
+    }
+
+    pub(super) fn table(&self) -> u64 {
+        self.0.table
+    }
+
+    /// Whether no row was added or removed between the two.
+    pub(crate) fn same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The slots of the rows, in order.
+    pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> {
+        self.masks().flat_map(|(first, mask)| set_bits(mask).map(move |at| Slot::at(first + at)))
+    }
+
+    /// The rows' cells in order, as runs of neighbours, none longer than 64.
+    #[inline]
+    pub(crate) fn runs<'a, C: Cell>(&self, cells: &'a Cells<C>) -> impl Iterator<Item = &'a [C]> {
+        self.masks().flat_map(|(first, mask)| runs(cells.0.block(first, C::default), mask))
+    }
+
+    /// For each block with members, its first row's index and its mask.
+    #[inline]
+    pub(super) fn masks(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.blocks().map(|(at, block)| (at * BLOCK, block.mask))
+    }
+
+    #[inline]
+    fn blocks(&self) -> impl Iterator<Item = (usize, &Block<D>)> {
+        (0..self.0.end).filter_map(|at| Some((at, self.0.blocks.get(at)?)))
+    }
+}
+
+/// The parts of `cells` under the runs of set bits in `mask`.
+#[inline]
+pub(super) fn runs<C>(cells: &[C; BLOCK], mut mask: u64) -> impl Iterator<Item = &[C]> {
+    std::iter::from_fn(move || {
+        if mask == 0 {
+            return None;
+        }
+        let start = mask.trailing_zeros();
+        let end = start + (mask >> start).trailing_ones();
+        mask &= FULL.unbounded_shl(end);
+        Some(&cells[start as usize..end as usize])
+    })
+}
+
+impl<D> Clone for Roster<D> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<D> fmt::Debug for Roster<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter().map(Row::name)).finish()
+    }
+}

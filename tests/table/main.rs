@@ -1,0 +1,5 @@
+//! The table, through its public API.
+
+mod columns;
+mod rows;
+mod series;
