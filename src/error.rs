@@ -1,5 +1,6 @@
 //! The crate's error type.
 
+pub(crate) mod cluster;
 pub(crate) mod table;
 
 use std::time::Duration;
@@ -46,6 +47,8 @@ pub enum Error {
     },
     /// A table refused a row, a column or a value.
     Table(table::TableError),
+    /// A node refused a sample or a change.
+    Cluster(cluster::ClusterError),
 }
 
 impl Error {
@@ -89,6 +92,7 @@ impl fmt::Display for Error {
             Self::OutOfMemory { bytes } => write!(f, "cannot allocate {bytes} bytes"),
             Self::Io { action, source } => write!(f, "cannot {action}: {source}"),
             Self::Table(cause) => cause.fmt(f),
+            Self::Cluster(cause) => cause.fmt(f),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod error;
 
 pub mod clock;
+pub mod cluster;
 
 #[cfg(not(paceline_loom))]
 mod sync;

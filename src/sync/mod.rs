@@ -3,12 +3,14 @@
 //! `real` and `model` export the same names. The rest of this module, and of the crate, is
 //! compiled unchanged over either.
 
+mod average;
 #[cfg_attr(not(paceline_loom), path = "real.rs")]
 #[cfg_attr(paceline_loom, path = "model.rs")]
 mod backend;
 mod background;
 mod signal;
 
+pub(crate) use average::Average;
 pub(crate) use backend::*;
 pub(crate) use background::Background;
 pub(crate) use crossbeam::utils::CachePadded;

@@ -4,27 +4,27 @@ use std::fmt;
 
 use super::Row;
 use super::names::Names;
-use super::pages::{BLOCK, Slot};
-use super::series::{Selection, set_bits};
+use super::pages::BLOCK;
+use super::series::Selection;
 use super::storage::{Cell, Cells};
 use super::tree::Tree;
-use crate::sync::Arc;
+use crate::sync::{Arc, LOOM};
 
 /// The mask of a block with no gap.
 const FULL: u64 = u64::MAX >> (64 - BLOCK);
+/// The masks in one leaf of their tree.
+const MASKS: usize = if LOOM { 2 } else { 64 };
 
 /// The members among `BLOCK` neighbouring slots.
-#[repr(C)]
-struct Block<D> {
-    /// Bit `i` says that `rows[i]` is there. A scan reads nothing else of the block.
-    mask: u64,
-    rows: [Option<Row<D>>; BLOCK],
-}
+type Block<D> = [Option<Row<D>>; BLOCK];
 
 /// The value that a table swaps.
 pub(super) struct Members<D> {
     table: u64,
     blocks: Tree<Block<D>>,
+    /// For each block, a bit for each member. Apart from the blocks, because a scan needs nothing
+    /// else, and would otherwise miss the cache once a block.
+    masks: Tree<[u64; MASKS]>,
     /// No block at or after this index has a member.
     end: usize,
     names: Names,
@@ -32,11 +32,11 @@ pub(super) struct Members<D> {
 
 impl<D> Members<D> {
     pub(super) fn new(table: u64) -> Self {
-        Self { table, blocks: Tree::new(), end: 0, names: Names::new() }
+        Self { table, blocks: Tree::new(), masks: Tree::new(), end: 0, names: Names::new() }
     }
 
     pub(super) fn find(&self, name: &str) -> Option<&Row<D>> {
-        let row = |index: usize| self.blocks.get(index / BLOCK)?.rows[index % BLOCK].as_ref();
+        let row = |index: usize| self.blocks.get(index / BLOCK)?[index % BLOCK].as_ref();
         self.names.candidates(name).filter_map(row).find(|row| row.name() == name)
     }
 
@@ -54,14 +54,18 @@ impl<D> Members<D> {
 
     fn changed(&self, index: usize, row: Option<Row<D>>, names: Names) -> Self {
         let (at, offset) = (index / BLOCK, index % BLOCK);
-        let mut block = match self.blocks.get(at) {
-            Some(block) => Block { mask: block.mask, rows: block.rows.clone() },
-            None => Block { mask: 0, rows: [const { None }; BLOCK] },
-        };
-        block.mask = block.mask & !(1 << offset) | u64::from(row.is_some()) << offset;
-        block.rows[offset] = row;
-        let blocks = self.blocks.with(at, (block.mask != 0).then_some(block));
-        Self { table: self.table, blocks, end: self.end.max(at + 1), names }
+        let mut masks = self.masks.get(at / MASKS).copied().unwrap_or([0; MASKS]);
+        let mask = &mut masks[at % MASKS];
+        *mask = *mask & !(1 << offset) | u64::from(row.is_some()) << offset;
+        let mut block = self.blocks.get(at).cloned().unwrap_or([const { None }; BLOCK]);
+        block[offset] = row;
+        Self {
+            table: self.table,
+            blocks: self.blocks.with(at, (*mask != 0).then_some(block)),
+            masks: self.masks.with(at / MASKS, Some(masks)),
+            end: self.end.max(at + 1),
+            names,
+        }
     }
 }
 
@@ -92,7 +96,7 @@ impl<D> Roster<D> {
 
     /// The rows, in the order in which scans give their values.
     pub fn iter(&self) -> impl Iterator<Item = &Row<D>> {
-        self.blocks().flat_map(|(_, block)| block.rows.iter().flatten())
+        (0..self.0.end).filter_map(|at| self.0.blocks.get(at)).flatten().flatten()
     }
 
     /// The rows at the positions in `selection`, which comes from a series over this roster.
@@ -104,16 +108,6 @@ impl<D> Roster<D> {
         self.0.table
     }
 
-    /// Whether no row was added or removed between the two.
-    pub(crate) fn same_as(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
-    /// The slots of the rows, in order.
-    pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.masks().flat_map(|(first, mask)| set_bits(mask).map(move |at| Slot::at(first + at)))
-    }
-
     /// The rows' cells in order, as runs of neighbours, none longer than 64.
     #[inline]
     pub(crate) fn runs<'a, C: Cell>(&self, cells: &'a Cells<C>) -> impl Iterator<Item = &'a [C]> {
@@ -123,12 +117,10 @@ impl<D> Roster<D> {
     /// For each block with members, its first row's index and its mask.
     #[inline]
     pub(super) fn masks(&self) -> impl Iterator<Item = (usize, u64)> {
-        self.blocks().map(|(at, block)| (at * BLOCK, block.mask))
-    }
-
-    #[inline]
-    fn blocks(&self) -> impl Iterator<Item = (usize, &Block<D>)> {
-        (0..self.0.end).filter_map(|at| Some((at, self.0.blocks.get(at)?)))
+        let (masks, end) = (&self.0.masks, self.0.end);
+        let leaves = (0..end.div_ceil(MASKS)).filter_map(|at| Some((at * MASKS, masks.get(at)?)));
+        let all = leaves.flat_map(move |(first, leaf)| (first..end.min(first + MASKS)).zip(leaf));
+        all.filter(|(_, mask)| **mask != 0).map(|(at, mask)| (at * BLOCK, *mask))
     }
 }
 
@@ -138,6 +130,10 @@ pub(super) fn runs<C>(cells: &[C; BLOCK], mut mask: u64) -> impl Iterator<Item =
     std::iter::from_fn(move || {
         if mask == 0 {
             return None;
+        }
+        if mask == FULL {
+            mask = 0;
+            return Some(&cells[..]);
         }
         let start = mask.trailing_zeros();
         let end = start + (mask >> start).trailing_ones();

@@ -138,7 +138,7 @@ impl Selection {
 
 /// The positions of the ones in `word`, in ascending order.
 #[inline]
-pub(super) fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
+fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let bit = (word != 0).then(|| word.trailing_zeros() as usize)?;
         word &= word - 1;

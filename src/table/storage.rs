@@ -11,7 +11,7 @@ use super::TableError;
 use super::pages::{MAX_ROWS, Pages, Slot};
 use crate::error::Result;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicU64, AtomicUsize, Swap, unique};
+use crate::sync::{AtomicU64, AtomicUsize, Average, Swap, unique};
 
 const INDEX: u64 = u32::MAX as u64;
 
@@ -128,6 +128,12 @@ pub(crate) trait Cell: Default + Send + Sync + 'static {
 impl Cell for AtomicU64 {
     fn reset(&self) {
         self.store(0, Relaxed);
+    }
+}
+
+impl Cell for Average {
+    fn reset(&self) {
+        self.clear();
     }
 }
 

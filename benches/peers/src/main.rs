@@ -2,6 +2,7 @@
 //!
 //! Arguments name the sections to run; with none, all run.
 
+mod cluster;
 mod heap;
 mod measure;
 mod report;
@@ -15,6 +16,9 @@ type Section = fn(&mut Report) -> Result;
 
 const SECTIONS: &[(&str, Section)] = &[
     // In the order of the table.
+    ("heartbeat", cluster::heartbeat),
+    ("scan", cluster::scan),
+    ("register", cluster::register),
 ];
 
 fn main() -> ExitCode {

@@ -1,5 +1,6 @@
 //! Model checks of the real source: one module a protocol, each test named for its race.
 
+mod health;
 mod signal;
 mod table;
 

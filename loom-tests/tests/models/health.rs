@@ -1,0 +1,121 @@
+//! Heartbeats, sweeps and the journal of status changes.
+
+use std::time::Duration;
+
+use loom::thread;
+use paceline_loom::clock::ManualClock;
+use paceline_loom::cluster::Status::{Active, Failed};
+use paceline_loom::cluster::{Cluster, Node, NodeSpec, Sample, Status};
+
+use crate::model;
+
+/// A cluster whose one node, of 8 bytes, the next sweep would fail.
+fn overdue() -> (Cluster, Node) {
+    let time = ManualClock::new();
+    let cluster = Cluster::builder().clock(time.clock()).smoothing(0.5).build().unwrap();
+    let node = cluster.register("a", NodeSpec::new().gpu_memory_bytes(8)).unwrap();
+    time.advance(Duration::from_secs(6));
+    (cluster, node)
+}
+
+/// Runs `first` and `second` at once. loom looks back only to the last access of an atomic, so
+/// it misses some races for one order of the threads: both orders are checked.
+fn race(
+    first: fn(&Cluster, &Node),
+    second: fn(&Cluster, &Node),
+    check: fn(&Cluster, &Node, &[Status]),
+) {
+    for (ours, theirs) in [(first, second), (second, first)] {
+        model(2, move || {
+            let (cluster, node) = overdue();
+            let (events, clones) = (cluster.events(), (cluster.clone(), node.clone()));
+            let other = thread::spawn(move || theirs(&clones.0, &clones.1));
+            ours(&cluster, &node);
+            other.join().unwrap();
+            check(&cluster, &node, &events.map(|event| event.status()).collect::<Vec<_>>());
+        });
+    }
+}
+
+fn sweep(cluster: &Cluster, _: &Node) {
+    cluster.sweep();
+}
+
+#[test]
+fn heartbeat_against_the_sweep_that_would_fail_it() {
+    race(
+        |_, node| node.heartbeat().unwrap(),
+        sweep,
+        |cluster, node, events| {
+            assert_eq!((node.status(), cluster.census().active), (Active, 1));
+            // Either it never failed, or the next sweep tells of its return.
+            assert_eq!(cluster.sweep().len(), events.len());
+        },
+    );
+}
+
+#[test]
+fn two_sweeps_make_one_event() {
+    race(sweep, sweep, |_, node, events| {
+        assert_eq!((node.status(), events), (Failed, &[Failed][..]))
+    });
+}
+
+#[test]
+fn a_late_verdict_against_a_recovery() {
+    race(
+        |_, node| node.fail().unwrap(),
+        |_, node| node.recover().unwrap(),
+        |cluster, node, events| {
+            assert!(events == [Failed] || events == [Failed, Active]);
+            assert_eq!(Some(&node.status()), events.last());
+            assert_eq!(cluster.census().active, events.len() - 1);
+        },
+    );
+}
+
+#[test]
+fn memory_against_a_change_of_status() {
+    race(
+        |_, node| node.record(Sample::new().gpu_used_bytes(3)).unwrap(),
+        |_, node| {
+            node.fail().unwrap();
+            node.recover().unwrap();
+        },
+        |cluster, _, _| {
+            let census = cluster.census();
+            assert_eq!((census.active, census.gpu_available_bytes), (1, 5));
+        },
+    );
+}
+
+#[test]
+fn no_sample_is_lost() {
+    race(
+        |_, node| node.record(Sample::heartbeat().latency(Duration::from_nanos(10))).unwrap(),
+        |_, node| {
+            node.record(Sample::heartbeat().latency(Duration::from_nanos(30))).unwrap();
+        },
+        |_, node, _| {
+            let it = node.latency().unwrap();
+            let nanos = [it.min, it.average, it.max].map(|latency| latency.as_nanos());
+            assert_eq!((nanos, it.count), ([10, 20, 30], 2));
+        },
+    );
+}
+
+#[test]
+fn two_registrations_of_one_name() {
+    model(2, || {
+        let cluster = Cluster::new();
+        let spec = |bytes| NodeSpec::new().gpu_memory_bytes(bytes);
+        // Allocates the pages, whose races are the table's to check.
+        cluster.register("warm", spec(0)).unwrap().remove();
+        let theirs = cluster.clone();
+        let other = thread::spawn(move || theirs.register("a", spec(1)).unwrap());
+        let nodes = [cluster.register("a", spec(2)).unwrap(), other.join().unwrap()];
+        let live: Vec<_> = nodes.into_iter().filter(|node| node.heartbeat().is_ok()).collect();
+        assert_eq!((live.len(), &live), (1, &cluster.nodes()));
+        assert_eq!(cluster.census().gpu_available_bytes, live[0].spec().gpu_memory_bytes);
+    });
+}

@@ -1,0 +1,157 @@
+//! Statuses, their changes, and following them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Cluster;
+use crate::clock::Time;
+use crate::sync::Deadline;
+
+/// How a node is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Status {
+    /// Beating, and within every limit.
+    Active,
+    /// Alive, but past a limit on latency, delivery or lateness.
+    Degraded,
+    /// Silent for too long, or failed by hand.
+    Failed,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Active => "active",
+            Self::Degraded => "degraded",
+            Self::Failed => "failed",
+        })
+    }
+}
+
+/// Why a status changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The average latency rose above its limit.
+    Latency,
+    /// The average delivery ratio fell below its limit.
+    Delivery,
+    /// The heartbeat is later than its limit.
+    Lateness,
+    /// A degraded node came back inside every limit.
+    WithinLimits,
+    /// The heartbeat timeout passed, or phi reached its threshold.
+    Silence,
+    /// A silent node beat again.
+    Heartbeat,
+    /// [`Node::fail`](super::Node::fail) or [`Node::recover`](super::Node::recover) was called.
+    ByHand,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Latency => "high latency",
+            Self::Delivery => "low delivery",
+            Self::Lateness => "late heartbeat",
+            Self::WithinLimits => "within limits",
+            Self::Silence => "no heartbeat",
+            Self::Heartbeat => "heartbeat",
+            Self::ByHand => "by hand",
+        })
+    }
+}
+
+/// One change of one node's status.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub(super) node: Arc<str>,
+    pub(super) node_id: u64,
+    pub(super) previous: Status,
+    pub(super) status: Status,
+    pub(super) cause: Cause,
+    pub(super) time: Time,
+}
+
+impl Event {
+    /// The node's name.
+    pub fn node(&self) -> &str {
+        &self.node
+    }
+
+    /// The node's [id](super::Node::id), which tells it from a later one of the same name.
+    pub fn node_id(&self) -> u64 {
+        self.node_id
+    }
+
+    /// The status before.
+    pub fn previous(&self) -> Status {
+        self.previous
+    }
+
+    /// The status after.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Why it changed.
+    pub fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    /// When the change was noticed.
+    pub fn time(&self) -> Time {
+        self.time
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { node, previous, status, cause, .. } = self;
+        write!(f, "{}: {previous} -> {status} ({cause})", node.escape_debug())
+    }
+}
+
+/// A follower of a cluster's events. Each follower gets every event once, and all in one order.
+///
+/// As an iterator it never waits: `None` means that there is nothing new yet. A follower holds
+/// nobody up; one that falls too far behind skips the oldest events, and counts them.
+#[derive(Debug)]
+pub struct Events {
+    cluster: Cluster,
+    /// The number of the next event.
+    next: u64,
+    missed: u64,
+}
+
+impl Events {
+    pub(super) fn new(cluster: Cluster) -> Self {
+        Self { next: cluster.0.journal.end(), cluster, missed: 0 }
+    }
+
+    /// The next event, or `None` if there is none within `timeout` of real time.
+    pub fn wait(&mut self, timeout: Duration) -> Option<Event> {
+        let cluster = self.cluster.clone();
+        cluster.0.journal.signal.wait(Deadline::after(timeout), || self.next())
+    }
+
+    /// The events skipped so far, by falling more than the
+    /// [event capacity](super::ClusterBuilder::event_capacity) behind.
+    pub fn missed(&self) -> u64 {
+        self.missed
+    }
+}
+
+impl Iterator for Events {
+    type Item = Event;
+
+    fn next(&mut self) -> Option<Event> {
+        let (number, event) =
+            self.cluster.0.journal.first_from(self.next, &self.cluster.0.health)?;
+        self.missed += number - self.next;
+        self.next = number + 1;
+        Some(event)
+    }
+}

@@ -1,0 +1,127 @@
+//! The system that turns heartbeats and averages into statuses.
+
+use std::time::Duration;
+
+use super::health::{Beat, Health};
+use super::journal::Changes;
+use super::judge::{Reading, State};
+use super::pauses::Pauses;
+use super::phi::Intervals;
+use super::{Cause, Cluster, Event, NodeSpec, Shared};
+use crate::clock::Time;
+use crate::error::Result;
+use crate::sync::{Background, Deadline, Ordering::Relaxed};
+use crate::table::{Row, Slot};
+
+/// A thread that sweeps a cluster. Dropping it stops the thread.
+#[derive(Debug)]
+#[must_use = "the thread stops when this is dropped"]
+pub struct Sweeper(#[expect(dead_code, reason = "held for its drop")] Background);
+
+impl Cluster {
+    /// Judges every node, publishes a [view](Self::last_view), and returns the changes that this
+    /// call made. Followers get them too. Any threads may sweep at once.
+    pub fn sweep(&self) -> Vec<Event> {
+        self.sweep_due_every(self.0.settings.sweep_interval)
+    }
+
+    /// Starts a thread that sweeps at the [declared interval](super::ClusterBuilder::sweep_interval)
+    /// of real time. With none declared that is a fifth of the heartbeat timeout, from 1 ms to 1 s.
+    pub fn start_sweeper(&self) -> Result<Sweeper> {
+        let (cluster, settings) = (self.clone(), &self.0.settings);
+        let fifth = (settings.timeout / 5).clamp(Duration::from_millis(1), Duration::from_secs(1));
+        let interval = settings.sweep_interval.unwrap_or(fifth);
+        let thread = Background::spawn("sweeper", move |control| {
+            while !control.stopping() {
+                let next = Deadline::after(interval);
+                cluster.sweep_due_every(Some(interval));
+                control.wait(next, || None::<()>);
+            }
+        });
+        thread.map(Sweeper)
+    }
+
+    fn sweep_due_every(&self, interval: Option<Duration>) -> Vec<Event> {
+        let (shared, now) = (&*self.0, self.clock().now());
+        shared.pauses.update(|pauses| pauses.after_sweep(now, interval));
+        let sweep = Sweep { shared, pauses: &shared.pauses.load_full(), now };
+
+        // Only the nodes that need a change are judged again inside the commit, so losing a race
+        // for the journal does not cost another pass over all of them.
+        shared.journal.catch_up(&shared.health);
+        let roster = self.roster();
+        let due: Vec<_> = roster.iter().filter(|row| sweep.is_due(row.slot())).collect();
+        let decide = |changes: &mut Changes| due.iter().for_each(|row| sweep.decide(row, changes));
+        let events = shared.journal.commit(&shared.health, now, decide);
+        self.view();
+        events
+    }
+}
+
+struct Sweep<'a> {
+    shared: &'a Shared,
+    pauses: &'a Pauses,
+    now: Time,
+}
+
+impl Sweep<'_> {
+    #[inline]
+    fn is_due(&self, slot: Slot) -> bool {
+        let health = &self.shared.health;
+        let (state, beat) = (health.state(slot), health.pulse.at(slot).beat());
+        has_returned(state, beat) || self.judge(slot, state, beat).is_some()
+    }
+
+    fn decide(&self, row: &Row<NodeSpec>, changes: &mut Changes) {
+        let health = &self.shared.health;
+        let Some((state, beat)) = settle(health, row, changes) else { return };
+        if let Some((next, cause)) = self.judge(row.slot(), state, beat) {
+            // A node that returned in this commit is not marked before that return is on record.
+            let silence =
+                || health.state(row.slot()) == state && health.pulse.at(row.slot()).mark(beat);
+            if next != State::Silent || silence() {
+                changes.add(row, state, next, cause);
+            }
+        }
+    }
+
+    #[inline]
+    fn judge(&self, slot: Slot, state: State, beat: Beat) -> Option<(State, Cause)> {
+        let Shared { settings, health, .. } = self.shared;
+        let pulse = health.pulse.at(slot);
+        // Relaxed: metrics, as `health` explains.
+        let by_phi = || settings.phi?.allowed_silence(Intervals(pulse.intervals.load(Relaxed)));
+        let reading = Reading {
+            silence: self.pauses.silence(beat.time(), self.now),
+            allowed_silence: match health.timeout.at(slot).load(Relaxed) {
+                0 => by_phi().unwrap_or(settings.timeout),
+                own => Duration::from_nanos(own),
+            },
+            latency_nanos: pulse.latency.average_nanos(),
+            delivery: pulse.delivery.get(),
+        };
+        settings.limits.judge(state, &reading)
+    }
+}
+
+/// Whether a heartbeat has ended a silence that is still on record.
+fn has_returned(state: State, beat: Beat) -> bool {
+    state == State::Silent && !beat.marked()
+}
+
+/// The state and beat of a node that is still registered, after adding its return if that is due.
+pub(super) fn settle(
+    health: &Health,
+    row: &Row<NodeSpec>,
+    changes: &mut Changes,
+) -> Option<(State, Beat)> {
+    let (state, beat) = (health.state(row.slot()), health.pulse.at(row.slot()).beat());
+    if beat.retired() {
+        return None;
+    }
+    if has_returned(state, beat) {
+        changes.add(row, state, State::Active, Cause::Heartbeat);
+        return Some((State::Active, beat));
+    }
+    Some((state, beat))
+}
