@@ -1,6 +1,7 @@
 //! The crate's error type.
 
 pub(crate) mod cluster;
+pub(crate) mod collective;
 pub(crate) mod table;
 
 use std::time::Duration;
@@ -49,6 +50,8 @@ pub enum Error {
     Table(table::TableError),
     /// A node refused a sample or a change.
     Cluster(cluster::ClusterError),
+    /// A barrier, a message or a collective failed.
+    Collective(collective::CollectiveError),
 }
 
 impl Error {
@@ -93,6 +96,7 @@ impl fmt::Display for Error {
             Self::Io { action, source } => write!(f, "cannot {action}: {source}"),
             Self::Table(cause) => cause.fmt(f),
             Self::Cluster(cause) => cause.fmt(f),
+            Self::Collective(cause) => cause.fmt(f),
         }
     }
 }

@@ -4,6 +4,7 @@ mod error;
 
 pub mod clock;
 pub mod cluster;
+pub mod collective;
 
 #[cfg(not(paceline_loom))]
 mod sync;

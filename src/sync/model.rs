@@ -127,6 +127,12 @@ impl<T> ArrayQueue<T> {
         self.order.fetch_add(0, Acquire);
         self.items.lock().unwrap().pop_front()
     }
+
+    pub(crate) fn is_full(&self) -> bool {
+        // Acquire: the real loads are sequentially consistent; pairs with `push`.
+        self.order.fetch_add(0, Acquire);
+        self.items.lock().unwrap().len() == self.capacity
+    }
 }
 
 /// Stands in for thread parking. It never times out, so a lost wake-up is a deadlock.

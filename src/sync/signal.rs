@@ -22,9 +22,10 @@ impl Deadline {
     /// For a thread of our own that is woken when it must stop.
     pub const NEVER: Self = Self(None);
 
-    /// `timeout` from now. A timeout too long to represent never ends, nor does any under loom.
+    /// `timeout` from now. A timeout too long to represent never ends, nor does any but
+    /// zero under loom.
     pub fn after(timeout: Duration) -> Self {
-        Self(if LOOM { None } else { Instant::now().checked_add(timeout) })
+        Self(if LOOM && !timeout.is_zero() { None } else { Instant::now().checked_add(timeout) })
     }
 
     /// The time left, or `None` if there is no end.
@@ -32,7 +33,7 @@ impl Deadline {
         self.0.map(|end| end.saturating_duration_since(Instant::now()))
     }
 
-    fn passed(self) -> bool {
+    pub(crate) fn passed(self) -> bool {
         self.remaining() == Some(Duration::ZERO)
     }
 }

@@ -1,5 +1,7 @@
 //! Model checks of the real source: one module a protocol, each test named for its race.
 
+mod barrier;
+mod collective;
 mod health;
 mod signal;
 mod table;

@@ -1,0 +1,287 @@
+//! Named barriers over one changing set of members.
+//!
+//! A round needs every member, and a member waits at one barrier at a time. So all names share one
+//! tally, and a name is only a place in it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::gate::{Cursor, Gate, Halt, Members, Patience};
+use super::tally::{FIELD, Place};
+use super::{CollectiveError, DEFAULT_TIMEOUT, Departure};
+use crate::error::{Result, require};
+use crate::sync::{AtomicU64, CachePadded, Ordering};
+
+const MAX_SEATS: usize = 1024;
+/// The names that are remembered, besides two for each member.
+const SPARE_NAMES: usize = 64;
+const _: () = assert!(2 * MAX_SEATS + SPARE_NAMES < FIELD);
+
+/// Any number of named, reusable barriers that share their members. Clones share them too.
+///
+/// A barrier lets its waiters pass when every member waits there. Take all first seats before any
+/// thread starts to wait, or the early ones pass without the rest.
+///
+/// ```
+/// use paceline::collective::{Barriers, Exit};
+///
+/// let barriers = Barriers::new();
+/// let (mut first, second) = (barriers.join(0)?, barriers.join(1)?);
+/// let worker = std::thread::spawn(move || {
+///     let _seat = second;
+///     panic!("out of memory");
+/// });
+///
+/// let round = first.wait("epoch")?;
+/// assert_eq!(round.ranks(), [0]);
+/// assert_eq!(round.departures()[0].exit, Exit::Panicked);
+/// assert!(worker.join().is_err());
+/// # Ok::<(), paceline::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Barriers(Arc<Shared>);
+
+struct Shared {
+    gate: Gate<Presence, Arc<Names>>,
+    /// The waits that have timed out: a clock that orders them against the starts of others.
+    timeouts: AtomicU64,
+}
+
+/// The names used lately. Each keeps its index until the oldest must make room.
+#[derive(Clone, Debug, Default)]
+struct Names {
+    list: Vec<Arc<str>>,
+    oldest: usize,
+}
+
+impl Names {
+    fn index(&self, name: &str) -> Option<usize> {
+        self.list.iter().position(|it| **it == *name)
+    }
+
+    /// There is room for more names than `members` can wait at, or they would push each other's
+    /// out without end.
+    fn with(&self, name: &str, members: usize) -> Self {
+        let mut next = self.clone();
+        if self.index(name).is_some() {
+            // Another member was quicker.
+        } else if next.list.len() < 2 * members + SPARE_NAMES {
+            next.list.push(name.into());
+        } else {
+            next.list[self.oldest] = name.into();
+            next.oldest = (self.oldest + 1) % next.list.len();
+        }
+        next
+    }
+}
+
+/// What a member shows of itself, for lists and timeouts. No round depends on it.
+#[derive(Debug, Default)]
+struct Presence {
+    /// The `mark` of the round and name at which it waits, or 0.
+    at: CachePadded<AtomicU64>,
+    /// The `mark` of `Shared::timeouts` and the name when it last timed out, or 0.
+    gave_up: AtomicU64,
+}
+
+fn mark(when: u64, name: usize) -> u64 {
+    when * FIELD as u64 + name as u64 + 1
+}
+
+fn unmark(mark: u64) -> Option<(u64, usize)> {
+    mark.checked_sub(1).map(|it| (it / FIELD as u64, it as usize % FIELD))
+}
+
+impl Presence {
+    fn show(&self, mark: u64) {
+        // Release: pairs with the acquire in `waits_at`, and publishes `gave_up`.
+        self.at.store(mark, Ordering::Release);
+    }
+
+    fn waits_at(&self, round: u32, name: usize) -> bool {
+        // Acquire: pairs with the release in `show`.
+        self.at.load(Ordering::Acquire) == mark(round.into(), name)
+    }
+
+    fn gave_up_since(&self, timeouts: u64, name: usize) -> bool {
+        // Relaxed: `waits_at` comes first and orders it.
+        let last = unmark(self.gave_up.load(Ordering::Relaxed));
+        last.is_some_and(|(when, at)| when >= timeouts && at == name)
+    }
+}
+
+impl Barriers {
+    /// Barriers with no members yet.
+    pub fn new() -> Self {
+        let gate = Gate::new(Members::numbered(Vec::new()), Arc::default());
+        Self(Arc::new(Shared { gate, timeouts: AtomicU64::new(0) }))
+    }
+
+    /// Takes a seat under any `rank` that is free. From now on no barrier passes without it, not
+    /// even one at which others already wait. There are at most 1,024 seats.
+    pub fn join(&self, rank: usize) -> Result<Seat> {
+        let presence = Arc::default();
+        self.0.gate.change(|epoch| {
+            let members = epoch.members.with(rank, &presence)?;
+            let seats = members.ranks.len();
+            require(seats <= MAX_SEATS, "the number of seats", seats, "at most 1024")?;
+            Ok((members, Arc::clone(&epoch.value)))
+        })?;
+        let cursor = Cursor::enter(&self.0.gate, rank, &presence)?;
+        Ok(Seat { barriers: self.clone(), rank, presence, cursor })
+    }
+
+    /// Takes the seat from `rank`, so that the others go on without it. Its holder gets
+    /// [`CollectiveError::Evicted`] from then on, and the rank is free to join again.
+    pub fn evict(&self, rank: usize) -> Result<()> {
+        let gate = &self.0.gate;
+        gate.change(|epoch| Ok((epoch.members.evicting(rank)?, Arc::clone(&epoch.value)))).map(drop)
+    }
+
+    /// The ranks that hold a seat, in order.
+    pub fn ranks(&self) -> Vec<usize> {
+        self.0.gate.epoch.load().members.ranks.clone()
+    }
+
+    /// The barriers at which somebody waits, in order of name.
+    pub fn open(&self) -> Vec<OpenBarrier> {
+        let epoch = self.0.gate.epoch.load_full();
+        let (round, members) = (epoch.round(), &epoch.members);
+        let mut open = Vec::new();
+        for (index, name) in epoch.value.list.iter().enumerate() {
+            let waiting = members.select(|it| it.waits_at(round, index));
+            if !waiting.is_empty() {
+                let mut missing = members.ranks.clone();
+                missing.retain(|rank| waiting.binary_search(rank).is_err());
+                open.push(OpenBarrier { name: name.to_string(), waiting, missing });
+            }
+        }
+        open.sort_by(|a, b| a.name.cmp(&b.name));
+        open
+    }
+}
+
+impl Default for Barriers {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Barriers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Barriers").field("ranks", &self.ranks()).finish_non_exhaustive()
+    }
+}
+
+/// A barrier at which somebody waits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OpenBarrier {
+    /// The barrier's name.
+    pub name: String,
+    /// The ranks that wait there, in order.
+    pub waiting: Vec<usize>,
+    /// The ranks that they wait for, in order.
+    pub missing: Vec<usize>,
+}
+
+/// One member's place at a set of [`Barriers`]. Dropping it, also in a panic, lets the rest go on.
+pub struct Seat {
+    barriers: Barriers,
+    rank: usize,
+    presence: Arc<Presence>,
+    cursor: Cursor<Presence, Arc<Names>>,
+}
+
+impl Seat {
+    /// The rank that it joined under.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// As [`wait_timeout`](Self::wait_timeout), for 30 seconds.
+    pub fn wait(&mut self, name: &str) -> Result<Round<'_>> {
+        self.wait_timeout(name, DEFAULT_TIMEOUT)
+    }
+
+    /// Waits until every member waits at the barrier `name`. Whatever any of them did before is
+    /// then visible to all.
+    ///
+    /// After `timeout` the caller stops being counted, keeps its seat, and gets
+    /// [`CollectiveError::Missing`] with the ranks that were not there at any time in this wait.
+    pub fn wait_timeout(&mut self, name: &str, timeout: Duration) -> Result<Round<'_>> {
+        let outcome = self.pass(name, timeout);
+        self.presence.show(0);
+        outcome?;
+        Ok(Round { ranks: &self.cursor.epoch.members.ranks, departures: self.cursor.departures() })
+    }
+
+    fn pass(&mut self, name: &str, timeout: Duration) -> Result<()> {
+        let Self { barriers, rank, presence, cursor } = self;
+        let Shared { gate, timeouts } = &*barriers.0;
+        // Relaxed, here and below: only the order of this one counter matters.
+        let start = timeouts.load(Ordering::Relaxed);
+        let mut patience = Patience::new(timeout);
+        loop {
+            if let Some(index) = cursor.epoch.value.index(name) {
+                let round = cursor.round();
+                let waiting = || presence.show(mark(round.into(), index));
+                let away =
+                    |it: &Presence| !it.waits_at(round, index) && !it.gave_up_since(start, index);
+                let place = Place { index, tells: true };
+                match cursor.meet(gate, place, &mut patience, waiting, |all| all.select(away)) {
+                    Ok(()) => return Ok(()),
+                    Err(Halt::Sealed) => {}
+                    Err(Halt::Late(ranks)) => {
+                        let now = timeouts.fetch_add(1, Ordering::Relaxed);
+                        // Relaxed: the next `show` publishes it.
+                        presence.gave_up.store(mark(now, index), Ordering::Relaxed);
+                        let at = format!("barrier {name:?}");
+                        return Err(CollectiveError::Missing { at, ranks, after: timeout }.into());
+                    }
+                }
+            } else if !cursor.epoch.sealed() {
+                gate.change(|epoch| {
+                    let names = epoch.value.with(name, epoch.members.ranks.len());
+                    Ok((epoch.members.same(), Arc::new(names)))
+                })?;
+            }
+            *cursor = Cursor::enter(gate, *rank, presence)?;
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        // It fails only if the seat was evicted, which leaves nothing to give back.
+        let _ = self.barriers.0.gate.change(|epoch| {
+            Ok((epoch.members.dropping(self.rank, &self.presence)?, Arc::clone(&epoch.value)))
+        });
+    }
+}
+
+impl fmt::Debug for Seat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Seat").field("rank", &self.rank).finish_non_exhaustive()
+    }
+}
+
+/// One passing of a barrier. All who took part see the same.
+#[derive(Clone, Copy, Debug)]
+pub struct Round<'a> {
+    ranks: &'a [usize],
+    departures: &'a [Departure],
+}
+
+impl<'a> Round<'a> {
+    /// The ranks that took part, in order. The first can serve as a leader.
+    pub fn ranks(self) -> &'a [usize] {
+        self.ranks
+    }
+
+    /// The members that have gone since the round before, at whichever barrier, oldest first.
+    pub fn departures(self) -> &'a [Departure] {
+        self.departures
+    }
+}

@@ -1,0 +1,317 @@
+//! One collective call, all or nothing.
+//!
+//! 1. Each member posts a notice of what it calls, and all meet to *open*.
+//! 2. Each reads the same notices, and so comes to the same verdict. If that is to go ahead, they
+//!    exchange data, into buffers of their own.
+//! 3. All meet to *commit*. Only then does anybody act on the verdict, or touch the caller's values.
+//!
+//! The commit passes for all or for none. If the epoch ends before it, everybody starts over in the
+//! next, which tells them why: a departure fails the call, a join or a link's new state does not.
+//!
+//! A direct all-reduce sends its data with the notice, and so needs no commit.
+//!
+//! A member that gives up records the call's number as abandoned in a new epoch. That fails the
+//! call for the others too, even for one that has yet to make it, so the numbers stay in step.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::CollectiveError;
+use super::direct::Direct;
+use super::exchange::{Exchange, Workspace};
+use super::gate::{Cursor, Halt, Members, Patience};
+use super::group::{Desk, Shared};
+use super::plan::Plan;
+use super::roster::Roster;
+use super::tally::Place;
+use super::wire::{Stop, Wire};
+use crate::error::{Error, Result};
+use crate::sync::AtomicU64;
+use crate::sync::Ordering::Relaxed;
+
+const OPEN: Place = Place { index: 0, tells: false };
+const COMMIT: Place = Place { index: 1, tells: true };
+
+/// How an all-reduce combines values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reduce {
+    /// Their sum.
+    Sum,
+    /// Their sum, divided by the number of members.
+    Mean,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Operation {
+    AllReduce(Reduce),
+    /// From this rank.
+    Broadcast(usize),
+}
+
+impl Operation {
+    fn pack(self) -> u64 {
+        match self {
+            Self::AllReduce(Reduce::Sum) => 0,
+            Self::AllReduce(Reduce::Mean) => 1,
+            // Roots so large that they run together are all vacant.
+            Self::Broadcast(root) => (root as u64).saturating_add(2),
+        }
+    }
+
+    fn describe((packed, len): (u64, u64)) -> String {
+        match packed {
+            0 => format!("a sum of {len} values"),
+            1 => format!("a mean of {len} values"),
+            root => format!("a broadcast of {len} values from rank {}", root - 2),
+        }
+    }
+}
+
+/// What a member is calling.
+///
+/// Every access is relaxed. The opening round orders a write before the reads, and the next
+/// call's orders those before the next write.
+#[derive(Debug, Default)]
+pub(super) struct Notice {
+    operation: AtomicU64,
+    len: AtomicU64,
+    /// The number of its first call in the epoch, or 0 if it has just joined and knows none.
+    number: AtomicU64,
+}
+
+impl Notice {
+    fn post(&self, request: (u64, u64)) {
+        // Most calls repeat the last, and then the line can stay in everybody's cache.
+        if self.request() != request {
+            self.operation.store(request.0, Relaxed);
+            self.len.store(request.1, Relaxed);
+        }
+    }
+
+    fn request(&self) -> (u64, u64) {
+        (self.operation.load(Relaxed), self.len.load(Relaxed))
+    }
+}
+
+/// The latest call that a member gave up. No call up to it can succeed any more.
+#[derive(Clone, Debug)]
+pub(super) struct Abandoned {
+    pub(super) call: u64,
+    cause: Cause,
+}
+
+#[derive(Clone, Debug)]
+enum Cause {
+    Missing(CollectiveError),
+    OutOfMemory { bytes: usize },
+}
+
+impl From<Cause> for Error {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::Missing(missing) => missing.into(),
+            Cause::OutOfMemory { bytes } => Self::OutOfMemory { bytes },
+        }
+    }
+}
+
+/// Values of `Desk::waiting`, besides the number of a call. Every access is relaxed, since no
+/// outcome depends on it.
+const BUSY: u64 = 0;
+const JOINING: u64 = u64::MAX;
+
+/// A member's side of its collectives.
+pub(super) struct Caller<T> {
+    pub(super) rank: usize,
+    pub(super) desk: Arc<Desk<T>>,
+    cursor: Cursor<Desk<T>, Roster>,
+    /// The call that is under way or next, from 1. A newcomer learns it when it first opens.
+    number: Option<u64>,
+    /// The opening rounds that it has passed in this epoch.
+    openings: usize,
+    workspace: Workspace,
+    direct: Direct,
+}
+
+impl<T> Caller<T> {
+    pub(super) fn new(
+        shared: &Shared<T>,
+        rank: usize,
+        desk: Arc<Desk<T>>,
+        number: Option<u64>,
+    ) -> Result<Self> {
+        let cursor = Cursor::enter(&shared.gate, rank, &desk)?;
+        let (workspace, direct) = Default::default();
+        Ok(Self { rank, desk, cursor, number, openings: 0, workspace, direct })
+    }
+
+    pub(super) fn call(
+        &mut self,
+        shared: &Shared<T>,
+        operation: Operation,
+        values: &mut [f32],
+        timeout: Duration,
+    ) -> Result<usize> {
+        let outcome = self.settle(shared, operation, values, Patience::new(timeout));
+        self.desk.waiting.store(BUSY, Relaxed);
+        self.workspace.release();
+        self.number = self.number.map(|number| number + 1);
+        outcome
+    }
+
+    /// Makes attempts until one commits, or the call is abandoned.
+    fn settle(
+        &mut self,
+        shared: &Shared<T>,
+        operation: Operation,
+        values: &mut [f32],
+        mut patience: Patience,
+    ) -> Result<usize> {
+        let mut again = false;
+        loop {
+            if self.cursor.epoch.sealed() {
+                self.cursor = Cursor::enter(&shared.gate, self.rank, &self.desk)?;
+                self.openings = 0;
+            }
+            if let Some(Abandoned { call, cause }) = &self.cursor.epoch.value.abandoned
+                && self.number.is_some_and(|number| number <= *call)
+            {
+                return Err(cause.clone().into());
+            }
+            // Without this, epochs that end faster than an attempt takes would have no limit.
+            let attempt = match again && patience.deadline().passed() {
+                true => Err(Halt::Late(self.missing()(&self.cursor.epoch.members)).into()),
+                false => self.attempt(shared, operation, values, &mut patience),
+            };
+            let cause = match attempt {
+                Ok(verdict) => return verdict.map_err(Error::from),
+                Err(Stop::Halt(Halt::Sealed)) => None,
+                Err(Stop::Halt(Halt::Late(ranks))) => {
+                    let at = Operation::describe((operation.pack(), values.len() as u64));
+                    let after = patience.timeout;
+                    Some(Cause::Missing(CollectiveError::Missing { at, ranks, after }))
+                }
+                Err(Stop::OutOfMemory { bytes }) => Some(Cause::OutOfMemory { bytes }),
+            };
+            self.workspace.release();
+            let Some(cause) = cause else {
+                again = true;
+                continue;
+            };
+            let abandoned = self.number.map(|call| Abandoned { call, cause: cause.clone() });
+            shared.change(abandoned.as_ref(), |all| {
+                all.find(self.rank, &self.desk).map(|_| all.same())
+            })?;
+            // Nobody counts on a newcomer's call before it has a number. Any other member reads
+            // the cause back in the next turn, so that the first to give up speaks for all.
+            if abandoned.is_none() {
+                return Err(cause.into());
+            }
+        }
+    }
+
+    /// Opens, exchanges and commits within one epoch, and gives the verdict.
+    fn attempt(
+        &mut self,
+        shared: &Shared<T>,
+        operation: Operation,
+        values: &mut [f32],
+        patience: &mut Patience,
+    ) -> Result<Result<usize, CollectiveError>, Stop> {
+        let (me, turn) = (self.cursor.position, self.openings % 2);
+        let Roster { notices, plan, .. } = &self.cursor.epoch.value;
+        notices[me][turn].post((operation.pack(), values.len() as u64));
+        if self.openings == 0 {
+            notices[me][0].number.store(self.number.unwrap_or(0), Relaxed);
+        }
+        let direct = matches!(operation, Operation::AllReduce(_))
+            && plan.as_ref().is_ok_and(|plan| plan.direct(values.len()));
+        if direct {
+            self.direct.offer(&Wire { shared, epoch: &self.cursor.epoch, me }, values)?;
+        }
+        self.meet(shared, OPEN, patience)?;
+        self.openings += 1;
+
+        let Roster { notices, abandoned, inboxes, .. } = &self.cursor.epoch.value;
+        let number = *self.number.get_or_insert_with(|| {
+            let posted = notices.iter().map(|notices| notices[0].number.load(Relaxed));
+            posted.chain(abandoned.as_ref().map(|it| it.call + 1)).fold(1, u64::max)
+        });
+        let wire = Wire { shared, epoch: &self.cursor.epoch, me };
+        let members = wire.epoch.members.ranks.len();
+        let divisor = (operation == Operation::AllReduce(Reduce::Mean)).then_some(members as f32);
+        let verdict = match judge(&self.cursor, turn, operation) {
+            Ok(_) if direct => {
+                self.direct.finish(&wire, values, divisor);
+                return Ok(Ok(members));
+            }
+            Ok((plan, source)) => {
+                let route = plan.route(values.len(), source);
+                let show =
+                    |waits| self.desk.waiting.store(if waits { number } else { BUSY }, Relaxed);
+                let missing = self.missing();
+                let exchange = Exchange { wire, route, source, divisor };
+                exchange.run(&mut self.workspace, values, patience, show, missing)?;
+                Ok(members)
+            }
+            Err(cause) => {
+                // Offers for a direct all-reduce. No more can come before the commit.
+                while inboxes.get(me).is_some_and(|inbox| inbox.pop().is_some()) {}
+                Err(cause)
+            }
+        };
+
+        self.meet(shared, COMMIT, patience)?;
+        if verdict.is_ok() && operation != Operation::Broadcast(self.rank) {
+            self.workspace.deliver(values);
+        }
+        Ok(verdict)
+    }
+
+    fn meet(&mut self, shared: &Shared<T>, at: Place, patience: &mut Patience) -> Result<(), Halt> {
+        let (number, missing) = (self.number.unwrap_or(JOINING), self.missing());
+        let waiting = || self.desk.waiting.store(number, Relaxed);
+        self.cursor.meet(&shared.gate, at, patience, waiting, missing)
+    }
+
+    /// Finds the others that are not waiting in this call, and so hold it up.
+    fn missing(&self) -> impl Fn(&Members<Desk<T>>) -> Vec<usize> + use<T> {
+        let (rank, number) = (self.rank, self.number);
+        move |members| {
+            let mut ranks = members.select(|desk| match desk.waiting.load(Relaxed) {
+                BUSY => true,
+                theirs => number.is_some_and(|ours| theirs < ours),
+            });
+            ranks.retain(|other| *other != rank);
+            ranks
+        }
+    }
+}
+
+/// The verdict after an opening round, which is the same for every member: the plan to follow, and
+/// the position of a broadcast's root.
+fn judge<T>(
+    cursor: &Cursor<Desk<T>, Roster>,
+    turn: usize,
+    operation: Operation,
+) -> Result<(&Plan, Option<usize>), CollectiveError> {
+    if !cursor.news().is_empty() {
+        return Err(CollectiveError::Departed { departures: cursor.news().to_vec() });
+    }
+    let (members, Roster { notices, plan, .. }) = (&cursor.epoch.members, &cursor.epoch.value);
+    let request = |member: usize| notices[member][turn].request();
+    if let Some(other) = (1..notices.len()).find(|&other| request(other) != request(0)) {
+        return Err(CollectiveError::Mismatch {
+            ranks: [0, other].map(|member| members.ranks[member]),
+            calls: [0, other].map(|member| Operation::describe(request(member))),
+        });
+    }
+    let source = match operation {
+        Operation::AllReduce(_) => None,
+        Operation::Broadcast(rank) => {
+            Some(members.position(rank).ok_or(CollectiveError::RankVacant { rank })?)
+        }
+    };
+    Ok((plan.as_ref().map_err(Clone::clone)?, source))
+}

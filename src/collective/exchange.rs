@@ -1,0 +1,145 @@
+//! Moving one collective's data up and down the trees of its plan.
+
+use std::sync::Arc;
+
+use super::gate::{Halt, Members, Patience};
+use super::group::Desk;
+use super::plan::Route;
+use super::sum::Sum;
+use super::wire::{Buffer, Parcel, Stop, Wire, writable};
+use crate::simd::dispatch;
+
+/// A member's part in one segment.
+#[derive(Debug, Default)]
+struct Part {
+    /// What this member contributes. It is kept for the next call.
+    own: Buffer,
+    /// The children's sums so far, with their positions.
+    inputs: Vec<(usize, Buffer)>,
+    /// The final values, and how many they are.
+    result: Option<(Buffer, usize)>,
+}
+
+/// A member's buffers.
+#[derive(Debug, Default)]
+pub(super) struct Workspace(Vec<Part>);
+
+impl Workspace {
+    /// Copies the results of a finished exchange to `values`.
+    pub(super) fn deliver(&self, values: &mut [f32]) {
+        let mut start = 0;
+        for (buffer, len) in self.0.iter().filter_map(|part| part.result.as_ref()) {
+            values[start..start + len].copy_from_slice(&buffer[..*len]);
+            start += len;
+        }
+    }
+
+    /// Lets go of shared buffers, so that their makers can write them again after the next opening.
+    pub(super) fn release(&mut self) {
+        for part in &mut self.0 {
+            part.inputs.clear();
+            part.result = None;
+        }
+    }
+}
+
+/// A collective that all members have agreed on. Members are numbered by position here.
+pub(super) struct Exchange<'a, T> {
+    pub(super) wire: Wire<'a, T>,
+    pub(super) route: Route<'a>,
+    /// A broadcast's root.
+    pub(super) source: Option<usize>,
+    /// For a mean.
+    pub(super) divisor: Option<f32>,
+}
+
+impl<T> Exchange<'_, T> {
+    /// Runs until `workspace` holds every segment's result. `show` is told whether it waits.
+    pub(super) fn run(
+        &self,
+        workspace: &mut Workspace,
+        values: &[f32],
+        patience: &mut Patience,
+        show: impl Fn(bool),
+        missing: impl Fn(&Members<Desk<T>>) -> Vec<usize>,
+    ) -> Result<(), Stop> {
+        let (me, epoch, trees) = (self.wire.me, self.wire.epoch, self.route.trees);
+        let parts = &mut workspace.0;
+        parts.resize_with(parts.len().max(trees.len()), Part::default);
+        show(false);
+        // Each starts with another segment, so that no root gets all its parcels last.
+        for segment in (1..=trees.len()).map(|step| (me + step) % trees.len()) {
+            let leaf = trees[segment].children[me].is_empty();
+            if self.source.map_or(leaf, |source| source == me) {
+                self.contribute(segment, &mut parts[segment], values)?;
+            }
+        }
+        let poll = || match self.wire.receive(|segment| self.route.range(segment).len()) {
+            None => epoch.sealed().then_some(Err(Halt::Sealed)),
+            parcel => parcel.map(Ok),
+        };
+        for awaited in 0..trees.len() {
+            while parts[awaited].result.is_none() {
+                show(true);
+                let parcel = epoch.members.each[me].signal.wait(patience.deadline(), poll);
+                let parcel = parcel.unwrap_or_else(|| Err(Halt::Late(missing(&epoch.members))))?;
+                show(false);
+                self.accept(&mut parts[parcel.segment], parcel, values)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn accept(&self, part: &mut Part, parcel: Parcel, values: &[f32]) -> Result<(), Stop> {
+        let Parcel { segment, from, buffer, .. } = parcel;
+        let (me, tree) = (self.wire.me, &self.route.trees[segment]);
+        if tree.parent[me] == Some(from) {
+            self.pass_down(segment, part, buffer);
+        } else if self.source.is_some() {
+            self.pass_up(segment, part, buffer);
+        } else {
+            part.inputs.push((from, buffer));
+            if part.inputs.len() == tree.children[me].len() {
+                // The order of the sum must not be that of the arrivals.
+                part.inputs.sort_unstable_by_key(|(from, _)| *from);
+                self.contribute(segment, part, values)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends this member's values up, added to those of its children.
+    fn contribute(&self, segment: usize, part: &mut Part, values: &[f32]) -> Result<(), Stop> {
+        let first = &values[self.route.range(segment)];
+        let out = writable(&mut part.own, first.len())?;
+        if part.inputs.is_empty() {
+            // A leaf. If it is also the root it is alone, and its values are their own mean.
+            out.copy_from_slice(first);
+        } else {
+            let root = self.route.trees[segment].parent[self.wire.me].is_none();
+            let rest = part.inputs.iter().map(|(_, buffer)| buffer.as_slice());
+            dispatch(Sum { out, first, rest, divisor: self.divisor.filter(|_| root) });
+        }
+        self.pass_up(segment, part, Arc::clone(&part.own));
+        Ok(())
+    }
+
+    fn pass_up(&self, segment: usize, part: &mut Part, buffer: Buffer) {
+        match self.route.trees[segment].parent[self.wire.me] {
+            Some(parent) => self.send(parent, segment, buffer),
+            None => self.pass_down(segment, part, buffer),
+        }
+    }
+
+    fn pass_down(&self, segment: usize, part: &mut Part, buffer: Buffer) {
+        for &child in &self.route.trees[segment].children[self.wire.me] {
+            self.send(child, segment, Arc::clone(&buffer));
+        }
+        part.result = Some((buffer, self.route.range(segment).len()));
+    }
+
+    fn send(&self, to: usize, segment: usize, buffer: Buffer) {
+        self.wire.send(to, segment, buffer);
+        self.wire.epoch.members.each[to].signal.notify();
+    }
+}

@@ -1,0 +1,98 @@
+//! What members send each other.
+
+use std::fmt;
+
+use crate::error::Error;
+
+/// What a message is for. It is a label for the receiver, and does not affect delivery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// Tensors, samples and the like.
+    Data,
+    /// An instruction.
+    Control,
+    /// A step of the members' own synchronisation.
+    Sync,
+    /// A sign of life.
+    Heartbeat,
+    /// A report of a failure.
+    Error,
+}
+
+/// A mailbox hands out higher priorities first, and has separate room for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// After everything else.
+    Low,
+    /// The default.
+    #[default]
+    Normal,
+    /// Before ordinary messages.
+    High,
+    /// Before everything else.
+    Critical,
+}
+
+/// A payload of the caller's, with a kind and a priority.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message<T> {
+    /// What it is for.
+    pub kind: Kind,
+    /// How urgent it is.
+    pub priority: Priority,
+    /// The size that counts towards the link's bandwidth.
+    pub bytes: usize,
+    /// The content. It is moved, never copied.
+    pub payload: T,
+}
+
+impl<T> Message<T> {
+    /// A message of normal priority that counts as `size_of::<T>()` bytes.
+    pub fn new(kind: Kind, payload: T) -> Self {
+        Self { kind, priority: Priority::Normal, bytes: size_of::<T>(), payload }
+    }
+
+    /// Sets the priority.
+    #[must_use]
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Sets the size, for a payload that owns more than it holds in place.
+    #[must_use]
+    pub fn bytes(self, bytes: usize) -> Self {
+        Self { bytes, ..self }
+    }
+}
+
+/// A message that was not delivered, and why. `?` turns it into its [`Error`].
+#[non_exhaustive]
+pub struct Refused<T> {
+    /// The message, as it was given.
+    pub message: Message<T>,
+    /// Why it was refused.
+    pub error: Error,
+}
+
+impl<T> fmt::Debug for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refused").field("error", &self.error).finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Display for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl<T> std::error::Error for Refused<T> {}
+
+impl<T> From<Refused<T>> for Error {
+    fn from(refused: Refused<T>) -> Self {
+        refused.error
+    }
+}

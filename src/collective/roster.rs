@@ -1,0 +1,96 @@
+//! What a group's members agree on during one epoch: links, plan and given-up calls.
+//!
+//! The queues for a collective's data belong to the epoch too. Every interruption begins a new
+//! one, so nothing left over from an attempt can reach a later one.
+
+use std::sync::Arc;
+
+use super::call::{Abandoned, Notice};
+use super::group::Settings;
+use super::link::{LinkRow, LinkTable};
+use super::plan::Plan;
+use super::topology::Graph;
+use super::wire::Parcel;
+use super::{CollectiveError, LinkState, Topology};
+use crate::error::Result;
+use crate::sync::{ArrayQueue, CachePadded};
+
+/// The links that exist: the topology's, and those that mend it.
+pub(super) struct Wiring {
+    mends: Vec<(usize, usize)>,
+    /// By the sender's rank, in order of the receiver's.
+    rows: Vec<Vec<LinkRow>>,
+}
+
+impl Wiring {
+    fn new(table: &LinkTable, topology: &Topology, mends: Vec<(usize, usize)>) -> Result<Self> {
+        let mut graph = topology.0.clone();
+        mends.iter().for_each(|&(a, b)| graph.link(a, b));
+        let from = |from| graph.neighbours(from).iter().map(|&to| table.row(from, to)).collect();
+        Ok(Self { rows: (0..graph.size()).map(from).collect::<Result<_>>()?, mends })
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &LinkRow> {
+        self.rows.iter().flatten()
+    }
+
+    pub(super) fn leaving(&self, rank: usize) -> &[LinkRow] {
+        self.rows.get(rank).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn link(&self, from: usize, to: usize) -> Option<&LinkRow> {
+        let rows = self.leaving(from);
+        rows.binary_search_by_key(&to, |row| row.data().1).ok().map(|at| &rows[at])
+    }
+
+    /// The row that holds the state of both directions.
+    pub(super) fn pair(&self, from: usize, to: usize) -> Result<&LinkRow, CollectiveError> {
+        self.link(from.min(to), from.max(to)).ok_or(CollectiveError::NotLinked { from, to })
+    }
+}
+
+/// A group's part of an epoch. Its lists are in the order of the members.
+pub(super) struct Roster {
+    pub(super) wiring: Arc<Wiring>,
+    /// How data moves, or why it cannot.
+    pub(super) plan: Result<Plan, CollectiveError>,
+    /// Calls take turns, since a member may post the next while another still reads the last.
+    pub(super) notices: Vec<CachePadded<[Notice; 2]>>,
+    /// Empty if there is no plan.
+    pub(super) inboxes: Vec<ArrayQueue<Parcel>>,
+    pub(super) abandoned: Option<Abandoned>,
+}
+
+impl Roster {
+    /// The roster for `ranks` and the links' present states.
+    pub(super) fn new(
+        settings: &Settings,
+        table: &LinkTable,
+        ranks: &[usize],
+        previous: Option<&Self>,
+    ) -> Result<Self> {
+        let mends = if settings.mend { settings.topology.mends(ranks) } else { Vec::new() };
+        let wiring = match previous {
+            Some(previous) if previous.wiring.mends == mends => Arc::clone(&previous.wiring),
+            _ => Arc::new(Wiring::new(table, &settings.topology, mends)?),
+        };
+        let mut usable = Graph::new(ranks.len());
+        for (member, &rank) in ranks.iter().enumerate() {
+            for row in wiring.leaving(rank).iter().filter(|row| row.data().1 > rank) {
+                if let Ok(other) = ranks.binary_search(&row.data().1)
+                    && table.state(row) == LinkState::Active
+                {
+                    usable.link(member, other);
+                }
+            }
+        }
+        let plan =
+            usable.require_connected(ranks).map(|()| Plan::new(settings.algorithm, &usable, ranks));
+        let inboxes = plan.as_ref().map_or(Vec::new(), |plan| {
+            (0..ranks.len()).map(|member| ArrayQueue::new(plan.parcels(member))).collect()
+        });
+        let notices = ranks.iter().map(|_| CachePadded::default()).collect();
+        let abandoned = previous.and_then(|it| it.abandoned.clone());
+        Ok(Self { wiring, plan, notices, inboxes, abandoned })
+    }
+}
