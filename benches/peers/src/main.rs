@@ -3,6 +3,7 @@
 //! Arguments name the sections to run; with none, all run.
 
 mod cluster;
+mod collective;
 mod heap;
 mod measure;
 mod report;
@@ -19,6 +20,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("heartbeat", cluster::heartbeat),
     ("scan", cluster::scan),
     ("register", cluster::register),
+    ("barriers", collective::barriers),
+    ("all-reduce", collective::all_reduce),
 ];
 
 fn main() -> ExitCode {

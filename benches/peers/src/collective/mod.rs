@@ -1,0 +1,92 @@
+//! Barriers against std and hurdles, and all-reduce against Open MPI.
+
+mod mpi;
+
+use std::sync::Barrier;
+use std::thread;
+use std::time::Duration;
+
+use paceline::collective::{Barriers, Group, Member, Reduce, Seat, Topology};
+
+use crate::Result;
+use crate::measure::{quantile, race, seconds};
+use crate::report::{Report, Target};
+
+pub fn barriers(report: &mut Report) -> Result {
+    for threads in [2, 8] {
+        let barriers = Barriers::new();
+        let mut seats =
+            (0..threads).map(|rank| barriers.join(rank)).collect::<paceline::Result<Vec<_>>>()?;
+        let standard = Barrier::new(threads);
+        let mut hurdles = vec![hurdles::Barrier::new(threads)];
+        (1..threads).for_each(|_| hurdles.push(hurdles[0].clone()));
+        let wait = |seat: &mut Seat| assert!(seat.wait("step").is_ok());
+        let [ours, standard, hurdles] = race([
+            &mut |count| together(&mut seats, count, wait),
+            &mut |count| together(&mut vec![&standard; threads], count, |it| _ = it.wait()),
+            &mut |count| together(&mut hurdles, count, |it| _ = it.wait()),
+        ]);
+        let (ahead, close) = match threads {
+            2 => (Target::Ahead(10.0), Target::Within(1.5)),
+            _ => (Target::Ahead(1.0), Target::None),
+        };
+        let work = format!("barrier round trip, {threads} threads");
+        report.time(&work, ours, "`std::sync::Barrier`", standard, ahead);
+        report.time(&work, ours, "hurdles", hurdles, close);
+    }
+
+    let barriers = Barriers::new();
+    let (mut waiter, _absent) = (barriers.join(0)?, barriers.join(1)?);
+    let mut cpu_in_wait = |millis| {
+        let mut samples = [(); 5].map(|()| {
+            let start = thread_cpu_seconds();
+            assert!(waiter.wait_timeout("step", Duration::from_millis(millis)).is_err());
+            thread_cpu_seconds() - start
+        });
+        quantile(&mut samples, 0.5)
+    };
+    let (short, long) = (cpu_in_wait(1), cpu_in_wait(500));
+    report.time("CPU time in a wait of 500 ms", long, "a wait of 1 ms", short, Target::Above(1e-4));
+    Ok(())
+}
+
+pub fn all_reduce(report: &mut Report) -> Result {
+    let program = mpi::Program::build()?;
+    for (name, len) in [("1K", 1 << 10), ("4M", 4 << 20)] {
+        let (_, members) = Group::builder(Topology::mesh(2)?).build()?;
+        let mut ranks = Vec::from_iter(members.into_iter().map(|it| (it, vec![1.0; len])));
+        let sum = |(member, values): &mut (Member, Vec<f32>)| {
+            member.all_reduce(values, Reduce::Sum).expect("both members are calling");
+        };
+        let (mut in_place, mut apart) = (program.start(len, true)?, program.start(len, false)?);
+        let [ours, in_place, apart] = race([
+            &mut |count| together(&mut ranks, count, sum),
+            &mut |count| in_place.time(count).expect("Open MPI answers"),
+            &mut |count| apart.time(count).expect("Open MPI answers"),
+        ]);
+        let work = format!("all-reduce, 2 members, {name} floats");
+        report.time(&work, ours, "Open MPI, in place", in_place, Target::Ahead(1.0));
+        report.time(&work, ours, "Open MPI, two buffers", apart, Target::Ahead(1.0));
+    }
+    Ok(())
+}
+
+/// The seconds that `count` steps take, with a thread for each party. A first step, which is not
+/// timed, lines the threads up.
+fn together<P: Send>(parties: &mut [P], count: u64, step: impl Fn(&mut P) + Sync) -> f64 {
+    let run = |party: &mut P| {
+        step(party);
+        seconds(|| (0..count).for_each(|_| step(party)))
+    };
+    thread::scope(|scope| {
+        let threads = Vec::from_iter(parties.iter_mut().map(|party| scope.spawn(|| run(party))));
+        threads.into_iter().map(|it| it.join().expect("no step panics")).fold(0.0, f64::max)
+    })
+}
+
+fn thread_cpu_seconds() -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live `timespec`.
+    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) }, 0);
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
