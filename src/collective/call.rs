@@ -264,7 +264,7 @@ impl<T> Caller<T> {
 
         self.meet(shared, COMMIT, patience)?;
         if verdict.is_ok() && operation != Operation::Broadcast(self.rank) {
-            self.workspace.deliver(values);
+            self.workspace.deliver(me, values);
         }
         Ok(verdict)
     }

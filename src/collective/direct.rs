@@ -43,6 +43,6 @@ impl Direct {
         self.0.extend(others.map(|parcel| (parcel.from, parcel.buffer)));
         self.0.sort_unstable_by_key(|(from, _)| *from);
         let rest = self.0[1..].iter().map(|(_, buffer)| buffer.as_slice());
-        dispatch(Sum { out: values, first: &self.0[0].1, rest, divisor });
+        dispatch(Sum { out: values, first: Some(&self.0[0].1), rest, divisor });
     }
 }

@@ -1,5 +1,9 @@
 //! Moving one collective's data up and down the trees of its plan.
+//!
+//! Large sums are bound by memory. So along a tree's spine one buffer is handed up and added to in
+//! place, and returns to the spine's leaf as the result. Everybody else keeps a buffer to write to.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::gate::{Halt, Members, Patience};
@@ -13,11 +17,11 @@ use crate::simd::dispatch;
 #[derive(Debug, Default)]
 struct Part {
     /// What this member contributes. It is kept for the next call.
-    own: Buffer,
+    own: Option<Buffer>,
     /// The children's sums so far, with their positions.
     inputs: Vec<(usize, Buffer)>,
-    /// The final values, and how many they are.
-    result: Option<(Buffer, usize)>,
+    /// The final values, and where they belong.
+    result: Option<(Buffer, Range<usize>)>,
 }
 
 /// A member's buffers.
@@ -25,12 +29,12 @@ struct Part {
 pub(super) struct Workspace(Vec<Part>);
 
 impl Workspace {
-    /// Copies the results of a finished exchange to `values`.
-    pub(super) fn deliver(&self, values: &mut [f32]) {
-        let mut start = 0;
-        for (buffer, len) in self.0.iter().filter_map(|part| part.result.as_ref()) {
-            values[start..start + len].copy_from_slice(&buffer[..*len]);
-            start += len;
+    /// Copies the results of a finished exchange to `values`, starting with the segment that the
+    /// member at `position` has summed, which is the likeliest to be in its cache.
+    pub(super) fn deliver(&self, position: usize, values: &mut [f32]) {
+        let (before, from) = self.0.split_at(position.min(self.0.len()));
+        for (buffer, range) in from.iter().chain(before).filter_map(|part| part.result.as_ref()) {
+            values[range.clone()].copy_from_slice(&buffer[..range.len()]);
         }
     }
 
@@ -110,17 +114,28 @@ impl<T> Exchange<'_, T> {
 
     /// Sends this member's values up, added to those of its children.
     fn contribute(&self, segment: usize, part: &mut Part, values: &[f32]) -> Result<(), Stop> {
-        let first = &values[self.route.range(segment)];
-        let out = writable(&mut part.own, first.len())?;
-        if part.inputs.is_empty() {
+        let (me, tree) = (self.wire.me, &self.route.trees[segment]);
+        let mine = &values[self.route.range(segment)];
+        let spine = self.source.is_none() && tree.spine[me];
+        let in_place = spine && !part.inputs.is_empty();
+        let mut buffer =
+            if in_place { part.inputs.remove(0).1 } else { part.own.take().unwrap_or_default() };
+        let inputs = part.inputs.iter().map(|(_, buffer)| buffer.as_slice());
+        let divisor = self.divisor.filter(|_| tree.parent[me].is_none());
+        if in_place {
+            let out = &mut Arc::make_mut(&mut buffer)[..mine.len()];
+            dispatch(Sum { out, first: None, rest: [mine].into_iter().chain(inputs), divisor });
+        } else if part.inputs.is_empty() {
             // A leaf. If it is also the root it is alone, and its values are their own mean.
-            out.copy_from_slice(first);
+            writable(&mut buffer, mine.len())?.copy_from_slice(mine);
         } else {
-            let root = self.route.trees[segment].parent[self.wire.me].is_none();
-            let rest = part.inputs.iter().map(|(_, buffer)| buffer.as_slice());
-            dispatch(Sum { out, first, rest, divisor: self.divisor.filter(|_| root) });
+            let out = writable(&mut buffer, mine.len())?;
+            dispatch(Sum { out, first: Some(mine), rest: inputs, divisor });
         }
-        self.pass_up(segment, part, Arc::clone(&part.own));
+        if !spine {
+            part.own = Some(Arc::clone(&buffer));
+        }
+        self.pass_up(segment, part, buffer);
         Ok(())
     }
 
@@ -132,10 +147,14 @@ impl<T> Exchange<'_, T> {
     }
 
     fn pass_down(&self, segment: usize, part: &mut Part, buffer: Buffer) {
-        for &child in &self.route.trees[segment].children[self.wire.me] {
+        let (me, tree) = (self.wire.me, &self.route.trees[segment]);
+        for &child in &tree.children[me] {
             self.send(child, segment, Arc::clone(&buffer));
         }
-        part.result = Some((buffer, self.route.range(segment).len()));
+        if self.source.is_none() && tree.spine[me] && tree.children[me].is_empty() {
+            part.own = Some(Arc::clone(&buffer));
+        }
+        part.result = Some((buffer, self.route.range(segment)));
     }
 
     fn send(&self, to: usize, segment: usize, buffer: Buffer) {

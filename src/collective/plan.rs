@@ -41,6 +41,8 @@ pub(super) struct Tree {
     /// `None` for the root.
     pub(super) parent: Vec<Option<usize>>,
     pub(super) children: Vec<Vec<usize>>,
+    /// Who is on the path from the root through each lowest child.
+    pub(super) spine: Vec<bool>,
     height: usize,
 }
 
@@ -48,7 +50,8 @@ impl Tree {
     /// Grows breadth first, and crosses to another block only when no edge within one is left.
     fn grow(graph: &Graph, root: usize, block: impl Fn(usize) -> usize) -> Self {
         let size = graph.size();
-        let mut tree = Self { parent: vec![None; size], children: vec![vec![]; size], height: 0 };
+        let (parent, children) = (vec![None; size], vec![vec![]; size]);
+        let mut tree = Self { parent, children, spine: vec![false; size], height: 0 };
         let mut depth = vec![None; size];
         depth[root] = Some(0);
         // Members, each with the neighbours that it has yet to try: within its block, and beyond.
@@ -73,6 +76,8 @@ impl Tree {
             queues.iter_mut().for_each(|queue| queue.push_back(start(to)));
             left -= 1;
         }
+        let lowest_child = |&member: &usize| tree.children[member].iter().copied().min();
+        std::iter::successors(Some(root), lowest_child).for_each(|it| tree.spine[it] = true);
         tree
     }
 }

@@ -5,11 +5,11 @@ use crate::simd::{Isa, Kernel, Lanes, Scalar};
 /// Vectors in flight, which also share one bounds check an input.
 const UNROLL: usize = 4;
 
-/// Writes `first` plus each of `rest` in turn, over `divisor`, to `out`, in one pass. Every input
-/// must be at least as long as `out`.
+/// Writes `first` plus each of `rest` in turn, over `divisor`, to `out`, in one pass. Without a
+/// `first` it starts from `out` itself. Every input must be at least as long as `out`.
 pub(super) struct Sum<'a, R> {
     pub(super) out: &'a mut [f32],
-    pub(super) first: &'a [f32],
+    pub(super) first: Option<&'a [f32]>,
     pub(super) rest: R,
     pub(super) divisor: Option<f32>,
 }
@@ -21,7 +21,7 @@ impl<'a, R: Iterator<Item = &'a [f32]> + Clone> Sum<'a, R> {
         let step = N * I::LANES;
         while start + step <= self.out.len() {
             let mut sums = [isa.splat(0.0); N];
-            let first = &self.first[start..start + step];
+            let first = &self.first.unwrap_or(self.out)[start..start + step];
             for (at, sum) in sums.iter_mut().enumerate() {
                 *sum = isa.load(&first[at * I::LANES..]);
             }
@@ -72,10 +72,12 @@ mod tests {
             let plain = |at: usize| inputs.iter().map(|it| it[at]).sum::<f32>();
             let expected = Vec::from_iter((0..len).map(|at| plain(at) / divisor.unwrap_or(1.0)));
             for set in InstructionSet::available() {
-                let mut out = vec![f32::NAN; len];
                 let rest = inputs[1..].iter().map(Vec::as_slice);
-                dispatch_on(set, Sum { out: &mut out, first: &inputs[0], rest, divisor });
-                assert_eq!(out, expected, "{set}, {len} values");
+                let apart = (Some(&inputs[0][..]), vec![f32::NAN; len]);
+                for (first, mut out) in [apart, (None, inputs[0].clone())] {
+                    dispatch_on(set, Sum { out: &mut out, first, rest: rest.clone(), divisor });
+                    assert_eq!(out, expected, "{set}, {len} values");
+                }
             }
         }
     }
