@@ -2,6 +2,7 @@
 
 mod mpi;
 
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use paceline::collective::{Barriers, Group, Member, Reduce, Seat, Topology};
 
 use crate::Result;
-use crate::measure::{quantile, race, seconds};
+use crate::measure::{race, seconds};
 use crate::report::{Report, Target};
 
 pub fn barriers(report: &mut Report) -> Result {
@@ -36,17 +37,18 @@ pub fn barriers(report: &mut Report) -> Result {
     }
 
     let barriers = Barriers::new();
-    let (mut waiter, _absent) = (barriers.join(0)?, barriers.join(1)?);
-    let mut cpu_in_wait = |millis| {
-        let mut samples = [(); 5].map(|()| {
-            let start = thread_cpu_seconds();
-            assert!(waiter.wait_timeout("step", Duration::from_millis(millis)).is_err());
-            thread_cpu_seconds() - start
-        });
-        quantile(&mut samples, 0.5)
-    };
-    let (short, long) = (cpu_in_wait(1), cpu_in_wait(500));
-    report.time("CPU time in a wait of 500 ms", long, "a wait of 1 ms", short, Target::Above(1e-4));
+    let (mut waiter, absent) = (barriers.join(0)?, barriers.join(1)?);
+    let waiter = thread::spawn(move || waiter.wait("step").is_ok());
+    while barriers.open().is_empty() {
+        thread::yield_now();
+    }
+    let [early, late] = [1, 499].map(|millis| {
+        thread::sleep(Duration::from_millis(millis));
+        cpu_seconds(&waiter)
+    });
+    drop(absent);
+    assert!(waiter.join().is_ok_and(|passed| passed));
+    report.time("a waiter's CPU time after 500 ms", late, "after 1 ms", early, Target::Above(1e-6));
     Ok(())
 }
 
@@ -84,9 +86,13 @@ fn together<P: Send>(parties: &mut [P], count: u64, step: impl Fn(&mut P) + Sync
     })
 }
 
-fn thread_cpu_seconds() -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a live `timespec`.
-    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) }, 0);
+/// The CPU time that a running thread has used.
+fn cpu_seconds<T>(thread: &thread::JoinHandle<T>) -> f64 {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: the handle keeps the thread's id valid, and both pointers are to live values.
+    unsafe {
+        assert_eq!(libc::pthread_getcpuclockid(thread.as_pthread_t(), &mut clock), 0);
+        assert_eq!(libc::clock_gettime(clock, &mut time), 0);
+    }
     time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
 }
