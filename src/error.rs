@@ -24,6 +24,108 @@ pub enum Error {
         /// What the setting accepts.
         expected: &'static str,
     },
+    /// No tensor has this name.
+    #[non_exhaustive]
+    UnknownTensor {
+        /// The name that was asked for.
+        name: String,
+    },
+    /// A tensor id comes from another store, or names a tensor added after the snapshot.
+    #[non_exhaustive]
+    ForeignId,
+    /// A name that must be unique appears twice.
+    #[non_exhaustive]
+    DuplicateName {
+        /// What kind of thing it names.
+        what: &'static str,
+        /// The name.
+        name: String,
+    },
+    /// A slice has the wrong number of values.
+    #[non_exhaustive]
+    Length {
+        /// The slice: `gradient for "fc.bias"`, say.
+        what: String,
+        /// Its length.
+        len: usize,
+        /// The length of the tensor.
+        expected: usize,
+    },
+    /// Some input holds a NaN or an infinity.
+    #[non_exhaustive]
+    NonFinite {
+        /// The input: `gradient for "fc.bias"`, say.
+        what: String,
+    },
+    /// A finite gradient would turn a weight or a moment into a NaN or an infinity.
+    #[non_exhaustive]
+    Overflow {
+        /// The gradient.
+        what: String,
+    },
+    /// A gradient was given for a frozen tensor.
+    #[non_exhaustive]
+    Frozen {
+        /// The tensor's name.
+        tensor: String,
+    },
+    /// A tensor of integers or booleans was used as one of floats.
+    #[non_exhaustive]
+    NotFloat {
+        /// The tensor's name.
+        tensor: String,
+    },
+    /// A gradient was computed on a snapshot too many versions old.
+    #[non_exhaustive]
+    Stale {
+        /// The snapshot's version.
+        computed_on: u64,
+        /// The store's version.
+        version: u64,
+        /// The most versions that may lie between them.
+        limit: u64,
+    },
+    /// A gradient was computed on a snapshot of another store, or from before a restore.
+    #[non_exhaustive]
+    Incarnation,
+    /// Some keys of a set are done and others are not.
+    #[non_exhaustive]
+    KeyConflict {
+        /// Those that are done, as (source, number).
+        done: Vec<(u64, u64)>,
+    },
+    /// A key would give its source more separate runs than the ledger allows.
+    #[non_exhaustive]
+    LedgerFull {
+        /// The source.
+        source: u64,
+        /// The most runs that a source may have.
+        limit: usize,
+    },
+    /// Saved optimizer state belongs to another update rule than the one now given.
+    #[non_exhaustive]
+    OptimizerChanged {
+        /// The first tensor that this affects.
+        tensor: String,
+        /// The rule that it was saved with.
+        saved: &'static str,
+        /// The rule that it has now.
+        given: &'static str,
+    },
+    /// A saved state does not have the tensors of the store that it should restore.
+    #[non_exhaustive]
+    Mismatch {
+        /// The first tensor that differs.
+        tensor: String,
+        /// How it differs.
+        problem: String,
+    },
+    /// A closure of yours panicked on one of the library's threads.
+    #[non_exhaustive]
+    Panicked {
+        /// The panic's message, if it was a string.
+        message: String,
+    },
     /// A wait reached its deadline.
     #[non_exhaustive]
     Timeout {
@@ -68,6 +170,12 @@ impl Error {
         Self::Timeout { waiting_for: waiting_for.into(), after }
     }
 
+    pub(crate) fn panicked(payload: &(dyn std::any::Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied());
+        Self::Panicked { message: text.unwrap_or("no message").to_owned() }
+    }
+
     pub(crate) fn io(action: impl Into<String>, source: io::Error) -> Self {
         Self::Io { action: action.into(), source }
     }
@@ -83,12 +191,60 @@ pub(crate) fn require(
     if valid { Ok(()) } else { Err(Error::setting(name, value, expected)) }
 }
 
+/// Refuses a slice, which `what` describes, unless it has the `expected` length.
+#[inline]
+pub(crate) fn require_len(len: usize, expected: usize, what: impl Fn() -> String) -> Result<()> {
+    if len == expected { Ok(()) } else { Err(Error::Length { what: what(), len, expected }) }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Setting { name, value, expected } => {
                 write!(f, "{name} is {value}, expected {expected}")
             }
+            Self::UnknownTensor { name } => write!(f, "no tensor is named {name:?}"),
+            Self::ForeignId => {
+                f.write_str("the tensor id is from another store, or newer than this snapshot")
+            }
+            Self::DuplicateName { what, name } => write!(f, "{what} {name:?} is named twice"),
+            Self::Length { what, len, expected } => {
+                write!(f, "{what} has {len} values, the tensor has {expected}")
+            }
+            Self::NonFinite { what } => write!(f, "{what} holds a NaN or an infinity"),
+            Self::Overflow { what } => write!(
+                f,
+                "{what} would make a weight or a moment non-finite; clip it or lower the rate"
+            ),
+            Self::Frozen { tensor } => write!(f, "{tensor:?} is frozen and takes no gradient"),
+            Self::NotFloat { tensor } => {
+                write!(f, "{tensor:?} holds integers or booleans, expected floats")
+            }
+            Self::Stale { computed_on, version, limit } => write!(
+                f,
+                "the gradient is from version {computed_on} and the store is at {version}, \
+                 expected at most {limit} apart"
+            ),
+            Self::Incarnation => f.write_str(
+                "the gradient was computed before a restore, or on a snapshot of another store",
+            ),
+            Self::KeyConflict { done } => {
+                let shown = &done[..done.len().min(16)];
+                write!(f, "{} of the keys are done and the rest are not: {shown:?}", done.len())?;
+                f.write_str(if shown.len() < done.len() { " and more" } else { "" })
+            }
+            Self::LedgerFull { source, limit } => write!(
+                f,
+                "source {source} would have more than {limit} separate runs of keys; \
+                 fill its gaps or raise its floor"
+            ),
+            Self::OptimizerChanged { tensor, saved, given } => write!(
+                f,
+                "{tensor:?} was saved with the state of {saved} and is now given {given}; \
+                 call `reset_optimizer()` on the builder to drop that state on purpose"
+            ),
+            Self::Mismatch { tensor, problem } => write!(f, "cannot restore {tensor:?}: {problem}"),
+            Self::Panicked { message } => write!(f, "a callback panicked: {message}"),
             Self::Timeout { waiting_for, after } => {
                 write!(f, "timed out after {after:?} waiting for {waiting_for}")
             }

@@ -14,5 +14,10 @@ pub mod sync;
 mod simd;
 pub mod table;
 
+pub mod ledger;
+pub mod optim;
+pub mod params;
+
 pub use error::{Error, Result};
-pub use simd::InstructionSet;
+pub use simd::{InstructionSet, Values, ValuesMut};
+pub use sync::Threads;

@@ -8,7 +8,10 @@
 //! Everything between `dispatch` and the intrinsics must be `#[inline(always)]`, or it is compiled
 //! without the target's features. That rules out closures around lane operations.
 
+mod buffer;
+mod half;
 mod portable;
+mod values;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -18,7 +21,9 @@ use std::sync::OnceLock;
 
 use crate::error::{Error, Result};
 
+pub(crate) use buffer::Buffer;
 pub(crate) use portable::Scalar;
+pub use values::{Values, ValuesMut};
 
 /// A vector of `f32`. That one exists proves that the CPU can run its operations.
 pub(crate) trait Lanes:
@@ -35,6 +40,27 @@ pub(crate) trait Lanes:
     fn or(self, other: Self) -> Self;
     /// Writes the lanes to the start of `to`, which must have room for them.
     fn store(self, to: &mut [f32]);
+
+    /// Like `store`, but past the cache where the CPU and the alignment allow.
+    ///
+    /// # Safety
+    /// This thread must drop a [`StreamFence`] before anything else touches `to`.
+    #[allow(unsafe_code)]
+    #[inline(always)]
+    unsafe fn stream(self, to: &mut [f32]) {
+        self.store(to);
+    }
+}
+
+/// When dropped, orders this thread's streaming stores before whatever it does next.
+pub(crate) struct StreamFence;
+
+impl Drop for StreamFence {
+    #[inline]
+    fn drop(&mut self) {
+        #[cfg(target_arch = "x86_64")]
+        x86::store_fence();
+    }
 }
 
 /// An instruction set. That a value exists proves that the CPU has it.
@@ -46,6 +72,18 @@ pub(crate) trait Isa: Copy {
     fn splat(self, value: f32) -> Self::F32;
     /// Reads the start of `from`, which must hold `LANES` values.
     fn load(self, from: &[f32]) -> Self::F32;
+
+    /// Converts f16 bits to `f32`. The slices are equally long.
+    #[inline(always)]
+    fn widen_f16(self, from: &[u16], to: &mut [f32]) {
+        half::convert(from, to, half::widen_f16);
+    }
+
+    /// Rounds `f32` to f16 bits. The slices are equally long.
+    #[inline(always)]
+    fn narrow_f16(self, from: &[f32], to: &mut [u16]) {
+        half::convert(from, to, half::narrow_f16);
+    }
 }
 
 /// The lanes of the widest instruction set.
@@ -67,6 +105,10 @@ pub(crate) fn dispatch<K: Kernel>(kernel: K) -> K::Output {
 /// Runs `kernel` on `set`, or on the portable lanes if the CPU lacks it.
 #[inline]
 pub(crate) fn dispatch_on<K: Kernel>(set: InstructionSet, kernel: K) -> K::Output {
+    if crate::sync::LOOM {
+        // The models check no arithmetic, so they are spared compiling it three times.
+        return portable::run(kernel);
+    }
     match set {
         #[cfg(target_arch = "x86_64")]
         InstructionSet::Avx512 if x86::Avx512::detected() => x86::Avx512::run(kernel),

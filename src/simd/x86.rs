@@ -9,7 +9,13 @@
 use std::arch::x86_64::*;
 use std::ops::{Add, Div, Mul, Sub};
 
-use super::{Isa, Kernel, Lanes};
+use super::{Isa, Kernel, Lanes, Scalar};
+
+#[inline(always)]
+pub(super) fn store_fence() {
+    // SAFETY: every x86-64 CPU has SSE.
+    unsafe { _mm_sfence() }
+}
 
 /// Defines methods whose body is register-only intrinsics.
 macro_rules! on_registers {
@@ -75,6 +81,27 @@ impl Isa for Avx2 {
         // SAFETY: `self` is the proof, and the slice holds the 8 values read.
         F32x8(unsafe { _mm256_loadu_ps(from[..8].as_ptr()) })
     }
+
+    #[inline(always)]
+    fn widen_f16(self, from: &[u16], to: &mut [f32]) {
+        let ((from, from_tail), (to, to_tail)) = (from.as_chunks::<8>(), to.as_chunks_mut::<8>());
+        for (from, to) in from.iter().zip(to) {
+            // SAFETY: `self` is the proof.
+            *to = bytemuck::cast(unsafe { _mm256_cvtph_ps(bytemuck::cast(*from)) });
+        }
+        Scalar.widen_f16(from_tail, to_tail);
+    }
+
+    #[inline(always)]
+    fn narrow_f16(self, from: &[f32], to: &mut [u16]) {
+        let ((from, from_tail), (to, to_tail)) = (from.as_chunks::<8>(), to.as_chunks_mut::<8>());
+        for (from, to) in from.iter().zip(to) {
+            let from = bytemuck::cast(*from);
+            // SAFETY: `self` is the proof.
+            *to = bytemuck::cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(from) });
+        }
+        Scalar.narrow_f16(from_tail, to_tail);
+    }
 }
 
 impl Lanes for F32x8 {
@@ -95,6 +122,15 @@ impl Lanes for F32x8 {
         // SAFETY: `self` is the proof, and the slice holds the 8 values written.
         unsafe { _mm256_storeu_ps(to[..8].as_mut_ptr(), self.0) }
     }
+
+    #[inline(always)]
+    unsafe fn stream(self, to: &mut [f32]) {
+        if !to.as_ptr().cast::<__m256>().is_aligned() {
+            return self.store(to);
+        }
+        // SAFETY: as for `store`; the address is aligned, and the caller fences.
+        unsafe { _mm256_stream_ps(to[..8].as_mut_ptr(), self.0) }
+    }
 }
 
 instruction_set!(Avx512, F32x16(__m512), ["avx512f", "avx2", "f16c"],
@@ -114,6 +150,17 @@ impl Isa for Avx512 {
     fn load(self, from: &[f32]) -> F32x16 {
         // SAFETY: `self` is the proof, and the slice holds the 16 values read.
         F32x16(unsafe { _mm512_loadu_ps(from[..16].as_ptr()) })
+    }
+
+    #[inline(always)]
+    fn widen_f16(self, from: &[u16], to: &mut [f32]) {
+        // This token's features include that one's.
+        Avx2(()).widen_f16(from, to);
+    }
+
+    #[inline(always)]
+    fn narrow_f16(self, from: &[f32], to: &mut [u16]) {
+        Avx2(()).narrow_f16(from, to);
     }
 }
 
@@ -137,5 +184,14 @@ impl Lanes for F32x16 {
     fn store(self, to: &mut [f32]) {
         // SAFETY: `self` is the proof, and the slice holds the 16 values written.
         unsafe { _mm512_storeu_ps(to[..16].as_mut_ptr(), self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, to: &mut [f32]) {
+        if !to.as_ptr().cast::<__m512>().is_aligned() {
+            return self.store(to);
+        }
+        // SAFETY: as for `store`; the address is aligned, and the caller fences.
+        unsafe { _mm512_stream_ps(to[..16].as_mut_ptr(), self.0) }
     }
 }

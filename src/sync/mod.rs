@@ -9,6 +9,7 @@ mod average;
 mod backend;
 mod background;
 mod signal;
+mod threads;
 
 pub(crate) use average::Average;
 pub(crate) use backend::*;
@@ -16,6 +17,10 @@ pub(crate) use background::Background;
 pub(crate) use crossbeam::utils::CachePadded;
 pub use signal::{Deadline, Signal};
 pub(crate) use std::sync::atomic::Ordering;
+pub use threads::Threads;
+
+/// A counter that no protocol depends on. loom does not see it, which keeps the models small.
+pub(crate) type Statistic = std::sync::atomic::AtomicU64;
 
 /// Whether this build runs under loom. Pages, pools and patience shrink there.
 pub(crate) const LOOM: bool = cfg!(paceline_loom);
@@ -34,8 +39,7 @@ impl<T> Swap<T> {
 
 /// A number that no other call in this process returns.
 pub(crate) fn unique() -> u64 {
-    // An ordinary atomic even under loom: it outlives every model, and publishes nothing.
-    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+    static NEXT: Statistic = Statistic::new(1);
     // Relaxed: only the atomicity matters.
     NEXT.fetch_add(1, Ordering::Relaxed)
 }

@@ -13,7 +13,7 @@ use super::Ordering::{AcqRel, Acquire};
 
 pub(crate) use loom::hint::spin_loop;
 pub(crate) use loom::sync::Arc;
-pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 pub(crate) use loom::thread;
 
 /// Stands in for `ArcSwap`. The outer, standard `Arc` plays its debt slot: it keeps a value alive

@@ -10,7 +10,7 @@ pub(crate) use crossbeam::queue::ArrayQueue;
 pub(crate) use once_cell::race::OnceBox;
 pub(crate) use std::hint::spin_loop;
 pub(crate) use std::sync::Arc;
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 pub(crate) use std::thread;
 
 /// An immutable value that readers load and writers replace whole.

@@ -1,0 +1,77 @@
+//! What happens to a gradient before the rule sees it: scaling, then clipping.
+
+use crate::error::{Result, require};
+use crate::simd::{Isa, Lanes};
+
+/// A limit on gradients. It applies after any gradient scale, and before weight decay.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Clip {
+    /// Scales all gradients of a push so that their joint L2 norm is at most this, as PyTorch's
+    /// `clip_grad_norm_`.
+    GlobalNorm(f64),
+    /// Scales each tensor's gradient so that its own L2 norm is at most this.
+    TensorNorm(f64),
+    /// Clamps each value to within this of zero, as PyTorch's `clip_grad_value_`.
+    Value(f64),
+}
+
+impl Clip {
+    /// The factor by which this clip scales a gradient whose norm is `norm`: at most 1, and
+    /// always 1 for [`Clip::Value`].
+    pub fn factor(self, norm: f64) -> f64 {
+        match self {
+            Self::GlobalNorm(limit) | Self::TensorNorm(limit) => (limit / (norm + 1e-6)).min(1.0),
+            Self::Value(_) => 1.0,
+        }
+    }
+
+    pub(crate) fn check(self) -> Result<()> {
+        let (Self::GlobalNorm(limit) | Self::TensorNorm(limit) | Self::Value(limit)) = self;
+        let valid = limit > 0.0 && (limit as f32).is_normal();
+        require(valid, "clip", self, "a limit above 0 that is finite as an f32")
+    }
+
+    /// Whether the whole gradient must be read before any of it is applied.
+    pub(crate) fn needs_norm(self) -> bool {
+        !matches!(self, Self::Value(_))
+    }
+}
+
+pub(crate) fn check_scale(scale: f64) -> Result<()> {
+    let valid = (0.0..=f64::from(f32::MAX)).contains(&scale);
+    require(valid, "gradient scale", scale, "a number of at least 0 that is finite as an f32")
+}
+
+/// A scale and a clip, as the kernels apply them to each value.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shaping {
+    scale: f32,
+    /// A second factor, for a scale too small for one `f32`, and a bound on the magnitude.
+    rare: Option<(f32, f32)>,
+}
+
+impl Shaping {
+    /// `norm` is that of the gradient after `scale`, over whatever `clip` spans.
+    #[inline]
+    pub(crate) fn new(scale: f64, clip: Option<Clip>, norm: f64) -> Self {
+        let scale = scale * clip.map_or(1.0, |clip| clip.factor(norm));
+        let bound = match clip {
+            Some(Clip::Value(limit)) => Some(limit as f32),
+            _ => None,
+        };
+        if scale >= f64::from(f32::MIN_POSITIVE) {
+            Self { scale: scale as f32, rare: bound.map(|bound| (1.0, bound)) }
+        } else {
+            let root = scale.sqrt() as f32;
+            Self { scale: root, rare: Some((root, bound.unwrap_or(f32::INFINITY))) }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn apply<I: Isa>(self, isa: I, gradient: I::F32) -> I::F32 {
+        let scaled = gradient * isa.splat(self.scale);
+        let Some((factor, bound)) = self.rare else { return scaled };
+        (scaled * isa.splat(factor)).at_most(isa.splat(bound)).at_least(isa.splat(-bound))
+    }
+}

@@ -1,0 +1,228 @@
+//! Pushes made on a background thread, for threads that cannot afford the update.
+//!
+//! Three counters follow the jobs: `accepted` rises before one is queued, `freed` after its push,
+//! and `finished` once its outcome is delivered. The first two never differ by more than the
+//! queue's capacity, so queueing cannot fail. The queue is first in, first out, so `finished`
+//! reaching a past value of `accepted` means that all submitted by then is done.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc as Shared;
+use std::time::Duration;
+
+use super::gradients::Gradients;
+use super::push::{Outcome, Push};
+use super::store::Store;
+use crate::error::{Error, Result, require};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{ArrayQueue, AtomicCell, AtomicU64, Background, CachePadded, Deadline, Signal};
+
+type Options = Box<dyn for<'a> FnOnce(Push<'a>) -> Push<'a> + Send>;
+
+/// A thread that pushes the gradient buffers handed to it, in order. Dropping the applier applies
+/// all that it has accepted, and then stops the thread.
+///
+/// ```
+/// use std::time::Duration;
+/// use paceline::params::{Applier, Store};
+///
+/// let store = Store::builder().tensor("w", [1], [0.0]).build()?;
+/// let applier = Applier::new(&store)?;
+///
+/// let mut gradients = store.gradients()?;
+/// gradients.get_mut("w")?[0] = 1.0;
+/// let mut ticket = applier.submit(gradients)?; // returns at once
+///
+/// let (outcome, gradients) = ticket.wait(Duration::from_secs(5))?; // the buffer comes back
+/// assert_eq!(outcome?.receipt().map(|receipt| receipt.version()), Some(1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Applier {
+    line: Shared<Line>,
+    thread: Background,
+}
+
+struct Line {
+    jobs: ArrayQueue<Job>,
+    capacity: u64,
+    accepted: CachePadded<AtomicU64>,
+    freed: AtomicU64,
+    finished: AtomicU64,
+    progress: Signal,
+    /// A refusal whose ticket was dropped unread.
+    unseen: AtomicCell<Option<Box<Error>>>,
+}
+
+struct Job {
+    gradients: Gradients,
+    options: Options,
+    reply: Shared<Reply>,
+}
+
+/// Where a job's end is left for its ticket.
+struct Reply {
+    line: Shared<Line>,
+    end: AtomicCell<Option<Box<(Result<Outcome>, Gradients)>>>,
+}
+
+impl Applier {
+    /// An applier with room for 10 buffers in flight.
+    pub fn new(store: &Store) -> Result<Self> {
+        Self::with_capacity(store, 10)
+    }
+
+    /// An applier with room for `capacity` buffers in flight, the one being pushed included.
+    pub fn with_capacity(store: &Store, capacity: usize) -> Result<Self> {
+        require((1..=1 << 16).contains(&capacity), "capacity", capacity, "1 to 65,536")?;
+        let line = Shared::new(Line {
+            jobs: ArrayQueue::new(capacity),
+            capacity: capacity as u64,
+            accepted: Default::default(),
+            freed: Default::default(),
+            finished: Default::default(),
+            progress: Signal::new(),
+            unseen: Default::default(),
+        });
+        let (store, theirs) = (store.clone(), line.clone());
+        let thread = Background::spawn("applier", move |control| {
+            while let Some(job) = control.wait(Deadline::NEVER, || theirs.jobs.pop()) {
+                theirs.apply(&store, job);
+            }
+        })?;
+        Ok(Self { line, thread })
+    }
+
+    /// Hands `gradients` over and returns at once, or hands them back if there is no room.
+    pub fn submit(&self, gradients: Gradients) -> Result<Ticket, Full> {
+        self.submit_with(gradients, |push| push)
+    }
+
+    /// As [`submit`](Self::submit), with `options` applied to the push first: to give it keys, a
+    /// scale or a snapshot.
+    pub fn submit_with(
+        &self,
+        gradients: Gradients,
+        options: impl for<'a> FnOnce(Push<'a>) -> Push<'a> + Send + 'static,
+    ) -> Result<Ticket, Full> {
+        let line = &self.line;
+        // Acquire: pairs with the release in `Line::apply`, so those jobs have left the queue.
+        let limit = || line.freed.load(Acquire) + line.capacity;
+        // Relaxed: the counter only hands out room. The queue orders the job.
+        let room = line.accepted.fetch_update(Relaxed, Relaxed, |n| (n < limit()).then_some(n + 1));
+        if room.is_err() {
+            return Err(Full(gradients));
+        }
+        let reply = Shared::new(Reply { line: line.clone(), end: Default::default() });
+        let job = Job { gradients, options: Box::new(options), reply: reply.clone() };
+        assert!(line.jobs.push(job).is_ok(), "the queue has room for every accepted job");
+        self.thread.wake();
+        Ok(Ticket { reply, taken: false })
+    }
+
+    /// The buffers that are accepted and not yet pushed.
+    pub fn in_flight(&self) -> usize {
+        // Relaxed: a statistic.
+        let freed = self.line.freed.load(Relaxed);
+        self.line.accepted.load(Relaxed).saturating_sub(freed) as usize
+    }
+
+    /// Waits until everything submitted so far has been pushed.
+    ///
+    /// No refusal passes in silence: if any were refused whose tickets were dropped unread, this
+    /// gives one of those errors, once. [`Store::stats`] counts them all.
+    pub fn flush(&self, timeout: Duration) -> Result<()> {
+        let line = &*self.line;
+        // Relaxed: a submit that happened before this call shows by coherence alone.
+        let accepted = line.accepted.load(Relaxed);
+        // Acquire: pairs with the release in `Line::apply`.
+        line.wait(timeout, || (line.finished.load(Acquire) >= accepted).then_some(()))?;
+        line.unseen.swap(None).map_or(Ok(()), |refusal| Err(*refusal))
+    }
+}
+
+impl Line {
+    fn apply(&self, store: &Store, Job { gradients, options, reply }: Job) {
+        // The options and the schedule are the user's code, and later jobs must still be applied.
+        // A push that unwinds has changed nothing.
+        let push = AssertUnwindSafe(|| options(store.prepare().gradients(&gradients)).commit());
+        let outcome = catch_unwind(push).unwrap_or_else(|panic| Err(Error::panicked(&*panic)));
+        // Room first: whoever holds the outcome must be able to submit again at once.
+        // Release: pairs with the acquire in `submit_with`.
+        self.freed.fetch_add(1, Release);
+        reply.end.swap(Some(Box::new((outcome, gradients))));
+        drop(reply);
+        // Release: pairs with the acquire in `flush`.
+        self.finished.fetch_add(1, Release);
+        self.progress.notify();
+    }
+
+    fn wait<T>(&self, timeout: Duration, poll: impl FnMut() -> Option<T>) -> Result<T> {
+        let timed_out = || Error::timeout("the applier", timeout);
+        self.progress.wait(Deadline::after(timeout), poll).ok_or_else(timed_out)
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        if let Some((Err(refusal), _)) = self.end.swap(None).map(|end| *end) {
+            self.line.unseen.swap(Some(Box::new(refusal)));
+        }
+    }
+}
+
+/// The claim on one submitted buffer's outcome. Dropping it does not cancel the push.
+pub struct Ticket {
+    reply: Shared<Reply>,
+    taken: bool,
+}
+
+impl Ticket {
+    /// The outcome and the buffer, if the push has ended and they have not been taken yet.
+    pub fn poll(&mut self) -> Option<(Result<Outcome>, Gradients)> {
+        let end = self.reply.end.swap(None)?;
+        self.taken = true;
+        Some(*end)
+    }
+
+    /// Waits for the outcome and the buffer. After a timeout the ticket is still good.
+    pub fn wait(&mut self, timeout: Duration) -> Result<(Result<Outcome>, Gradients)> {
+        require(
+            !self.taken,
+            "ticket",
+            format_args!("spent"),
+            "one whose outcome is not yet taken",
+        )?;
+        self.reply.line.clone().wait(timeout, || self.poll())
+    }
+}
+
+/// The applier had no room. It holds the buffer that was turned away.
+#[derive(Debug)]
+pub struct Full(Gradients);
+
+impl Full {
+    /// The buffer, unchanged.
+    pub fn into_gradients(self) -> Gradients {
+        self.0
+    }
+}
+
+impl fmt::Display for Full {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the applier is full: wait for a ticket, or give it more capacity")
+    }
+}
+
+impl std::error::Error for Full {}
+
+impl fmt::Debug for Applier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Applier").field("in_flight", &self.in_flight()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket").field("taken", &self.taken).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,205 @@
+//! Claims: advice that keeps writers from wasting each other's passes.
+//!
+//! Safety never depends on a claim; the swap of the root decides everything. So every ordering
+//! here is relaxed and pairs with nothing.
+//!
+//! A writer takes a *seat*, which gives it a *token*, and writes the token into the claims of its
+//! tensors in index order. A claim is held for as long as that token is its seat's current one, so
+//! ending a token frees all its claims in one step. A seat is one word:
+//!
+//! | bits | meaning |
+//! |---|---|
+//! | 0 | taken |
+//! | 1–7 | the seat's index |
+//! | 8–47 | its generation: with the bits below, the token |
+//! | 48–63 | beats: the holder's signs of life |
+//!
+//! A waiter that sees no beat for [`PATIENCE`] ends the holder's token itself. A waiter beats too,
+//! so it is not mistaken for frozen by those behind it.
+//!
+//! One waiter at a time is a claim's *heir*. Nobody else takes the claim while it lives, so a writer
+//! in a tight loop cannot starve another. The heir polls eagerly; the rest sleep, and leave the
+//! cores to the holder.
+
+use std::time::{Duration, Instant};
+
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU64, CachePadded, LOOM, spin_loop, thread};
+
+/// Writers beyond this many at once go without claims.
+const SEATS: usize = if LOOM { 2 } else { 128 };
+const TAKEN: u64 = 1;
+const GENERATION: u64 = 1 << 8;
+const BEAT: u64 = 1 << 48;
+const TOKEN: u64 = BEAT - 1;
+/// No seat ever holds this token.
+const NOBODY: u64 = 0;
+
+/// How long a holder may go without a beat. It beats once a chunk, some tens of microseconds.
+const PATIENCE: Duration = Duration::from_millis(1);
+/// How long the heir polls before it sleeps too, and how long each sleep is.
+const EAGER: Duration = Duration::from_millis(2);
+const NAP: Duration = Duration::from_micros(100);
+/// Polls before a waiter first looks at the clock.
+const SPINS: u32 = 128;
+
+/// The right to write something next.
+#[derive(Debug, Default)]
+pub(super) struct Claim {
+    holder: AtomicU64,
+    heir: AtomicU64,
+}
+
+#[derive(Debug)]
+pub(super) struct Seats(Box<[CachePadded<AtomicU64>]>);
+
+/// A writer's token. Dropping it frees all its claims.
+#[derive(Debug)]
+pub(super) struct Token<'a> {
+    seats: &'a Seats,
+    token: u64,
+}
+
+impl Seats {
+    pub(super) fn new() -> Self {
+        Self((0..SEATS as u64).map(|index| AtomicU64::new(index << 1).into()).collect())
+    }
+
+    pub(super) fn token(&self) -> Token<'_> {
+        // Each thread starts at a seat of its own, which then stays in its core's cache.
+        thread_local!(static HOME: usize = crate::sync::unique() as usize % SEATS);
+        let home = if LOOM { 0 } else { HOME.with(|home| *home) };
+        let take = |word| (word & TAKEN == 0).then_some(word | TAKEN);
+        let mut seats = (0..SEATS).map(|step| &self.0[(home + step) % SEATS]);
+        let word = seats.find_map(|seat| seat.fetch_update(Relaxed, Relaxed, take).ok());
+        Token { seats: self, token: word.map_or(NOBODY, |word| word | TAKEN) }
+    }
+
+    #[inline]
+    fn seat(&self, token: u64) -> &AtomicU64 {
+        &self.0[(token % GENERATION) as usize >> 1]
+    }
+
+    /// The word of `token`'s seat, if the token is live.
+    #[inline]
+    fn live(&self, token: u64) -> Option<u64> {
+        (token != NOBODY)
+            .then(|| self.seat(token).load(Relaxed))
+            .filter(|word| word & TOKEN == token)
+    }
+}
+
+/// The word of a free seat whose last word was `word`.
+fn ended(word: u64) -> u64 {
+    word.wrapping_add(GENERATION) & TOKEN & !TAKEN
+}
+
+impl Token<'_> {
+    /// Whether the token still holds its claims.
+    pub(super) fn is_live(&self) -> bool {
+        self.seats.live(self.token).is_some()
+    }
+
+    /// Shows waiters that the holder is getting on.
+    #[inline]
+    pub(super) fn beat(&self) {
+        self.change_seat(|word| word.wrapping_add(BEAT));
+    }
+
+    /// Takes `claim`, waiting for as long as those ahead show life.
+    #[inline]
+    pub(super) fn take(&self, claim: &Claim) {
+        let mut wait = Wait::default();
+        loop {
+            let (heir, holder) = (claim.heir.load(Relaxed), claim.holder.load(Relaxed));
+            let ahead = self.rival(heir);
+            let Some(word) = self.rival(holder).or(ahead) else {
+                if claim.holder.compare_exchange(holder, self.token, Relaxed, Relaxed).is_ok() {
+                    if heir == self.token {
+                        claim.heir.store(NOBODY, Relaxed);
+                    }
+                    return;
+                }
+                continue;
+            };
+            if !self.is_live() {
+                // With no seat it cannot queue, and could wait for ever behind those that can.
+                return;
+            }
+            if ahead.is_none() && heir != self.token {
+                // Losing this race leaves another writer the heir, which the next round sees.
+                let _ = claim.heir.compare_exchange(heir, self.token, Relaxed, Relaxed);
+            }
+            wait.behind(self, word, ahead.is_none());
+        }
+    }
+
+    /// Waits for whoever holds `claim` now, without taking it.
+    #[inline]
+    pub(super) fn defer_to(&self, claim: &Claim) {
+        let (holder, mut wait) = (claim.holder.load(Relaxed), Wait::default());
+        while let Some(word) = self.rival(holder) {
+            wait.behind(self, word, true);
+        }
+    }
+
+    /// The seat's word, if `token` is live and another writer's.
+    #[inline]
+    fn rival(&self, token: u64) -> Option<u64> {
+        if token == self.token { None } else { self.seats.live(token) }
+    }
+
+    /// Does nothing if the token has ended: the seat may be someone else's by now.
+    #[inline]
+    fn change_seat(&self, change: impl Fn(u64) -> u64) {
+        let if_ours = |word| (word & TOKEN == self.token).then(|| change(word));
+        if self.token != NOBODY {
+            let _ = self.seats.seat(self.token).fetch_update(Relaxed, Relaxed, if_ours);
+        }
+    }
+}
+
+impl Drop for Token<'_> {
+    fn drop(&mut self) {
+        self.change_seat(ended);
+    }
+}
+
+/// One writer's wait for one claim.
+#[derive(Default)]
+struct Wait {
+    polls: u32,
+    began: Option<Instant>,
+    /// The last word seen of the seat ahead, and when it was first seen.
+    seen: Option<(u64, Instant)>,
+}
+
+impl Wait {
+    /// Pauses once behind the writer whose seat holds `word`, or ends its token if it is frozen.
+    #[cold]
+    fn behind(&mut self, waiter: &Token<'_>, word: u64, eager: bool) {
+        // Fails if the holder has just beaten or left, and either will do.
+        let seat = waiter.seats.seat(word);
+        let revoke = || _ = seat.compare_exchange(word, ended(word), Relaxed, Relaxed);
+        if LOOM {
+            // loom has no time: a holder that it has switched away from is frozen.
+            return revoke();
+        }
+        if self.polls < SPINS {
+            self.polls += 1;
+            return spin_loop();
+        }
+        waiter.beat();
+        let now = Instant::now();
+        match self.seen {
+            Some((seen, since)) if seen == word && now - since >= PATIENCE => return revoke(),
+            Some((seen, _)) if seen == word => {}
+            _ => self.seen = Some((word, now)),
+        }
+        if eager && now - *self.began.get_or_insert(now) < EAGER {
+            thread::yield_now();
+        } else {
+            std::thread::sleep(NAP);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Tensors on their way into a store, or out of one.
+
+use std::sync::Arc as Shared;
+
+use super::layout::{DataType, TensorId, TensorInfo};
+use super::pool::{Held, Pool};
+use super::root::{Progress, Root};
+use crate::error::{Error, Result, require_len};
+use crate::optim::{Optimizer, all_finite};
+use crate::sync::Arc;
+
+/// A tensor that is not in a store.
+#[derive(Clone, Debug)]
+pub(crate) struct Draft {
+    pub(crate) name: Shared<str>,
+    pub(crate) shape: Shared<[usize]>,
+    pub(crate) data_type: DataType,
+    /// Other types than `F32` fill it with their bytes.
+    pub(crate) values: Arc<Held>,
+    /// Its saved group, or none if it is frozen.
+    pub(crate) group: Option<usize>,
+    /// The rule that it was being trained with, and its state under that rule.
+    pub(crate) trained: Option<Trained>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Trained {
+    pub(crate) optimizer: Optimizer,
+    pub(crate) moments: Option<Arc<Held>>,
+    pub(crate) steps: u64,
+}
+
+impl Draft {
+    /// Checks the tensor against the rule that it will have (none if frozen), and gives it that
+    /// rule's state, in buffers of `pool`.
+    pub(super) fn settle(self, pool: &Pool, optimizer: Option<&Optimizer>) -> Result<Self> {
+        let what = || format!("data for {:?}", self.name);
+        if self.data_type == DataType::F32 {
+            require_len(self.values.len(), self.elements(), what)?;
+        }
+        if optimizer.is_some() && !all_finite(&self.values) {
+            let what = format!("tensor {:?}, which is not frozen,", self.name);
+            return Err(Error::NonFinite { what });
+        }
+        let trained = match (optimizer.copied(), self.trained) {
+            (None, _) => None,
+            (Some(optimizer), None) => {
+                let len = optimizer.moments_len(self.values.len());
+                let moments = (optimizer.moments() > 0).then(|| pool.zeroed(len)).transpose()?;
+                Some(Trained { optimizer, moments, steps: 0 })
+            }
+            (Some(optimizer), Some(saved)) if saved.optimizer.family() == optimizer.family() => {
+                let moments = saved.moments.map(|moments| pool.adopt(moments)).transpose()?;
+                Some(Trained { optimizer, moments, steps: saved.steps })
+            }
+            (Some(given), Some(saved)) => {
+                let (saved, given) = (saved.optimizer.family(), given.family());
+                return Err(Error::OptimizerChanged {
+                    tensor: self.name.to_string(),
+                    saved,
+                    given,
+                });
+            }
+        };
+        Ok(Self { values: pool.adopt(self.values)?, trained, ..self })
+    }
+
+    /// The product of the shape, saturating.
+    pub(crate) fn elements(&self) -> usize {
+        self.shape.iter().fold(1, |product, &size| product.saturating_mul(size))
+    }
+
+    /// Its optimizer state, for the root numbered `serial`.
+    pub(super) fn progress(&self, serial: u64) -> Progress {
+        let (moments, steps) =
+            self.trained.as_ref().map_or((None, 0), |it| (it.moments.clone(), it.steps));
+        Progress { moments, steps, changed_at: serial }
+    }
+}
+
+/// Tensors that are ready to join a store.
+pub(super) struct Checked {
+    pub(super) tensors: Vec<Draft>,
+    pub(super) groups: Vec<Optimizer>,
+}
+
+impl Checked {
+    /// The root after `root`, with these tensors at its end and its version raised by `versions`.
+    pub(super) fn added_to(&self, root: &Root, versions: u64) -> Result<Root> {
+        let mut model = (*root.model).clone();
+        let layout = Shared::make_mut(&mut model.layout);
+        let first = layout.tensors.len();
+        let mut position = |optimizer: &Optimizer| {
+            model.groups.iter().position(|known| known == optimizer).unwrap_or_else(|| {
+                model.groups.push(*optimizer);
+                model.groups.len() - 1
+            })
+        };
+        let groups: Vec<usize> = self.groups.iter().map(&mut position).collect();
+        for (index, tensor) in (first..).zip(&self.tensors) {
+            if layout.names.insert(tensor.name.clone(), index).is_some() {
+                return Err(Error::DuplicateName { what: "tensor", name: tensor.name.to_string() });
+            }
+            layout.tensors.push(TensorInfo {
+                id: TensorId { store: layout.store, index },
+                name: tensor.name.clone(),
+                shape: tensor.shape.clone(),
+                len: tensor.elements(),
+                data_type: tensor.data_type,
+                group: tensor.group.map(|group| groups[group]),
+            });
+        }
+        let len = layout.tensors.len();
+        model.slots.resize_with(len, Shared::default);
+        let added = || (first..).zip(&self.tensors);
+        let mut next = root.next(|weights| {
+            weights.version += versions;
+            weights.layout = model.layout.clone();
+            weights.values =
+                weights.values.with(len, added().map(|(i, it)| (i, it.values.clone())));
+        });
+        let serial = next.weights.serial;
+        next.progress = root.progress.with(len, added().map(|(i, it)| (i, it.progress(serial))));
+        next.model = Shared::new(model);
+        Ok(next)
+    }
+}

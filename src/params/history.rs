@@ -1,0 +1,107 @@
+//! Statistics of the applied pushes. They live in the root, so they are exact, agree with the
+//! version, and need no protocol of their own.
+
+use std::sync::Arc;
+
+use super::layout::{Layout, TensorId};
+
+/// How many gradient norms are kept.
+const KEPT: usize = 1000;
+
+/// The norm of one tensor's gradient in one push, after the scale and before clipping.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct GradNorm {
+    /// The version that the push made.
+    pub version: u64,
+    /// The name of the [`Worker`](super::Worker) that pushed, if one did.
+    pub worker: Option<Arc<str>>,
+    /// The tensor.
+    pub tensor: TensorId,
+    /// The tensor's name.
+    pub tensor_name: Arc<str>,
+    /// The L2 norm.
+    pub norm: f64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct History {
+    pub(super) pushes: u64,
+    /// Over the pushes that named their snapshot: their number, and their total and worst lag.
+    pub(super) dated: u64,
+    pub(super) total_staleness: u64,
+    pub(super) max_staleness: u64,
+    /// Two lists, newest first. When `recent` holds enough norms it becomes `older`, and the list
+    /// that was `older` is let go.
+    recent: Option<Arc<Entry>>,
+    older: Option<Arc<Entry>>,
+    recent_norms: usize,
+}
+
+/// A push, as the history sees it.
+#[derive(Debug)]
+pub(super) struct Applied {
+    pub(super) version: u64,
+    pub(super) worker: Option<Arc<str>>,
+    pub(super) staleness: Option<u64>,
+    pub(super) scale: f64,
+}
+
+#[derive(Debug)]
+struct Entry {
+    push: Applied,
+    /// Tensor indices, each with its gradient's sum of squares.
+    squares: Vec<(usize, f64)>,
+    before: Option<Arc<Entry>>,
+}
+
+impl History {
+    pub(super) fn with(&self, push: Applied, squares: impl Iterator<Item = (usize, f64)>) -> Self {
+        let mut next = self.clone();
+        next.pushes += 1;
+        if let Some(staleness) = push.staleness {
+            next.dated += 1;
+            next.total_staleness = next.total_staleness.saturating_add(staleness);
+            next.max_staleness = next.max_staleness.max(staleness);
+        }
+        let mut kept = Vec::with_capacity(squares.size_hint().1.unwrap_or(0));
+        kept.extend(squares);
+        if !kept.is_empty() {
+            if next.recent_norms >= KEPT {
+                (next.older, next.recent_norms) = (next.recent.take(), 0);
+            }
+            next.recent_norms += kept.len();
+            let before = next.recent.take();
+            next.recent = Some(Arc::new(Entry { push, squares: kept, before }));
+        }
+        next
+    }
+
+    /// The last norms, oldest first.
+    pub(super) fn norms(&self, layout: &Layout) -> Vec<GradNorm> {
+        let entries = [&self.recent, &self.older]
+            .into_iter()
+            .flat_map(|list| std::iter::successors(list.as_deref(), |it| it.before.as_deref()));
+        let norms = entries.flat_map(|Entry { push, squares, .. }| {
+            squares.iter().rev().map(move |&(index, squares)| GradNorm {
+                version: push.version,
+                worker: push.worker.clone(),
+                tensor: layout.tensors[index].id,
+                tensor_name: layout.tensors[index].name.clone(),
+                norm: squares.sqrt() * push.scale,
+            })
+        });
+        let mut norms: Vec<_> = norms.take(KEPT).collect();
+        norms.reverse();
+        norms
+    }
+}
+
+impl Drop for Entry {
+    /// A loop, where the default would recurse once an entry.
+    fn drop(&mut self) {
+        while let Some(mut entry) = self.before.take().and_then(Arc::into_inner) {
+            self.before = entry.before.take();
+        }
+    }
+}

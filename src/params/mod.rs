@@ -1,0 +1,55 @@
+//! Versioned weights that many threads read and update without a lock.
+//!
+//! A [`Snapshot`] is the whole model at one version, and taking one is wait-free. A push applies
+//! gradients to any subset of the tensors, all or nothing, and is never lost: every version equals
+//! the pushes applied one by one in version order, bit for bit.
+//!
+//! ```
+//! use paceline::optim::Sgd;
+//! use paceline::params::Store;
+//!
+//! let store = Store::builder().tensor("w", [2], [0.0, 0.0]).optimizer(Sgd::new(1.0)).build()?;
+//! let before = store.snapshot();
+//!
+//! std::thread::scope(|scope| {
+//!     for _ in 0..4 {
+//!         scope.spawn(|| store.push([("w", &[1.0, -1.0])]).unwrap());
+//!     }
+//! });
+//!
+//! assert_eq!(store.snapshot().get("w")?, [-4.0, 4.0]);
+//! assert_eq!(before.get("w")?, [0.0, 0.0]);
+//! # Ok::<(), paceline::Error>(())
+//! ```
+
+mod amend;
+mod applier;
+mod builder;
+mod claim;
+mod compute;
+mod draft;
+mod gradients;
+mod history;
+mod layout;
+mod pool;
+mod push;
+mod root;
+mod snapshot;
+mod stats;
+mod store;
+#[cfg(all(test, not(paceline_loom)))]
+mod tests;
+mod tree;
+mod worker;
+mod write;
+
+pub use applier::{Applier, Full, Ticket};
+pub use builder::StoreBuilder;
+pub use gradients::{Gradients, GradientsIter};
+pub use history::GradNorm;
+pub use layout::{DataType, TensorId, TensorInfo, TensorKey};
+pub use push::{Outcome, Push, Receipt};
+pub use snapshot::Snapshot;
+pub use stats::{Memory, Refusals, Stats, WorkerStats};
+pub use store::Store;
+pub use worker::Worker;

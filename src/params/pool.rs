@@ -1,0 +1,247 @@
+//! Buffer reuse, so that a steady push allocates no tensor and a reader never frees one.
+//!
+//! The writer that replaces a root keeps it until nobody else holds it, and then keeps its weights
+//! until no snapshot does. Whichever writer finds one of those unshared takes it apart, and puts
+//! each buffer that no newer root has into a few spare slots of its tensor. A buffer is written
+//! again only through `Arc::get_mut`, which proves that its last reader is done.
+//!
+//! The list of retired values is taken whole and put back whole. A writer frozen in between delays
+//! the reuse of what it holds, and nothing else: the others start a new list.
+
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc as Shared;
+
+use super::root::{Root, Slot, Weights};
+use crate::error::Result;
+use crate::simd::Buffer;
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{Arc, AtomicCell, LOOM, Statistic};
+
+/// The most spare buffers of one kind for one tensor. They fill only if that many were in use.
+const SPARES: usize = if LOOM { 1 } else { 3 };
+/// A sweep gives up after this many values that are still held, so that a push costs the same
+/// however many snapshots readers keep.
+const SWEEP: usize = 16;
+
+/// A buffer, counted in its store's memory for as long as it lives.
+#[derive(Debug)]
+pub(crate) struct Held {
+    buffer: Buffer,
+    meter: Option<Shared<Statistic>>,
+}
+
+impl From<Buffer> for Held {
+    fn from(buffer: Buffer) -> Self {
+        Self { buffer, meter: None }
+    }
+}
+
+impl Deref for Held {
+    type Target = Buffer;
+
+    #[inline]
+    fn deref(&self) -> &Buffer {
+        &self.buffer
+    }
+}
+
+impl DerefMut for Held {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Buffer {
+        &mut self.buffer
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Some(meter) = &self.meter {
+            // Relaxed: a statistic.
+            meter.fetch_sub(self.buffer.bytes() as u64, Relaxed);
+        }
+    }
+}
+
+/// Unshared buffers of one size.
+#[derive(Default)]
+pub(super) struct Spares([AtomicCell<Option<Arc<Held>>>; SPARES]);
+
+const _: () = assert!(AtomicCell::<Option<Arc<Held>>>::is_lock_free());
+
+enum Retired {
+    Root(Arc<Root>),
+    Weights(Arc<Weights>),
+}
+
+#[derive(Default)]
+pub(super) struct Pool {
+    #[allow(clippy::box_collection, reason = "the cell is lock-free only for one pointer")]
+    retired: AtomicCell<Option<Box<VecDeque<Retired>>>>,
+    /// Bytes in all buffers of this store, and in its spares. The second can dip below zero, while
+    /// a buffer that one writer has yet to count is taken by another.
+    held: Shared<Statistic>,
+    spare: Statistic,
+}
+
+impl Pool {
+    /// Makes `buffer` this store's. It is copied only if something else shares it.
+    pub(super) fn adopt(&self, mut buffer: Arc<Held>) -> Result<Arc<Held>> {
+        if buffer.meter.as_ref().is_some_and(|meter| Shared::ptr_eq(meter, &self.held)) {
+            return Ok(buffer);
+        }
+        match Arc::get_mut(&mut buffer) {
+            Some(held) if held.meter.is_none() => self.count(held),
+            _ => return self.adopt(Arc::new(Buffer::copy_of(&buffer)?.into())),
+        }
+        Ok(buffer)
+    }
+
+    pub(super) fn zeroed(&self, len: usize) -> Result<Arc<Held>> {
+        let mut held = Buffer::zeroed(len)?.into();
+        self.count(&mut held);
+        Ok(Arc::new(held))
+    }
+
+    fn count(&self, held: &mut Held) {
+        // Relaxed: a statistic.
+        self.held.fetch_add(held.bytes() as u64, Relaxed);
+        held.meter = Some(self.held.clone());
+    }
+
+    /// The bytes in all buffers, and in spares.
+    pub(super) fn bytes(&self) -> (u64, u64) {
+        // Relaxed: statistics.
+        (self.held.load(Relaxed), self.spare.load(Relaxed).cast_signed().max(0).cast_unsigned())
+    }
+
+    pub(super) fn visit<'a>(&'a self, slots: &'a [Shared<Slot>]) -> Visit<'a> {
+        Visit { pool: self, slots, added: 0 }
+    }
+}
+
+/// One writer's use of the pool. It counts the bytes that it moves once, at the end.
+pub(super) struct Visit<'a> {
+    pool: &'a Pool,
+    slots: &'a [Shared<Slot>],
+    added: u64,
+}
+
+impl Visit<'_> {
+    /// An unshared buffer of `len` values, with any contents.
+    #[inline]
+    pub(super) fn take(&mut self, spares: &Spares, len: usize) -> Result<Arc<Held>> {
+        self.take_spare(spares).map_or_else(|| self.pool.zeroed(len), Ok)
+    }
+
+    #[inline]
+    fn take_spare(&mut self, spares: &Spares) -> Option<Arc<Held>> {
+        let buffer = spares.0.iter().find_map(|slot| slot.swap(None))?;
+        self.added = self.added.wrapping_sub(buffer.bytes() as u64);
+        Some(buffer)
+    }
+
+    /// Keeps `buffer` for reuse, if it is unshared and there is room.
+    #[inline]
+    pub(super) fn give(&mut self, spares: &Spares, buffer: Arc<Held>) {
+        // Nobody can raise a count of one but its owner.
+        if Arc::strong_count(&buffer) == 1 {
+            self.added = self.added.wrapping_add(buffer.bytes() as u64);
+            let displaced =
+                spares.0.iter().try_fold(buffer, |buffer, slot| slot.swap(Some(buffer)));
+            self.added = self.added.wrapping_sub(displaced.map_or(0, |it| it.bytes() as u64));
+        }
+    }
+
+    /// Takes over a root that has just been replaced.
+    pub(super) fn retire(&mut self, root: Arc<Root>) {
+        if let Some(held) = self.reclaim(Retired::Root(root)) {
+            let mut list = self.pool.retired.swap(None).unwrap_or_default();
+            // In front: most are held only for a moment, and the next sweep should meet them.
+            list.push_front(held);
+            self.put_back(list);
+        }
+    }
+
+    /// Reclaims retired values that are no longer held.
+    pub(super) fn sweep(&mut self) {
+        self.sweep_past(SWEEP);
+    }
+
+    /// Reclaims all that it can, and frees every spare.
+    pub(super) fn trim(&mut self) {
+        self.sweep_past(usize::MAX);
+        for spares in self.slots.iter().flat_map(|slot| [&slot.weights, &slot.moments]) {
+            (0..SPARES).for_each(|_| drop(self.take_spare(spares)));
+        }
+    }
+
+    fn sweep_past(&mut self, mut still_held: usize) {
+        let Some(mut list) = self.pool.retired.swap(None) else { return };
+        for _ in 0..list.len() {
+            if let Some(held) = list.pop_front().and_then(|retired| self.reclaim(retired)) {
+                list.push_back(held);
+                still_held -= 1;
+                if still_held == 0 {
+                    break;
+                }
+            }
+        }
+        if !list.is_empty() {
+            self.put_back(list);
+        }
+    }
+
+    #[allow(clippy::box_collection, reason = "as the cell holds it")]
+    fn put_back(&self, mut list: Box<VecDeque<Retired>>) {
+        // Each further round means that another writer has put its own list back.
+        while let Some(displaced) = self.pool.retired.swap(Some(list)) {
+            list = displaced;
+            list.extend(self.pool.retired.swap(None).into_iter().flat_map(|ours| *ours));
+        }
+    }
+
+    /// Takes `retired` apart as far as it is unshared, and gives back what is still held.
+    fn reclaim(&mut self, retired: Retired) -> Option<Retired> {
+        // A value can be newer than these slots; the buffers of tensors that they lack are freed.
+        let slots = self.slots;
+        let weights = match retired {
+            Retired::Weights(weights) => weights,
+            Retired::Root(root) => match Arc::try_unwrap(root) {
+                Err(root) => return Some(Retired::Root(root)),
+                Ok(root) => {
+                    root.progress.dismantle(|index, progress| {
+                        if let (Some(slot), Some(moments)) = (slots.get(index), progress.moments) {
+                            self.give(&slot.moments, moments);
+                        }
+                    });
+                    root.weights
+                }
+            },
+        };
+        let values = match Arc::try_unwrap(weights) {
+            Err(weights) => return Some(Retired::Weights(weights)),
+            Ok(weights) => weights.values,
+        };
+        values.dismantle(|index, values| {
+            if let Some(slot) = slots.get(index) {
+                self.give(&slot.weights, values);
+            }
+        });
+        None
+    }
+}
+
+impl Drop for Visit<'_> {
+    fn drop(&mut self) {
+        if self.added != 0 {
+            // Relaxed: a statistic.
+            self.pool.spare.fetch_add(self.added, Relaxed);
+        }
+    }
+}
+
+impl std::fmt::Debug for Spares {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Spares")
+    }
+}

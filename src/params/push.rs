@@ -1,0 +1,310 @@
+//! The push builder: what a push carries, and what comes of it.
+
+use std::fmt;
+use std::sync::Arc as Shared;
+
+use super::compute::Computation;
+use super::layout::TensorKey;
+use super::root::{Model, Weights};
+use super::snapshot::Snapshot;
+use super::store::Store;
+use super::worker::Record;
+use crate::error::{Error, Result, require, require_len};
+use crate::ledger::Ledger;
+use crate::optim::check_scale;
+use crate::simd::Values;
+
+/// One atomic change to a store, from [`Store::prepare`] or
+/// [`Worker::prepare`](super::Worker::prepare). Nothing happens until [`commit`](Self::commit),
+/// which also reports the first mistake in what was given.
+///
+/// ```
+/// use paceline::optim::Sgd;
+/// use paceline::params::{Outcome, Store};
+///
+/// let store = Store::builder()
+///     .tensor("w", [1], [0.0])
+///     .tensor("running_mean", [1], [0.0])
+///     .freeze(["running_mean"])
+///     .optimizer(Sgd::new(1.0))
+///     .build()?;
+/// let snapshot = store.snapshot();
+/// let push = || {
+///     store
+///         .prepare()
+///         .weighted(3.0, [("w", &[8.0])]) // three samples
+///         .weighted(1.0, [("w", &[40.0])]) // and one more
+///         .scale(1.0 / 8.0) // undoes a loss scale of 8
+///         .assign([("running_mean", &[0.5])])
+///         .computed_on(&snapshot)
+///         .max_staleness(4)
+///         .keys([(0, 17)]) // batch 17 of epoch 0
+///         .commit()
+/// };
+/// assert!(matches!(push()?, Outcome::Applied(_)));
+/// assert!(matches!(push()?, Outcome::Duplicate));
+/// assert_eq!(store.snapshot().get("w")?, [-2.0]);
+/// # Ok::<(), paceline::Error>(())
+/// ```
+#[must_use = "a push does nothing until it is committed"]
+pub struct Push<'a> {
+    pub(super) store: &'a Store,
+    pub(super) model: Shared<Model>,
+    pub(super) entries: Vec<Entry<'a>>,
+    /// The number of gradient sets, and the sum of their weights.
+    sets: usize,
+    pub(super) total_weight: f64,
+    pub(super) scale: f64,
+    keys: Vec<(u64, u64)>,
+    /// The incarnation and version that the gradients were computed on.
+    basis: Option<(u64, u64)>,
+    max_staleness: Option<u64>,
+    pub(super) worker: Option<&'a Record>,
+    mistake: Option<Error>,
+}
+
+/// Values for one tensor.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<'a> {
+    pub(super) tensor: usize,
+    /// Which set of gradients they belong to, or none for an assignment.
+    pub(super) set: Option<usize>,
+    pub(super) weight: f64,
+    pub(super) values: Values<'a>,
+}
+
+/// How a push that was not refused ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It made a new version.
+    Applied(Receipt),
+    /// All its keys were done already, so nothing changed.
+    Duplicate,
+}
+
+impl Outcome {
+    /// The receipt, unless the push was a duplicate.
+    pub fn receipt(self) -> Option<Receipt> {
+        match self {
+            Self::Applied(receipt) => Some(receipt),
+            Self::Duplicate => None,
+        }
+    }
+}
+
+/// Proof that a push was applied.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Receipt {
+    version: u64,
+    grad_norm: f64,
+    staleness: Option<u64>,
+}
+
+impl Receipt {
+    /// The version that the push made.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The L2 norm of all its gradients together, after the scale and before clipping.
+    pub fn grad_norm(&self) -> f64 {
+        self.grad_norm
+    }
+
+    /// How many versions came between the snapshot that it was computed on and the push, if it
+    /// named one.
+    pub fn staleness(&self) -> Option<u64> {
+        self.staleness
+    }
+}
+
+impl<'a> Push<'a> {
+    #[inline]
+    pub(super) fn new(store: &'a Store) -> Self {
+        Self {
+            store,
+            model: store.0.root.load().model.clone(),
+            entries: Vec::new(),
+            sets: 0,
+            total_weight: 0.0,
+            scale: 1.0,
+            keys: Vec::new(),
+            basis: None,
+            max_staleness: None,
+            worker: None,
+            mistake: None,
+        }
+    }
+
+    /// Adds a set of gradients, for any subset of the tensors, with weight 1.
+    pub fn gradients<K: TensorKey, V: Into<Values<'a>>>(
+        self,
+        gradients: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        self.weighted(1.0, gradients)
+    }
+
+    /// Adds a set of gradients with a weight, such as its number of samples. The push takes one
+    /// step on the weighted mean of its sets, summed in the order given. A tensor that only some
+    /// sets name counts as zero in the others.
+    pub fn weighted<K: TensorKey, V: Into<Values<'a>>>(
+        mut self,
+        weight: f64,
+        gradients: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        self.total_weight += weight;
+        self.sets += 1;
+        let valid = weight > 0.0 && self.total_weight.is_finite();
+        let result = require(valid, "weight", weight, "a finite number above 0")
+            .and_then(|()| self.add(Some(self.sets), weight, gradients));
+        self.note(result)
+    }
+
+    /// Sets tensors to these values, leaving their moments and step counts as they are. Frozen
+    /// tensors, such as batch-norm statistics, can be assigned to.
+    pub fn assign<K: TensorKey, V: Into<Values<'a>>>(
+        mut self,
+        values: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        let result = self.add(None, 1.0, values);
+        self.note(result)
+    }
+
+    /// Multiplies the gradients by `scale` before clipping: the reciprocal of a loss scale, say.
+    pub fn scale(self, scale: f64) -> Self {
+        Self { scale, ..self }.note(check_scale(scale))
+    }
+
+    /// Adds keys, as `(source, number)`, which the [`Ledger`] records in the same atomic step. If
+    /// all are done already the push is a duplicate; if only some are, it is refused. A push of
+    /// keys alone records work as skipped.
+    pub fn keys(mut self, keys: impl IntoIterator<Item = (u64, u64)>) -> Self {
+        self.keys.extend(keys);
+        self
+    }
+
+    /// Names the snapshot that the gradients were computed on. The push is refused if that is from
+    /// another store, or if this one has been restored since.
+    pub fn computed_on(self, snapshot: &Snapshot) -> Self {
+        self.computed_at(snapshot.incarnation(), snapshot.version())
+    }
+
+    /// As [`computed_on`](Self::computed_on), for a snapshot that is no longer at hand, or was
+    /// read by another process.
+    pub fn computed_at(self, incarnation: u64, version: u64) -> Self {
+        Self { basis: Some((incarnation, version)), ..self }
+    }
+
+    /// Refuses the push if more than `versions` versions have come since the snapshot that it was
+    /// [computed on](Self::computed_on).
+    pub fn max_staleness(self, versions: u64) -> Self {
+        Self { max_staleness: Some(versions), ..self }
+    }
+
+    /// Applies all of the push, or none of it.
+    pub fn commit(mut self) -> Result<Outcome> {
+        let outcome = self.apply();
+        self.store.0.tally.count(&outcome);
+        if let (Some(worker), Ok(Outcome::Applied(_))) = (self.worker, &outcome) {
+            worker.count_push();
+        }
+        outcome
+    }
+
+    /// `commit`, for a push that has no keys.
+    pub(super) fn commit_unkeyed(self) -> Result<Receipt> {
+        Ok(self.commit()?.receipt().expect("only keys make a duplicate"))
+    }
+
+    fn note(mut self, result: Result<()>) -> Self {
+        if let (None, Err(mistake)) = (&self.mistake, result) {
+            self.mistake = Some(mistake);
+        }
+        self
+    }
+
+    fn add<K: TensorKey, V: Into<Values<'a>>>(
+        &mut self,
+        set: Option<usize>,
+        weight: f64,
+        values: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<()> {
+        let values = values.into_iter();
+        let (least, most) = values.size_hint();
+        self.entries.reserve(most.unwrap_or(least).min(self.model.slots.len()));
+        for (key, values) in values {
+            let tensor = match self.model.layout.find(&key) {
+                Ok(tensor) => tensor,
+                Err(_) => {
+                    // It may have been added since this push was begun.
+                    self.model = self.store.0.root.load().model.clone();
+                    self.model.layout.find(&key)?
+                }
+            };
+            let (tensor, what) = match set {
+                Some(_) => (tensor.require_trained()?, "gradient"),
+                None => (tensor.require_floats()?, "assignment"),
+            };
+            let values = values.into();
+            require_len(values.len(), tensor.len, || tensor.describe(what))?;
+            self.entries.push(Entry { tensor: tensor.id.index, set, weight, values });
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self) -> Result<Outcome> {
+        self.mistake.take().map_or(Ok(()), Err)?;
+        if let (Some(limit), None) = (self.max_staleness, self.basis) {
+            return Err(Error::setting("max_staleness", limit, "`computed_on` as well"));
+        }
+        self.keys.sort_unstable();
+        self.keys.dedup();
+        self.entries.sort_unstable_by_key(|entry| (entry.tensor, entry.set));
+        // An assignment sorts before the gradients of its tensor, and may have none.
+        let clash =
+            |a: &Entry, b: &Entry| a.tensor == b.tensor && (a.set == b.set || a.set.is_none());
+        if let Some(pair) = self.entries.windows(2).find(|pair| clash(&pair[0], &pair[1])) {
+            let name = self.model.layout.tensors[pair[0].tensor].name.to_string();
+            return Err(Error::DuplicateName { what: "tensor", name });
+        }
+
+        let mut computation = Computation::new(self)?;
+        let Some(version) = self.store.write(&self.model, &mut computation)? else {
+            return Ok(Outcome::Duplicate);
+        };
+        let staleness = self.staleness(version - 1);
+        Ok(Outcome::Applied(Receipt { version, grad_norm: computation.norm(), staleness }))
+    }
+
+    /// How far the store, at `version`, has moved on from the gradients' snapshot.
+    pub(super) fn staleness(&self, version: u64) -> Option<u64> {
+        self.basis.map(|(_, computed_on)| version.saturating_sub(computed_on))
+    }
+
+    /// Decides whether the push may follow `current`: the ledger after it, or none for a duplicate.
+    pub(super) fn admit(&self, current: &Weights) -> Result<Option<Ledger>> {
+        let version = current.version;
+        let (incarnation, computed_on) = self.basis.unwrap_or((current.incarnation, version));
+        if incarnation != current.incarnation || computed_on > version {
+            return Err(Error::Incarnation);
+        }
+        // Before staleness, so that a late retry of an applied push learns that it was applied.
+        let ledger = current.ledger.with(&self.keys)?;
+        match self.max_staleness {
+            Some(limit) if ledger.is_some() && version - computed_on > limit => {
+                Err(Error::Stale { computed_on, version, limit })
+            }
+            _ => Ok(ledger),
+        }
+    }
+}
+
+impl fmt::Debug for Push<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Push")
+            .field("entries", &self.entries.len())
+            .field("keys", &self.keys)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,90 @@
+//! The whole model at one version.
+
+use std::fmt;
+
+use super::layout::{TensorId, TensorInfo, TensorKey};
+use super::root::Weights;
+use crate::error::{Result, require_len};
+use crate::ledger::Ledger;
+use crate::simd::ValuesMut;
+use crate::sync::Arc;
+
+/// Every tensor of a store at one version. It never changes, and holding it stops no push.
+///
+/// It borrows the store's own buffers, so taking, cloning and dropping one copies, allocates and
+/// frees nothing. Holding one keeps that version's weights, but not its moments, in memory.
+#[derive(Clone)]
+pub struct Snapshot(pub(super) Arc<Weights>);
+
+impl Snapshot {
+    /// Starts at 0, and rises by one with each push that is applied and each addition of tensors.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.0.version
+    }
+
+    /// Tells stores, and the lives of one store between restores, apart. Versions compare only
+    /// within an incarnation.
+    #[inline]
+    pub fn incarnation(&self) -> u64 {
+        self.0.incarnation
+    }
+
+    /// The keys of exactly the pushes that these weights contain.
+    #[inline]
+    pub fn ledger(&self) -> &Ledger {
+        &self.0.ledger
+    }
+
+    /// A tensor's values, in row-major order.
+    #[inline]
+    pub fn get(&self, tensor: impl TensorKey) -> Result<&[f32]> {
+        Ok(self.0.values.at(self.info(tensor)?.require_floats()?.id.index))
+    }
+
+    /// Writes a tensor's values to `to`, in its precision.
+    pub fn copy_to(&self, tensor: impl TensorKey, to: ValuesMut<'_>) -> Result<()> {
+        let tensor = self.info(tensor)?;
+        let values = self.get(tensor.id)?;
+        require_len(to.len(), values.len(), || tensor.describe("copy"))?;
+        to.narrow(values);
+        Ok(())
+    }
+
+    /// The bytes of a tensor of any [`DataType`](super::DataType).
+    pub fn bytes(&self, tensor: impl TensorKey) -> Result<&[u8]> {
+        let tensor = self.info(tensor)?;
+        let bytes: &[u8] = bytemuck::cast_slice(self.0.values.at(tensor.id.index));
+        Ok(&bytes[..tensor.len * tensor.data_type.bytes()])
+    }
+
+    /// A tensor's shape.
+    pub fn shape(&self, tensor: impl TensorKey) -> Result<&[usize]> {
+        Ok(self.info(tensor)?.shape())
+    }
+
+    /// Resolves a name once, for lookups and pushes that hash nothing.
+    pub fn id(&self, tensor: impl TensorKey) -> Result<TensorId> {
+        Ok(self.info(tensor)?.id)
+    }
+
+    /// A tensor's name, shape and kind.
+    #[inline]
+    pub fn info(&self, tensor: impl TensorKey) -> Result<&TensorInfo> {
+        self.0.layout.find(tensor)
+    }
+
+    /// Every tensor, in the order that they were added.
+    pub fn tensors(&self) -> &[TensorInfo] {
+        &self.0.layout.tensors
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot")
+            .field("version", &self.version())
+            .field("tensors", &self.tensors().len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,112 @@
+//! The handle that threads share.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::builder::StoreBuilder;
+use super::claim::{Claim, Seats};
+use super::layout::{TensorId, TensorKey};
+use super::pool::Pool;
+use super::push::{Push, Receipt};
+use super::root::Root;
+use super::snapshot::Snapshot;
+use super::stats::Tally;
+use super::worker::Roster;
+use crate::error::{Error, Result};
+use crate::optim::{Clip, Schedule};
+use crate::simd::Values;
+use crate::sync::{AtomicU64, CachePadded, Deadline, Signal, Swap, Threads};
+
+/// Named tensors with their optimizer, shared between threads. Clones are the same store.
+#[derive(Clone)]
+pub struct Store(pub(super) std::sync::Arc<Inner>);
+
+pub(super) struct Inner {
+    /// Padded, as is `announced`, so that readers' lines change only when the root does.
+    pub(super) root: CachePadded<Swap<Root>>,
+    /// At least the serial of the root, and equal to it unless a swap is about to happen.
+    pub(super) announced: CachePadded<AtomicU64>,
+    pub(super) published: Signal,
+    pub(super) seats: Seats,
+    pub(super) root_claim: Claim,
+    pub(super) pool: CachePadded<Pool>,
+    pub(super) clip: Option<Clip>,
+    pub(super) schedule: Schedule,
+    pub(super) threads: Threads,
+    pub(super) workers: Swap<Roster>,
+    pub(super) tally: Tally,
+}
+
+impl Store {
+    /// Begins a store.
+    pub fn builder() -> StoreBuilder {
+        StoreBuilder::default()
+    }
+
+    /// The current version of every tensor. Wait-free.
+    #[inline]
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot(self.0.root.load().weights.clone())
+    }
+
+    /// The current version's number.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.0.root.load().weights.version
+    }
+
+    /// Resolves a name once, for lookups and pushes that hash nothing.
+    pub fn id(&self, tensor: impl TensorKey) -> Result<TensorId> {
+        self.snapshot().id(tensor)
+    }
+
+    /// Takes one optimizer step on each tensor named, all or nothing. Lock-free.
+    ///
+    /// A tensor that is not named sits the push out: no decay, no momentum and no step is counted.
+    /// This is shorthand for [`prepare`](Self::prepare) with one set of gradients.
+    pub fn push<'a, K: TensorKey, V: Into<Values<'a>>>(
+        &self,
+        gradients: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Receipt> {
+        self.prepare().gradients(shorten(gradients)).commit_unkeyed()
+    }
+
+    /// Begins a push that can carry several gradients, assignments, a scale, keys and more.
+    #[inline]
+    pub fn prepare(&self) -> Push<'_> {
+        Push::new(self)
+    }
+
+    /// Waits until the store has moved on from `snapshot`, by a new version or by a restore.
+    pub fn wait_newer(&self, snapshot: &Snapshot, timeout: Duration) -> Result<Snapshot> {
+        let seen = (snapshot.incarnation(), snapshot.version());
+        let newer = || Some(self.snapshot()).filter(|it| (it.incarnation(), it.version()) != seen);
+        let timed_out = || Error::timeout(format!("a version after {}", seen.1), timeout);
+        self.0.published.wait(Deadline::after(timeout), newer).ok_or_else(timed_out)
+    }
+
+    /// The default group's learning rate, before the schedule's factor.
+    pub fn learning_rate(&self) -> f64 {
+        self.0.root.load().learning_rate(0)
+    }
+
+    /// Frees the spare buffers, and the old versions that nobody holds any more. Pushes do without
+    /// it: it is for giving memory back when they have stopped.
+    pub fn trim(&self) {
+        let model = self.0.root.load().model.clone();
+        self.0.pool.visit(&model.slots).trim();
+    }
+}
+
+/// Lets gradients that live long go into a push that borrows its store only briefly.
+pub(super) fn shorten<'short, 'long: 'short, K, V: Into<Values<'long>>>(
+    gradients: impl IntoIterator<Item = (K, V)>,
+) -> impl Iterator<Item = (K, Values<'short>)> {
+    gradients.into_iter().map(|(key, values)| -> (K, Values<'short>) { (key, values.into()) })
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Store").field(&self.snapshot()).finish()
+    }
+}

@@ -1,0 +1,145 @@
+//! A pusher frozen at each stage of its write stops no reader and no other pusher.
+
+use std::cell::RefCell;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::{Scope, ScopedJoinHandle, scope};
+use std::time::Duration;
+
+use super::write::Stage;
+use super::{Receipt, Store};
+use crate::Threads;
+use crate::optim::{AdamW, Sgd};
+
+/// Long enough for any machine. It only turns a hang into a failure.
+const HANG: Duration = Duration::from_secs(60);
+const STAGES: [Stage; 7] = [
+    Stage::Claimed,
+    Stage::Loaded,
+    Stage::Computing,
+    Stage::Built,
+    Stage::Announced,
+    Stage::Swapped,
+    Stage::Retired,
+];
+
+struct Trap {
+    stage: Stage,
+    sprung: Sender<()>,
+    thaw: Receiver<()>,
+}
+
+thread_local!(static TRAP: RefCell<Option<Trap>> = const { RefCell::new(None) });
+
+/// Freezes the calling thread the first time that it reaches the stage of its trap.
+pub(super) fn reach(stage: Stage) {
+    if let Some(trap) = TRAP.with_borrow_mut(|trap| trap.take_if(|trap| trap.stage == stage)) {
+        trap.sprung.send(()).unwrap();
+        trap.thaw.recv_timeout(HANG).expect("the other threads were stopped by the frozen one");
+    }
+}
+
+/// Starts `push`, and returns when it is frozen at `stage`. The result thaws it.
+fn freeze<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    stage: Stage,
+    push: impl FnOnce() -> Receipt + Send + 'scope,
+) -> impl FnOnce() -> Receipt {
+    let ((sprung, frozen), (thawer, thaw)) = (channel(), channel());
+    let thread: ScopedJoinHandle<'scope, _> = scope.spawn(move || {
+        TRAP.set(Some(Trap { stage, sprung, thaw }));
+        push()
+    });
+    frozen.recv_timeout(HANG).unwrap();
+    move || {
+        thawer.send(()).unwrap();
+        thread.join().unwrap()
+    }
+}
+
+#[test]
+fn a_pusher_frozen_at_any_stage_stops_nobody_and_is_not_lost() {
+    let build = || {
+        let builder = Store::builder().tensor("a", [3], [1.0; 3]).tensor("b", [3], [2.0; 3]);
+        builder.optimizer(AdamW::new(0.1)).build().unwrap()
+    };
+    let slow = |store: &Store| store.push([("a", &[1.0; 3]), ("b", &[-1.0; 3])]).unwrap();
+    let quick = |store: &Store| store.push([("b", &[0.5; 3])]).unwrap();
+    for stage in STAGES {
+        let store = build();
+        let mut worker = store.worker("reader").unwrap();
+        let frozen_version = scope(|scope| {
+            let thaw = freeze(scope, stage, || slow(&store));
+            assert_eq!(worker.pull().version(), store.snapshot().version(), "{stage:?}");
+            for _ in 0..5 {
+                assert_eq!(quick(&store).version(), worker.pull().version(), "{stage:?}");
+            }
+            store.set_learning_rate(0.1).unwrap();
+            assert!(store.stats().pushes >= 5);
+            thaw().version()
+        });
+
+        let replay = build();
+        for version in 1..=6 {
+            let push = if version == frozen_version { slow } else { quick };
+            push(&replay);
+        }
+        for name in ["a", "b"] {
+            assert_eq!(worker.pull().get(name).unwrap(), replay.snapshot().get(name).unwrap());
+        }
+    }
+}
+
+#[test]
+fn a_frozen_push_takes_the_rate_that_was_set_before_it_applied() {
+    for stage in [Stage::Computing, Stage::Built, Stage::Announced] {
+        let store =
+            Store::builder().tensor("w", [], [0.0]).optimizer(Sgd::new(1.0)).build().unwrap();
+        scope(|scope| {
+            let thaw = freeze(scope, stage, || store.push([("w", &[1.0])]).unwrap());
+            store.set_learning_rate(0.25).unwrap();
+            assert_eq!(thaw().grad_norm(), 1.0);
+        });
+        assert_eq!(store.snapshot().get("w").unwrap(), [-0.25], "{stage:?}");
+    }
+}
+
+#[test]
+fn a_pusher_frozen_with_the_helper_threads_stops_no_other() {
+    let ones = vec![1.0; 1 << 21];
+    let builder = Store::builder().tensor("w", [ones.len()], &ones).optimizer(Sgd::new(1.0));
+    let store = builder.threads(&Threads::new(2).unwrap()).build().unwrap();
+    let ((sprung, frozen), (thawer, thaw)) = (channel(), channel());
+    let mut others = 0;
+    let pushes = scope(|scope| {
+        let pusher = scope.spawn(|| {
+            TRAP.set(Some(Trap { stage: Stage::Computing, sprung, thaw }));
+            // The helper may take every chunk of a push, and so keep the trap from springing.
+            let armed = std::iter::repeat_with(|| TRAP.with_borrow(Option::is_some));
+            armed.take_while(|&armed| armed).map(|_| store.push([("w", &ones)]).unwrap()).count()
+        });
+        frozen.recv_timeout(HANG).unwrap();
+        others = (0..2).map(|_| store.push([("w", &ones)]).unwrap()).count();
+        thawer.send(()).unwrap();
+        pusher.join().unwrap()
+    });
+    let expected = 1.0 - (pushes + others) as f32;
+    assert!(store.snapshot().get("w").unwrap().iter().all(|&weight| weight == expected));
+}
+
+#[test]
+fn more_frozen_pushers_than_seats_stop_nobody() {
+    let builder = (0..140).fold(Store::builder(), |it, i| it.tensor(i.to_string(), [], [0.0]));
+    let store = &builder.optimizer(Sgd::new(1.0)).build().unwrap();
+    let push = move |index: usize| store.push([(index.to_string(), &[1.0])]).unwrap();
+    scope(|scope| {
+        let thaws: Vec<_> =
+            (0..140).map(|i| freeze(scope, Stage::Built, move || push(i))).collect();
+        assert_eq!(push(0).version(), 1);
+        thaws.into_iter().for_each(|thaw| assert!(thaw().version() > 1));
+    });
+    let snapshot = store.snapshot();
+    assert_eq!(
+        (snapshot.get("0").unwrap(), snapshot.get("139").unwrap()),
+        (&[-2.0][..], &[-1.0][..])
+    );
+}

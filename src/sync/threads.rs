@@ -1,0 +1,176 @@
+//! Helper threads that share one large pass with their caller.
+//!
+//! One word holds the whole state:
+//!
+//! | bits | meaning |
+//! |---|---|
+//! | 0–15 | the helpers inside the job |
+//! | 16 | `TAKEN`: a caller owns the helpers |
+//! | 17 | `OPEN`: helpers may enter |
+//! | 18– | the job's number, so that a helper enters each once |
+//!
+//! A caller takes the word, posts its job, opens it and starts on the work at once. When no work
+//! is left it closes the job, and waits only for helpers that are inside. So a helper that wakes
+//! late costs nothing, and a second caller, finding the word taken, works alone without waiting.
+
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::Ordering::{Acquire, Relaxed, Release};
+use super::background::Control;
+use super::{AtomicPtr, AtomicU64, AtomicUsize, Background, Deadline, LOOM, Signal};
+use crate::error::{Result, require};
+
+const INSIDE: u64 = 0xFFFF;
+const TAKEN: u64 = 1 << 16;
+const OPEN: u64 = 1 << 17;
+const NUMBER: u64 = 1 << 18;
+
+/// The fewest elements worth handing to another thread, and worth sharing at all.
+const PIECE: usize = if LOOM { 1 } else { 8 << 10 };
+const SHARED: usize = if LOOM { 2 } else { 32 << 10 };
+
+type Job<'a> = &'a (dyn Fn() + Sync);
+
+/// Threads that help with large steps and pushes. Results do not depend on their number.
+///
+/// Clones share the same threads, so one `Threads` can serve many [`State`](crate::optim::State)s
+/// and stores. They help one caller at a time; another caller does its work alone rather than wait.
+/// They sleep when idle, and stop when the last clone is dropped. The default has none.
+#[derive(Clone, Debug, Default)]
+pub struct Threads(Option<Arc<Crew>>);
+
+#[derive(Debug)]
+struct Crew {
+    board: Arc<Board>,
+    helpers: Vec<Background>,
+}
+
+#[derive(Debug, Default)]
+struct Board {
+    state: AtomicU64,
+    /// The address of a `Job` on the stack of the caller that has taken the word.
+    job: AtomicPtr<()>,
+    left: Signal,
+}
+
+impl Threads {
+    /// Spreads work over `count` threads: the caller, and `count - 1` that are started here.
+    pub fn new(count: usize) -> Result<Self> {
+        require((1..=1024).contains(&count), "threads", count, "a count from 1 to 1024")?;
+        if count == 1 {
+            return Ok(Self(None));
+        }
+        let board = Arc::new(Board::default());
+        let helpers = (1..count).map(|_| {
+            let board = Arc::clone(&board);
+            Background::spawn("helper", move |control| board.help(control))
+        });
+        let helpers = helpers.collect::<Result<_>>()?;
+        Ok(Self(Some(Arc::new(Crew { board, helpers }))))
+    }
+
+    /// The number of threads that share a pass, the caller included.
+    pub fn count(&self) -> usize {
+        1 + self.0.as_ref().map_or(0, |crew| crew.helpers.len())
+    }
+
+    /// Runs `tasks`, which cover `elements` in all, and hands `collect` their results in order.
+    #[inline]
+    pub(crate) fn map<T: Send, R: Send>(
+        &self,
+        elements: usize,
+        tasks: impl Iterator<Item = T>,
+        run: impl Fn(T) -> R + Sync,
+        mut collect: impl FnMut(R),
+    ) {
+        let Some(crew) = self.0.as_deref().filter(|_| elements >= SHARED) else {
+            return tasks.for_each(|task| collect(run(task)));
+        };
+        let mut slots: Vec<_> = tasks.map(|task| (Some(task), None)).collect();
+        let tasks_a_piece = (slots.len().saturating_mul(PIECE) / elements).max(1);
+        // Each mutex is locked once, by the one thread that drew its piece.
+        let pieces: Vec<_> = slots.chunks_mut(tasks_a_piece).map(Mutex::new).collect();
+        crew.share(pieces.len(), &|index| {
+            let mut piece = pieces[index].lock().unwrap_or_else(PoisonError::into_inner);
+            piece.iter_mut().for_each(|(task, result)| *result = task.take().map(&run));
+        });
+        for (_, result) in slots {
+            collect(result.expect("a helper thread panicked"));
+        }
+    }
+}
+
+impl Crew {
+    /// Calls `run` once for each index below `count`. The caller counts up and the helpers count
+    /// down, so that each core tends to meet the data that it cached in the last pass.
+    fn share(&self, count: usize, run: &(dyn Fn(usize) + Sync)) {
+        let (drawn, from_end) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        // Relaxed: the counters only hand out indices. The state word orders the data.
+        let draw = || drawn.fetch_add(1, Relaxed) < count;
+        let job: Job = &|| {
+            while draw() {
+                run(count - 1 - from_end.fetch_add(1, Relaxed));
+            }
+        };
+        let Board { state, job: posted, .. } = &*self.board;
+        let take = |word| (word & TAKEN == 0).then_some(word | TAKEN);
+        // Acquire: pairs with the release in `Posted::drop`, which ends the last job.
+        let _posted = state.fetch_update(Acquire, Relaxed, take).is_ok().then(|| {
+            // Relaxed: the release below publishes it.
+            posted.store((&raw const job).cast_mut().cast(), Relaxed);
+            // Release: pairs with the acquire by which a helper enters.
+            state.fetch_add(OPEN + NUMBER, Release);
+            Posted(&self.board)
+        });
+        self.helpers.iter().take(count.saturating_sub(1)).for_each(Background::wake);
+        (0..).take_while(|_| draw()).for_each(run);
+    }
+}
+
+impl Board {
+    fn help(&self, control: &Control) {
+        let mut last = 0;
+        loop {
+            let enter = |word| (word & OPEN != 0 && word / NUMBER != last).then_some(word + 1);
+            // Acquire: pairs with the release that opens the job.
+            let poll = || self.state.fetch_update(Acquire, Relaxed, enter).ok();
+            let Some(word) = control.wait(Deadline::NEVER, poll) else { return };
+            last = word / NUMBER;
+            let _inside = Inside(self);
+            // SAFETY: this thread entered while the job was open, so the address (relaxed: ordered
+            // by that entry) is of the caller's `Job`. The caller cannot return or unwind past its
+            // `Posted` until `_inside` is dropped, so the job outlives this call.
+            let job: Job = unsafe { *self.job.load(Relaxed).cast() };
+            job();
+        }
+    }
+}
+
+/// A helper's presence in the job.
+struct Inside<'a>(&'a Board);
+
+impl Drop for Inside<'_> {
+    fn drop(&mut self) {
+        // Release: pairs with the acquire in `Posted::drop`, handing over the helper's writes.
+        self.0.state.fetch_sub(1, Release);
+        self.0.left.notify();
+    }
+}
+
+/// A caller's open job.
+struct Posted<'a>(&'a Board);
+
+impl Drop for Posted<'_> {
+    fn drop(&mut self) {
+        let Board { state, left, .. } = self.0;
+        // Relaxed: entries are updates of the same word, so each is counted or refused.
+        state.fetch_and(!OPEN, Relaxed);
+        // No deadline: the helpers borrow from this stack, and have at most a piece each to end.
+        // Acquire: pairs with the release in `Inside::drop`.
+        left.wait(Deadline::NEVER, || (state.load(Acquire) & INSIDE == 0).then_some(()));
+        // Release: pairs with the acquire by which the next caller takes the word.
+        state.fetch_and(!TAKEN, Release);
+    }
+}
