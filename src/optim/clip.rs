@@ -47,8 +47,9 @@ pub(crate) fn check_scale(scale: f64) -> Result<()> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Shaping {
     scale: f32,
-    /// A second factor, for a scale too small for one `f32`, and a bound on the magnitude.
-    rare: Option<(f32, f32)>,
+    /// A second factor, for a scale too small for one `f32`.
+    rest: f32,
+    bound: f32,
 }
 
 impl Shaping {
@@ -56,22 +57,27 @@ impl Shaping {
     #[inline]
     pub(crate) fn new(scale: f64, clip: Option<Clip>, norm: f64) -> Self {
         let scale = scale * clip.map_or(1.0, |clip| clip.factor(norm));
-        let bound = match clip {
-            Some(Clip::Value(limit)) => Some(limit as f32),
-            _ => None,
-        };
+        let bound = if let Some(Clip::Value(limit)) = clip { limit as f32 } else { f32::INFINITY };
         if scale >= f64::from(f32::MIN_POSITIVE) {
-            Self { scale: scale as f32, rare: bound.map(|bound| (1.0, bound)) }
+            Self { scale: scale as f32, rest: 1.0, bound }
         } else {
-            let root = scale.sqrt() as f32;
-            Self { scale: root, rare: Some((root, bound.unwrap_or(f32::INFINITY))) }
+            Self { scale: scale.sqrt() as f32, rest: scale.sqrt() as f32, bound }
         }
     }
 
+    /// Whether it is a single multiplication.
     #[inline(always)]
-    pub(super) fn apply<I: Isa>(self, isa: I, gradient: I::F32) -> I::F32 {
+    pub(super) fn is_plain(self) -> bool {
+        self.rest == 1.0 && self.bound == f32::INFINITY
+    }
+
+    #[inline(always)]
+    pub(super) fn apply<I: Isa, const PLAIN: bool>(self, isa: I, gradient: I::F32) -> I::F32 {
         let scaled = gradient * isa.splat(self.scale);
-        let Some((factor, bound)) = self.rare else { return scaled };
-        (scaled * isa.splat(factor)).at_most(isa.splat(bound)).at_least(isa.splat(-bound))
+        if PLAIN {
+            return scaled;
+        }
+        let (rest, bound) = (isa.splat(self.rest), self.bound);
+        (scaled * rest).at_most(isa.splat(bound)).at_least(isa.splat(-bound))
     }
 }

@@ -7,16 +7,18 @@ use super::optimizer::{Optimizer, Rule};
 use crate::simd::{Isa, Lanes};
 
 /// Subnormal operands are many times slower on some CPUs, and a moment decays into them whenever
-/// its gradient stays zero. A first moment is stored as zero below 2^-100, so that its product with
-/// a learning rate is still normal; a second moment below the smallest normal number.
-const FIRST_MOMENT_FLOOR: f32 = f32::from_bits((127 - 100) << 23);
-const SECOND_MOMENT_FLOOR: f32 = f32::MIN_POSITIVE;
+/// its gradient stays zero. So every few steps, moments below 2^-100 become zero. That is far enough
+/// above the subnormals for neither the steps in between nor a product with the rate to reach them.
+const FLOOR: f32 = f32::from_bits((127 - 100) << 23);
+const FLUSH_EVERY: u64 = 16;
 
 /// One step of a rule, with its coefficients worked out.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Formula {
     /// The multiple of the weights that is added to the gradient.
     pub(super) l2: f32,
+    /// Moments of a smaller magnitude are stored as zero.
+    pub(super) floor: f32,
     pub(super) kind: Kind,
 }
 
@@ -55,7 +57,8 @@ impl Formula {
             }
             Rule::Adagrad { eps } => Kind::Adagrad(Adagrad { rate: rate as f32, eps: eps as f32 }),
         };
-        Self { l2: l2 as f32, kind }
+        let floor = if taken % FLUSH_EVERY == FLUSH_EVERY - 1 { FLOOR } else { 0.0 };
+        Self { l2: l2 as f32, floor, kind }
     }
 
     /// Whether the coefficients are ordinary: with them, weights and gradients up to 1e12 can
@@ -89,15 +92,27 @@ fn power(mut base: f64, mut exponent: u64) -> f64 {
     result
 }
 
-/// A rule's arithmetic on one vector of weights.
+/// A rule's arithmetic on one vector of weights, in three stages that the loop overlaps.
 ///
 /// If a new first moment is not finite, the new weight must not be either: only weights and the
 /// last moment are checked.
 pub(super) trait Arithmetic: Copy {
     const MOMENTS: usize;
 
-    /// Updates the first `MOMENTS` of `moments`, and gives the new weights.
-    fn apply<I: Isa>(self, isa: I, w: I::F32, g: I::F32, moments: &mut [I::F32; 2]) -> I::F32;
+    /// Updates the first `MOMENTS` of `moments`. Gives the step, and the square that divides it.
+    fn moments<I: Isa>(self, isa: I, g: I::F32, moments: &mut [I::F32; 2]) -> [I::F32; 2];
+
+    /// Turns that square into the divisor.
+    #[inline(always)]
+    fn divisor<I: Isa>(self, _isa: I, square: I::F32) -> I::F32 {
+        square
+    }
+
+    /// The new weights. A rule that divides by nothing ignores the divisor.
+    #[inline(always)]
+    fn weights<I: Isa>(self, _isa: I, w: I::F32, [step, _divisor]: [I::F32; 2]) -> I::F32 {
+        w - step
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -109,8 +124,8 @@ impl Arithmetic for Descent {
     const MOMENTS: usize = 0;
 
     #[inline(always)]
-    fn apply<I: Isa>(self, isa: I, w: I::F32, g: I::F32, _: &mut [I::F32; 2]) -> I::F32 {
-        w - isa.splat(self.rate) * g
+    fn moments<I: Isa>(self, isa: I, g: I::F32, _: &mut [I::F32; 2]) -> [I::F32; 2] {
+        [isa.splat(self.rate) * g; 2]
     }
 }
 
@@ -126,11 +141,11 @@ impl Arithmetic for Momentum {
     const MOMENTS: usize = 1;
 
     #[inline(always)]
-    fn apply<I: Isa>(self, isa: I, w: I::F32, g: I::F32, moments: &mut [I::F32; 2]) -> I::F32 {
+    fn moments<I: Isa>(self, isa: I, g: I::F32, moments: &mut [I::F32; 2]) -> [I::F32; 2] {
         let velocity = isa.splat(self.keep) * moments[0] + isa.splat(self.take) * g;
-        moments[0] = velocity.flush(isa.splat(FIRST_MOMENT_FLOOR));
+        moments[0] = velocity;
         let direction = if self.nesterov { g + isa.splat(self.keep) * velocity } else { velocity };
-        w - isa.splat(self.rate) * direction
+        [isa.splat(self.rate) * direction; 2]
     }
 }
 
@@ -147,12 +162,21 @@ impl Arithmetic for Adam {
     const MOMENTS: usize = 2;
 
     #[inline(always)]
-    fn apply<I: Isa>(self, isa: I, w: I::F32, g: I::F32, moments: &mut [I::F32; 2]) -> I::F32 {
+    fn moments<I: Isa>(self, isa: I, g: I::F32, moments: &mut [I::F32; 2]) -> [I::F32; 2] {
         let m = isa.splat(self.keep[0]) * moments[0] + isa.splat(self.take[0]) * g;
         let v = isa.splat(self.keep[1]) * moments[1] + isa.splat(self.take[1]) * g * g;
-        moments[0] = m.flush(isa.splat(FIRST_MOMENT_FLOOR));
-        moments[1] = v.flush(isa.splat(SECOND_MOMENT_FLOOR));
-        w * isa.splat(self.shrink) - isa.splat(self.rate) * m / (v.sqrt() + isa.splat(self.eps))
+        *moments = [m, v];
+        [isa.splat(self.rate) * m, v]
+    }
+
+    #[inline(always)]
+    fn divisor<I: Isa>(self, isa: I, square: I::F32) -> I::F32 {
+        square.sqrt() + isa.splat(self.eps)
+    }
+
+    #[inline(always)]
+    fn weights<I: Isa>(self, isa: I, w: I::F32, [step, divisor]: [I::F32; 2]) -> I::F32 {
+        w * isa.splat(self.shrink) - step / divisor
     }
 }
 
@@ -166,9 +190,19 @@ impl Arithmetic for Adagrad {
     const MOMENTS: usize = 1;
 
     #[inline(always)]
-    fn apply<I: Isa>(self, isa: I, w: I::F32, g: I::F32, moments: &mut [I::F32; 2]) -> I::F32 {
+    fn moments<I: Isa>(self, isa: I, g: I::F32, moments: &mut [I::F32; 2]) -> [I::F32; 2] {
         let sum = moments[0] + g * g;
-        moments[0] = sum.flush(isa.splat(SECOND_MOMENT_FLOOR));
-        w - isa.splat(self.rate) * g / (sum.sqrt() + isa.splat(self.eps))
+        moments[0] = sum;
+        [isa.splat(self.rate) * g, sum]
+    }
+
+    #[inline(always)]
+    fn divisor<I: Isa>(self, isa: I, square: I::F32) -> I::F32 {
+        square.sqrt() + isa.splat(self.eps)
+    }
+
+    #[inline(always)]
+    fn weights<I: Isa>(self, _: I, w: I::F32, [step, divisor]: [I::F32; 2]) -> I::F32 {
+        w - step / divisor
     }
 }

@@ -4,13 +4,16 @@
 //! `f32` columns that are then folded in half five times; a *chunk* adds its blocks in order, in
 //! `f64`; a tensor adds its chunks in order. Threads only ever share out whole chunks.
 
-use crate::simd::{Isa, Kernel, Lanes, Values, dispatch};
-use crate::sync::LOOM;
+use std::ops::Range;
 
-/// Values that are staged and summed together. They stay in the first-level cache.
-pub(super) const BLOCK: usize = if LOOM { 32 } else { 1024 };
+use crate::simd::{Doubled, Isa, Kernel, Lanes, Scalar, Values, dispatch, prefetch};
+use crate::sync::{LOOM, Pass};
+
+/// Values that are staged and summed together. Few enough that staging and updating take turns
+/// quickly, and their traffic to memory overlaps.
+pub(super) const BLOCK: usize = if LOOM { 32 } else { 256 };
 /// Values in one task: some microseconds of work.
-pub(super) const CHUNK: usize = if LOOM { 32 } else { 16 * BLOCK };
+pub(super) const CHUNK: usize = if LOOM { 32 } else { 16 << 10 };
 const COLUMNS: usize = 32;
 
 /// One of the gradients whose weighted sum is applied to a tensor.
@@ -40,7 +43,7 @@ impl<'a> Gradient<'a> {
     }
 
     #[inline]
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 
@@ -53,15 +56,10 @@ impl<'a> Gradient<'a> {
         front
     }
 
+    /// Takes off the first chunk, and gives its sum of squares: finite exactly if every value is.
     #[inline]
-    pub(crate) fn chunks(mut self) -> impl Iterator<Item = Self> {
-        std::iter::from_fn(move || (self.len() > 0).then(|| self.take_front(CHUNK)))
-    }
-
-    /// The sum of squares of a chunk. It is finite exactly if every value is.
-    #[inline]
-    pub(crate) fn squares(self) -> f64 {
-        dispatch(self)
+    pub(crate) fn squares(&mut self) -> f64 {
+        dispatch(self.take_chunk())
     }
 
     /// The values of a block: borrowed if they are there as `f32`, or else built in `stage`.
@@ -80,19 +78,90 @@ impl<'a> Gradient<'a> {
             values.slice(range).widen_on(isa, sum);
             return sum;
         }
-        for (index, term) in self.terms.iter().enumerate() {
-            let values = match term.values.slice(range.clone()) {
-                Values::F32(values) => values,
-                half => {
-                    half.widen_on(isa, widened);
-                    &*widened
-                }
-            };
-            for (sum, value) in sum.iter_mut().zip(values) {
-                *sum = if index == 0 { term.weight * value } else { *sum + term.weight * value };
+        let mut terms = self.terms;
+        while let [first, ..] = terms {
+            let fresh = terms.len() == self.terms.len();
+            // Several at once, which keeps more of memory's bandwidth busy. The order is the same.
+            if let Some(four) = floats::<4>(&mut terms, &range) {
+                add(isa, sum, fresh, four);
+            } else if let Some(two) = floats::<2>(&mut terms, &range) {
+                add(isa, sum, fresh, two);
+            } else if let Some(one) = floats::<1>(&mut terms, &range) {
+                add(isa, sum, fresh, one);
+            } else {
+                first.values.slice(range.clone()).widen_on(isa, widened);
+                add(isa, sum, fresh, [(first.weight, widened)]);
+                terms = &terms[1..];
             }
         }
         sum
+    }
+
+    /// Whether [`read`](Self::read) borrows, and so can give more than a block at once.
+    #[inline(always)]
+    pub(super) fn is_direct(&self) -> bool {
+        matches!(self.terms, [Term { values: Values::F32(_), weight: 1.0 }])
+    }
+}
+
+/// Takes the first `N` terms, as weights and values, if all of them are `f32`.
+#[inline(always)]
+fn floats<'a, const N: usize>(
+    terms: &mut &[Term<'a>],
+    range: &Range<usize>,
+) -> Option<[(f32, &'a [f32]); N]> {
+    let (first, rest) = terms.split_first_chunk::<N>()?;
+    let mut floats = [(0.0, &[][..]); N];
+    for (float, term) in floats.iter_mut().zip(first) {
+        let Values::F32(values) = term.values else { return None };
+        *float = (term.weight, &values[range.clone()]);
+    }
+    *terms = rest;
+    Some(floats)
+}
+
+/// Adds weighted `terms` to `sum`, or to nothing if it is `fresh`.
+#[inline(always)]
+fn add<I: Isa, const N: usize>(isa: I, sum: &mut [f32], fresh: bool, terms: [(f32, &[f32]); N]) {
+    #[inline(always)]
+    fn from<I: Isa, const N: usize>(
+        isa: I,
+        mut at: usize,
+        sum: &mut [f32],
+        fresh: bool,
+        mut terms: [(f32, &[f32]); N],
+    ) -> usize {
+        for (_, values) in &mut terms {
+            // A length that the compiler knows, which takes the bounds checks out of the loop.
+            *values = &values[..sum.len()];
+        }
+        while at + I::LANES <= sum.len() {
+            let range = at..at + I::LANES;
+            // Adding to negative zero changes nothing, not even the sign of a zero.
+            let mut lanes = if fresh { isa.splat(-0.0) } else { isa.load(&sum[range.clone()]) };
+            for (weight, values) in &terms {
+                prefetch(values, at + 256);
+                lanes = lanes + isa.splat(*weight) * isa.load(&values[range.clone()]);
+            }
+            lanes.store(&mut sum[range]);
+            at += I::LANES;
+        }
+        at
+    }
+
+    let tail = from(Doubled(isa), 0, sum, fresh, terms);
+    from(Scalar, tail, sum, fresh, terms);
+}
+
+impl Pass for Gradient<'_> {
+    #[inline]
+    fn is_done(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    fn take_chunk(&mut self) -> Self {
+        self.take_front(CHUNK)
     }
 }
 
@@ -102,7 +171,7 @@ impl Kernel for Gradient<'_> {
     #[inline(always)]
     fn run<I: Isa>(mut self, isa: I) -> f64 {
         let (mut stage, mut sum) = (None, 0.0);
-        while self.len() > 0 {
+        while !self.is_done() {
             sum += block_squares(isa, self.take_front(BLOCK).read(isa, &mut stage));
         }
         sum
@@ -119,17 +188,26 @@ pub(super) fn block_squares<I: Isa>(isa: I, block: &[f32]) -> f64 {
     let vectors = &mut vectors[..COLUMNS / I::LANES];
     let (rows, tail) = block.as_chunks::<COLUMNS>();
     for row in rows {
+        // The hardware's own prefetcher stops at the end of each page.
+        prefetch(row, 1024);
+        prefetch(row, 1024 + COLUMNS / 2);
         for (index, sum) in vectors.iter_mut().enumerate() {
             let value = isa.load(&row[index * I::LANES..]);
             *sum = *sum + value * value;
         }
     }
-    let mut columns = [0.0; COLUMNS];
-    for (index, sum) in vectors.iter().enumerate() {
-        sum.store(&mut columns[index * I::LANES..]);
-    }
-    for half in [16, 8, 4, 2, 1] {
+    // The same five folds on any lanes: first between vectors, then within the last one.
+    let mut half = vectors.len() / 2;
+    while half > 0 {
         for index in 0..half {
+            vectors[index] = vectors[index] + vectors[index + half];
+        }
+        half /= 2;
+    }
+    let mut columns = [0.0; COLUMNS];
+    vectors[0].store(&mut columns);
+    for half in [8, 4, 2, 1] {
+        for index in 0..if half < I::LANES { half } else { 0 } {
             columns[index] += columns[index + half];
         }
     }

@@ -1,7 +1,7 @@
 //! The update rules and their settings.
 
 use crate::error::{Result, require};
-use crate::simd::MAX_LANES;
+use crate::simd::{MAX_LANES, STAGGERED};
 
 /// Any update rule with its settings: [`Sgd`], [`Adam`], [`AdamW`] or [`Adagrad`], by `into()`.
 ///
@@ -57,10 +57,12 @@ impl Optimizer {
     }
 
     /// The length of the buffer that holds the moments of `len` weights. The first moment is at
-    /// its start and a second at its end, and the gap between them keeps that one aligned.
+    /// its start and a second at its end, and the gap between them keeps that one aligned,
+    /// and staggered like a buffer of its own.
     pub(crate) fn moments_len(&self, len: usize) -> usize {
         let padded = len.checked_next_multiple_of(MAX_LANES).unwrap_or(usize::MAX);
-        [0, len, padded.saturating_add(len)][self.moments()]
+        let stagger = if len < STAGGERED { 0 } else { 21 * MAX_LANES };
+        [0, len, padded.saturating_add(len).saturating_add(stagger)][self.moments()]
     }
 
     /// The moments within such a buffer. One that the rule does not keep is empty.

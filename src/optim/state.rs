@@ -161,8 +161,8 @@ impl State {
 
     fn unchecked_norm(&self, terms: &[Term<'_>]) -> f64 {
         let mut squares = 0.0;
-        let chunks = Gradient::new(terms).chunks();
-        self.threads.map(self.len, chunks, Gradient::squares, |chunk| squares += chunk);
+        let pass = &mut [(0, Gradient::new(terms))];
+        self.threads.map(self.len, pass, |_, it| it.squares(), |_, chunk| squares += chunk);
         squares.sqrt()
     }
 
@@ -196,7 +196,12 @@ impl State {
                 let places = [&*weights, &*m, &*v].map(|from| Place { from, to: &mut [] });
                 let rehearsal = Update { mode: Mode::Rehearse, places, copy: None, ..step };
                 let mut finite = true;
-                self.threads.map(len, rehearsal.chunks(), Update::apply, |it| finite &= it.finite);
+                self.threads.map(
+                    len,
+                    &mut [(0, rehearsal)],
+                    |_, it| it.apply(),
+                    |_, it| finite &= it.finite,
+                );
                 if !finite {
                     return Err(Error::Overflow { what: "gradient".into() });
                 }
@@ -204,7 +209,8 @@ impl State {
             }
         }
         let places = [weights, m, v].map(|to| Place { from: &[], to });
-        self.threads.map(len, Update { places, copy, ..step }.chunks(), Update::apply, drop);
+        let step = Update { places, copy, ..step };
+        self.threads.map(len, &mut [(0, step)], |_, it| it.apply(), |_, _| {});
         self.steps = self.steps.saturating_add(1);
         Ok(norm)
     }

@@ -3,7 +3,10 @@
 use super::clip::Shaping;
 use super::formula::{Arithmetic, Formula, Kind};
 use super::gradient::{BLOCK, CHUNK, Gradient, block_squares};
-use crate::simd::{Isa, Kernel, Lanes, MAX_LANES, Scalar, StreamFence, ValuesMut, dispatch};
+use crate::simd::{
+    Doubled, Isa, Kernel, Lanes, MAX_LANES, Scalar, StreamFence, ValuesMut, dispatch, prefetch,
+};
+use crate::sync::Pass;
 
 /// Where a pass reads and writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +65,12 @@ impl Place<'_> {
             // SAFETY: only `Update::blocks` gets here. It writes each value once, reads none back
             // in this mode, and drops a `StreamFence` before its borrow of `to` ends.
             STREAM => unsafe { values.stream(&mut self.to[at..at + I::LANES]) },
-            _ => values.store(&mut self.to[at..at + I::LANES]),
+            _ => {
+                if MODE == COPY {
+                    prefetch(self.to, at + 256);
+                }
+                values.store(&mut self.to[at..at + I::LANES]);
+            }
         }
     }
 }
@@ -91,23 +99,23 @@ pub(crate) struct Findings {
     pub(crate) finite: bool,
 }
 
-impl Update<'_> {
+impl Pass for Update<'_> {
     #[inline]
-    pub(crate) fn chunks(mut self) -> impl Iterator<Item = Self> {
-        std::iter::from_fn(move || {
-            let len = self.gradient.len().min(CHUNK);
-            let [w, m, v] = &mut self.places;
-            (len > 0).then(|| Self {
-                gradient: self.gradient.take_front(len),
-                places: [w.take_front(len), m.take_front(len), v.take_front(len)],
-                copy: self.copy.as_mut().map(|copy| copy.take_front(len)),
-                ..self
-            })
-        })
+    fn is_done(&self) -> bool {
+        self.gradient.is_done()
     }
 
-    /// Runs the pass over a chunk.
-    pub(crate) fn apply(self) -> Findings {
+    fn take_chunk(&mut self) -> Self {
+        let gradient = self.gradient.take_chunk();
+        let places = self.places.each_mut().map(|place| place.take_front(gradient.len()));
+        let copy = self.copy.as_mut().map(|copy| copy.take_front(gradient.len()));
+        Self { gradient, places, copy, ..*self }
+    }
+}
+
+impl Update<'_> {
+    /// Does the first chunk, and takes it off.
+    pub(crate) fn apply(&mut self) -> Findings {
         match self.mode {
             Mode::InPlace => dispatch(In::<IN_PLACE>(self)),
             Mode::Copy => dispatch(In::<COPY>(self)),
@@ -117,39 +125,44 @@ impl Update<'_> {
     }
 
     #[inline(always)]
-    fn blocks<I: Isa, A: Arithmetic, const MODE: u8>(mut self, isa: I, rule: A) -> Findings {
+    fn blocks<I: Isa, A: Arithmetic, const MODE: u8>(&mut self, isa: I, rule: A) -> Findings {
         let _fence = if MODE == STREAM { Some(StreamFence) } else { None };
-        let step = Step { rule, shaping: self.shaping, l2: self.formula.l2 };
+        let step =
+            Step { rule, shaping: self.shaping, l2: self.formula.l2, floor: self.formula.floor };
         let (mut stage, mut squares) = (None, 0.0);
-        let (mut flaws, mut tail_flaws) = (isa.splat(0.0), 0.0);
-        while self.gradient.len() > 0 {
-            let gradient = self.gradient.take_front(BLOCK).read(isa, &mut stage);
-            if self.measure {
-                squares += block_squares(isa, gradient);
-            }
+        let wide = Doubled(isa);
+        let (mut flaws, mut tail_flaws) = (wide.splat(0.0), 0.0);
+        let direct = self.gradient.is_direct() && !self.measure && self.copy.is_none();
+        let mut chunk = self.gradient.take_chunk();
+        while !chunk.is_done() {
+            let gradient =
+                chunk.take_front(if direct { CHUNK } else { BLOCK }).read(isa, &mut stage);
             let len = gradient.len();
             let [w, m, v] = &mut self.places;
             let mut places = [w.take_front(len), m.take_front(len), v.take_front(len)];
-            let whole = len - len % I::LANES;
-            flaws = flaws.or(step.span::<I, MODE>(isa, &gradient[..whole], 0, &mut places));
+            let whole = len - len % <Doubled<I>>::LANES;
+            flaws = flaws.or(step.span::<_, MODE>(wide, &gradient[..whole], 0, &mut places));
             if whole < len {
-                let flaws = step.span::<Scalar, MODE>(Scalar, gradient, whole, &mut places);
+                let flaws = step.span::<_, MODE>(Scalar, gradient, whole, &mut places);
                 tail_flaws = tail_flaws.or(flaws);
+            }
+            if self.measure {
+                squares += block_squares(isa, gradient);
             }
             if let (IN_PLACE, Some(copy)) = (MODE, &mut self.copy) {
                 copy.take_front(len).narrow_on(isa, places[0].to);
             }
         }
-        let mut lanes = [0.0; MAX_LANES];
+        let mut lanes = [0.0; 2 * MAX_LANES];
         flaws.store(&mut lanes);
         Findings { squares, finite: lanes.into_iter().fold(tail_flaws, Lanes::or) == 0.0 }
     }
 }
 
 /// An update whose mode is known to the compiler.
-struct In<'a, const MODE: u8>(Update<'a>);
+struct In<'u, 'a, const MODE: u8>(&'u mut Update<'a>);
 
-impl<const MODE: u8> Kernel for In<'_, MODE> {
+impl<const MODE: u8> Kernel for In<'_, '_, MODE> {
     type Output = Findings;
 
     #[inline(always)]
@@ -168,18 +181,39 @@ struct Step<A> {
     rule: A,
     shaping: Shaping,
     l2: f32,
+    floor: f32,
 }
 
 impl<A: Arithmetic> Step<A> {
     /// Updates whole vectors from `at` to the end of `gradient`. The result is zero in every lane
     /// unless it met a non-finite result.
     #[inline(always)]
-    #[allow(clippy::eq_op, reason = "x - x is zero, or NaN if x is not finite")]
     fn span<I: Isa, const MODE: u8>(
         self,
         isa: I,
         gradient: &[f32],
-        mut at: usize,
+        start: usize,
+        places: &mut [Place<'_>; 3],
+    ) -> I::F32 {
+        if self.shaping.is_plain() && self.l2 == 0.0 && self.floor == 0.0 {
+            self.pipeline::<I, MODE, true>(isa, gradient, start, places)
+        } else {
+            self.pipeline::<I, MODE, false>(isa, gradient, start, places)
+        }
+    }
+
+    /// Each round does the three stages of the rule on three different vectors. One vector's chain
+    /// of multiplications, root and division is too long for the CPU to overlap with the next by
+    /// itself, and the divider would stand idle half of the time.
+    ///
+    /// `PLAIN` leaves out what most steps do not need: clamping, L2 decay and flushing.
+    #[inline(always)]
+    #[allow(clippy::eq_op, reason = "x - x is zero, or NaN if x is not finite")]
+    fn pipeline<I: Isa, const MODE: u8, const PLAIN: bool>(
+        self,
+        isa: I,
+        gradient: &[f32],
+        start: usize,
         [w, m, v]: &mut [Place<'_>; 3],
     ) -> I::F32 {
         let len = gradient.len();
@@ -187,28 +221,42 @@ impl<A: Arithmetic> Step<A> {
         let mut m = if A::MOMENTS > 0 { m.exactly::<MODE>(len) } else { Place::default() };
         let mut v = if A::MOMENTS > 1 { v.exactly::<MODE>(len) } else { Place::default() };
         let zero = isa.splat(0.0);
-        let mut flaws = zero;
-        while at < len && at + I::LANES <= len {
-            let old = w.read::<I, MODE>(isa, at);
-            let mut g = self.shaping.apply(isa, isa.load(&gradient[at..at + I::LANES]));
-            if self.l2 != 0.0 {
-                g = g + isa.splat(self.l2) * old;
+        let (mut flaws, mut second, mut third) = (zero, [zero; 2], [zero; 2]);
+        let mut at = start;
+        while at < len + 2 * I::LANES {
+            if at >= start + 2 * I::LANES {
+                let at = at - 2 * I::LANES;
+                let new = self.rule.weights(isa, w.read::<I, MODE>(isa, at), third);
+                w.write::<I, MODE>(at, new);
+                if MODE != IN_PLACE {
+                    flaws = flaws.or(new - new);
+                }
             }
-            let mut moments = [
-                if A::MOMENTS > 0 { m.read::<I, MODE>(isa, at) } else { zero },
-                if A::MOMENTS > 1 { v.read::<I, MODE>(isa, at) } else { zero },
-            ];
-            let new = self.rule.apply(isa, old, g, &mut moments);
-            w.write::<I, MODE>(at, new);
-            if A::MOMENTS > 0 {
-                m.write::<I, MODE>(at, moments[0]);
-            }
-            if A::MOMENTS > 1 {
-                v.write::<I, MODE>(at, moments[1]);
-            }
-            if MODE != IN_PLACE {
-                let last = moments[A::MOMENTS.saturating_sub(1)];
-                flaws = flaws.or((new - new).or(last - last));
+            third = [second[0], self.rule.divisor(isa, second[1])];
+            if at + I::LANES <= len {
+                let g = isa.load(&gradient[at..at + I::LANES]);
+                let mut g = self.shaping.apply::<I, PLAIN>(isa, g);
+                if !PLAIN {
+                    g = g + isa.splat(self.l2) * w.read::<I, MODE>(isa, at);
+                }
+                let mut moments = [
+                    if A::MOMENTS > 0 { m.read::<I, MODE>(isa, at) } else { zero },
+                    if A::MOMENTS > 1 { v.read::<I, MODE>(isa, at) } else { zero },
+                ];
+                second = self.rule.moments(isa, g, &mut moments);
+                if !PLAIN {
+                    let floor = isa.splat(self.floor);
+                    moments = [moments[0].flush(floor), moments[1].flush(floor)];
+                }
+                if A::MOMENTS > 0 {
+                    m.write::<I, MODE>(at, moments[0]);
+                }
+                if A::MOMENTS > 1 {
+                    v.write::<I, MODE>(at, moments[1]);
+                }
+                if MODE != IN_PLACE && A::MOMENTS > 0 {
+                    flaws = flaws.or(moments[A::MOMENTS - 1] - moments[A::MOMENTS - 1]);
+                }
             }
             at += I::LANES;
         }

@@ -15,13 +15,14 @@ use super::root::{Progress, Root, Slot, Weights};
 use super::write::{Stage, Write, reach};
 use crate::error::{Error, Result};
 use crate::optim::{
-    Clip, Formula, Gradient, Mode, Optimizer, Place, Shaping, Term, Update, all_finite, check_rate,
+    Clip, Formula, Gradient, Mode, Optimizer, Place, Schedule, Shaping, Term, Update, all_finite,
+    check_rate,
 };
 use crate::sync::Arc;
 
 /// A push that writes this many values or more writes them past the cache. They would not fit in
 /// it, and it saves reading the lines that are about to be overwritten.
-const STREAM_FROM: usize = 6 << 20;
+const STREAM_FROM: usize = 3 << 20;
 
 pub(super) struct Computation<'a> {
     push: &'a Push<'a>,
@@ -43,8 +44,8 @@ struct Change<'a> {
     moments: Option<Arc<Held>>,
     /// The serial of the root that the buffers were computed from.
     basis: Option<u64>,
-    /// Set while the buffers are still to be computed.
-    pending: Option<Formula>,
+    /// The step count that goes with the new moments.
+    steps: u64,
 }
 
 impl<'a> Computation<'a> {
@@ -66,15 +67,15 @@ impl<'a> Computation<'a> {
                     weight: (entry.weight / push.total_weight) as f32,
                 }));
             } else {
-                let values = unshared(weights.insert(pool.take(&slot.weights, tensor.len)?));
+                let values = pool.fill(&mut weights, &slot.weights, tensor.len)?;
                 first.values.widen(values);
                 if !all_finite(values) {
                     return Err(Error::NonFinite { what: tensor.describe("assignment") });
                 }
             }
             let terms = start..this.terms.len();
-            let (moments, basis, pending) = (None, None, None);
-            this.changes.push(Change { tensor, slot, terms, weights, moments, basis, pending });
+            let (moments, basis, steps) = (None, None, 0);
+            this.changes.push(Change { tensor, slot, terms, weights, moments, basis, steps });
         }
         this.squares.resize(this.changes.len(), 0.0);
         if measured {
@@ -90,14 +91,12 @@ impl<'a> Computation<'a> {
 
     fn measure(&mut self) -> Result<()> {
         let gradients = || self.changes.iter().enumerate().filter(|(_, it)| !it.terms.is_empty());
-        let chunks = gradients().flat_map(|(at, change)| {
-            Gradient::new(&self.terms[change.terms.clone()]).chunks().map(move |chunk| (at, chunk))
-        });
+        let passes = gradients().map(|(at, it)| (at, Gradient::new(&self.terms[it.terms.clone()])));
         self.push.store.0.threads.map(
             gradients().map(|(_, change)| change.tensor.len).sum(),
-            chunks,
-            |(at, chunk)| (at, chunk.squares()),
-            |(at, squares)| self.squares[at] += squares,
+            &mut passes.collect::<Vec<_>>(),
+            |_, gradient| gradient.squares(),
+            |at, squares| self.squares[at] += squares,
         );
         self.require_finite_gradients()
     }
@@ -111,80 +110,62 @@ impl<'a> Computation<'a> {
         }
     }
 
-    /// Marks the changes whose buffers do not follow from `root`, and readies them. Gives the
-    /// number of weights to compute, and of values to write.
-    fn plan(&mut self, root: &Root, token: &Token<'_>) -> Result<(usize, usize)> {
-        let shared = &*self.push.store.0;
-        let mut pool = shared.pool.visit(&root.model.slots);
-        let (mut weights, mut written) = (0, 0);
-        // Neighbours mostly share their group and step count, and so their formula.
-        let mut last: Option<(usize, u64, Formula)> = None;
-        for (change, squares) in self.changes.iter_mut().zip(&mut self.squares) {
-            let TensorInfo { id, len, group, .. } = *change.tensor;
-            let Some(group) = group.filter(|_| !change.terms.is_empty()) else { continue };
-            let Progress { moments, steps, changed_at } = root.progress.at(id.index);
-            if change.basis >= Some(root.reset_at.max(*changed_at)) {
-                continue;
-            }
-            let formula = match last {
-                Some((of, after, formula)) if (of, after) == (group, *steps) => formula,
-                _ => {
-                    let rate = root.learning_rate(group) * shared.schedule.factor(*steps);
-                    check_rate(rate)?;
-                    token.beat();
-                    Formula::new(&root.model.groups[group], rate, *steps)
-                }
-            };
-            last = Some((group, *steps, formula));
-            let moments_len = moments.as_ref().map_or(0, |moments| moments.len());
-            if change.weights.is_none() {
-                change.weights = Some(pool.take(&change.slot.weights, len)?);
-                if moments.is_some() {
-                    change.moments = Some(pool.take(&change.slot.moments, moments_len)?);
-                }
-            }
-            if !self.measured {
-                *squares = 0.0;
-            }
-            (change.basis, change.pending) = (Some(root.weights.serial), Some(formula));
-            (weights, written) = (weights + len, written + len + moments_len);
-        }
-        Ok((weights, written))
-    }
-
     /// Makes every change's buffers follow from `root`.
     fn update(&mut self, root: &Root, token: &Token<'_>) -> Result<()> {
-        let (elements, written) = self.plan(root, token)?;
-        let (shared, scale) = (&*self.push.store.0, self.push.scale);
-        let mode = if written >= STREAM_FROM { Mode::Stream } else { Mode::Copy };
-        let global = Shaping::new(scale, shared.clip, self.norm());
-        let (measure, terms) = (!self.measured, &self.terms);
-        let squares = std::cell::Cell::from_mut(&mut self.squares[..]).as_slice_of_cells();
-
-        let updates = self.changes.iter_mut().enumerate().filter_map(|(at, change)| {
-            let formula = change.pending.take()?;
+        let (shared, scale, measure) = (&*self.push.store.0, self.push.scale, !self.measured);
+        let global = Shaping::new(scale, shared.clip, if measure { 0.0 } else { self.norm() });
+        let mut pool = shared.pool.visit(&root.model.slots);
+        let mut formulas = Formulas { root, schedule: &shared.schedule, token, last: None };
+        let (mut updates, mut elements, mut written) =
+            (Vec::with_capacity(self.changes.len()), 0, 0);
+        for (at, change) in self.changes.iter_mut().enumerate() {
+            let TensorInfo { id, len, group, .. } = *change.tensor;
+            let Some(group) = group.filter(|_| !change.terms.is_empty()) else { continue };
+            let progress = root.progress.at(id.index);
+            if change.basis >= Some(root.reset_at.max(progress.changed_at)) {
+                continue;
+            }
             let shaping = match shared.clip {
                 Some(Clip::TensorNorm(_)) => {
-                    Shaping::new(scale, shared.clip, squares[at].get().sqrt() * scale)
+                    Shaping::new(scale, shared.clip, self.squares[at].sqrt() * scale)
                 }
                 _ => global,
             };
-            let gradient = Gradient::new(&terms[change.terms.clone()]);
-            let places = change.places(root)?;
-            let update = Update { mode, formula, shaping, gradient, places, measure, copy: None };
-            Some(update.chunks().map(move |chunk| (at, chunk)))
-        });
+            if measure {
+                self.squares[at] = 0.0;
+            }
+            elements += len;
+            written += len + progress.moments.as_ref().map_or(0, |moments| moments.len());
+            let update = Update {
+                mode: Mode::Copy,
+                formula: formulas.of(group, progress.steps)?,
+                shaping,
+                gradient: Gradient::new(&self.terms[change.terms.clone()]),
+                places: change.ready(root, progress, &mut pool)?,
+                measure,
+                copy: None,
+            };
+            updates.push((at, update));
+        }
+        drop(pool);
+        if written >= STREAM_FROM {
+            updates.iter_mut().for_each(|(_, update)| update.mode = Mode::Stream);
+        }
+
         let mut overflow = None;
         shared.threads.map(
             elements,
-            updates.flatten(),
-            |(at, chunk)| {
-                token.beat();
+            &mut updates,
+            |at, update| {
+                // A beat waits for the stores before it, which costs a small tensor dearly.
+                if at % 8 == 0 || update.gradient.len() > 1024 {
+                    token.beat();
+                }
                 reach(Stage::Computing);
-                (at, chunk.apply())
+                update.apply()
             },
-            |(at, found)| {
-                squares[at].update(|sum| sum + found.squares);
+            |at, found| {
+                self.squares[at] += found.squares;
                 overflow = overflow.or((!found.finite).then_some(at));
             },
         );
@@ -196,16 +177,47 @@ impl<'a> Computation<'a> {
     }
 }
 
-impl Change<'_> {
-    /// The old values in `root`, each with the buffer for the new ones.
+/// Works out formulas. Neighbouring tensors mostly share their group and step count, and so theirs.
+struct Formulas<'a> {
+    root: &'a Root,
+    schedule: &'a Schedule,
+    token: &'a Token<'a>,
+    last: Option<(usize, u64, Formula)>,
+}
+
+impl Formulas<'_> {
     #[inline]
-    fn places<'p>(&'p mut self, root: &'p Root) -> Option<[Place<'p>; 3]> {
+    fn of(&mut self, group: usize, steps: u64) -> Result<Formula> {
+        if let Some((.., formula)) = self.last.filter(|last| (last.0, last.1) == (group, steps)) {
+            return Ok(formula);
+        }
+        let rate = self.root.learning_rate(group) * self.schedule.factor(steps);
+        check_rate(rate)?;
+        self.token.beat();
+        let formula = Formula::new(&self.root.model.groups[group], rate, steps);
+        self.last = Some((group, steps, formula));
+        Ok(formula)
+    }
+}
+
+impl Change<'_> {
+    /// Bases the change on `root`, and pairs each of its old values with a buffer for the new ones.
+    #[inline(always)]
+    fn ready<'p>(
+        &'p mut self,
+        root: &'p Root,
+        progress: &'p Progress,
+        pool: &mut Visit<'_>,
+    ) -> Result<[Place<'p>; 3]> {
         let TensorInfo { id, len, .. } = *self.tensor;
-        let old = root.progress.at(id.index).moments.as_ref();
-        let [old_m, old_v] = Optimizer::split(old.map_or(&[], |moments| moments), len);
-        let [m, v] = Optimizer::split_mut(self.moments.as_mut().map_or(&mut [], unshared), len);
-        let weights = unshared(self.weights.as_mut()?);
-        Some([
+        (self.basis, self.steps) = (Some(root.weights.serial), progress.steps.saturating_add(1));
+        let weights = pool.fill(&mut self.weights, &self.slot.weights, len)?;
+        let (old, new): (&[f32], &mut [f32]) = match &progress.moments {
+            Some(old) => (old, pool.fill(&mut self.moments, &self.slot.moments, old.len())?),
+            None => (&[], &mut []),
+        };
+        let ([old_m, old_v], [m, v]) = (Optimizer::split(old, len), Optimizer::split_mut(new, len));
+        Ok([
             Place { from: root.weights.values.at(id.index), to: weights },
             Place { from: old_m, to: m },
             Place { from: old_v, to: v },
@@ -214,27 +226,22 @@ impl Change<'_> {
 
     /// The tensor's optimizer state after this change, in the root numbered `serial`.
     #[inline]
-    fn progress(&self, root: &Root, serial: u64) -> Progress {
-        let old = root.progress.at(self.tensor.id.index);
+    fn take_progress(&mut self, root: &Root, serial: u64) -> Progress {
         if self.terms.is_empty() {
-            Progress { changed_at: serial, ..old.clone() }
+            Progress { changed_at: serial, ..root.progress.at(self.tensor.id.index).clone() }
         } else {
-            let steps = old.steps.saturating_add(1);
-            Progress { moments: self.moments.clone(), steps, changed_at: serial }
+            Progress { moments: self.moments.take(), steps: self.steps, changed_at: serial }
         }
     }
 
     fn give_back(&mut self, pool: &mut Visit<'_>) {
-        let buffers = [self.weights.take(), self.moments.take()];
-        for (spares, buffer) in [&self.slot.weights, &self.slot.moments].into_iter().zip(buffers) {
-            buffer.into_iter().for_each(|buffer| pool.give(spares, buffer));
+        if let Some(weights) = self.weights.take() {
+            pool.give(&self.slot.weights, weights);
+        }
+        if let Some(moments) = self.moments.take() {
+            pool.give(&self.slot.moments, moments);
         }
     }
-}
-
-#[inline]
-fn unshared(buffer: &mut Arc<Held>) -> &mut [f32] {
-    Arc::get_mut(buffer).expect("a buffer is shared only by a root that has won its swap")
 }
 
 impl Write for Computation<'_> {
@@ -248,11 +255,13 @@ impl Write for Computation<'_> {
         self.update(root, token)?;
 
         let (serial, version, count) = (old.serial + 1, old.version + 1, old.layout.tensors.len());
-        let changes = || self.changes.iter().map(|change| (change.tensor.id.index, change));
-        let values = changes().filter_map(|(index, it)| Some((index, it.weights.clone()?)));
-        let progress = changes().map(|(index, change)| (index, change.progress(root, serial)));
-        let norms =
-            changes().zip(&self.squares).filter(|((_, change), _)| !change.terms.is_empty());
+        let values = self.changes.iter_mut();
+        let values = values.filter_map(|it| Some((it.tensor.id.index, it.weights.take()?)));
+        let values = old.values.with(count, values);
+        let progress = self.changes.iter_mut();
+        let progress = progress.map(|it| (it.tensor.id.index, it.take_progress(root, serial)));
+        let progress = root.progress.with(count, progress);
+        let norms = self.changes.iter().zip(&self.squares).filter(|(it, _)| !it.terms.is_empty());
         let applied = Applied {
             version,
             worker: self.push.worker.map(|worker| worker.name.clone()),
@@ -265,19 +274,24 @@ impl Write for Computation<'_> {
                 version,
                 incarnation: old.incarnation,
                 layout: old.layout.clone(),
-                values: old.values.with(count, values),
+                values,
                 ledger,
             }),
-            progress: root.progress.with(count, progress),
+            progress,
             model: root.model.clone(),
-            history: root.history.with(applied, norms.map(|((index, _), &sum)| (index, sum))),
+            history: root.history.with(applied, norms.map(|(it, &sum)| (it.tensor.id.index, sum))),
             ..*root
         }))
     }
 
-    fn swapped(&mut self) {
-        // The root owns the buffers now, and they can be reused only once it alone does.
-        self.changes.clear();
+    fn lost(&mut self, next: &Root) {
+        for change in &mut self.changes {
+            let index = change.tensor.id.index;
+            change.weights = Some(next.weights.values.at(index).clone());
+            if !change.terms.is_empty() {
+                change.moments.clone_from(&next.progress.at(index).moments);
+            }
+        }
     }
 }
 

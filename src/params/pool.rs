@@ -127,10 +127,21 @@ pub(super) struct Visit<'a> {
 }
 
 impl Visit<'_> {
-    /// An unshared buffer of `len` values, with any contents.
-    #[inline]
-    pub(super) fn take(&mut self, spares: &Spares, len: usize) -> Result<Arc<Held>> {
-        self.take_spare(spares).map_or_else(|| self.pool.zeroed(len), Ok)
+    /// The values of `buffer`, to write. If there is none yet it gets one of `len` values, with any
+    /// contents.
+    #[inline(always)]
+    pub(super) fn fill<'b>(
+        &mut self,
+        buffer: &'b mut Option<Arc<Held>>,
+        spares: &Spares,
+        len: usize,
+    ) -> Result<&'b mut [f32]> {
+        let filled = match buffer.take().or_else(|| self.take_spare(spares)) {
+            Some(filled) => filled,
+            None => self.pool.zeroed(len)?,
+        };
+        let held = Arc::get_mut(buffer.insert(filled));
+        Ok(held.expect("a buffer is shared only by a root that has won its swap"))
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::iter::Peekable;
 
 use crate::sync::{Arc, LOOM};
 
-const BITS: u32 = if LOOM { 1 } else { 3 };
+const BITS: u32 = if LOOM { 1 } else { 4 };
 const FAN: usize = 1 << BITS;
 
 #[derive(Debug)]

@@ -43,8 +43,8 @@ pub(super) trait Write {
     /// The root that should follow `root`, or none if nothing is to change.
     fn build(&mut self, root: &Root, token: &Token<'_>) -> Result<Option<Root>>;
 
-    /// Called once the last root built is in place.
-    fn swapped(&mut self) {}
+    /// Takes back what it can use again from `next`, a root of its making that lost the swap.
+    fn lost(&mut self, _next: &Root) {}
 }
 
 impl Store {
@@ -85,15 +85,17 @@ impl Store {
             // Relaxed: the swap releases it to whoever sees the new root.
             shared.announced.fetch_max(serial, Ordering::Relaxed);
             reach(Stage::Announced);
-            if shared.root.compare_and_swap(&root, Arc::new(next)) {
+            let next = Arc::new(next);
+            if shared.root.compare_and_swap(&root, next.clone()) {
+                drop(next);
                 reach(Stage::Swapped);
-                write.swapped();
                 shared.published.notify();
                 // While the claims are still held, so that the next writer finds the buffers.
                 shared.pool.visit(&model.slots).retire(root);
                 reach(Stage::Retired);
                 return Ok(Some(version));
             }
+            write.lost(&next);
             losses = losses.saturating_add(1);
         }
     }

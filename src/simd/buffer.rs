@@ -4,6 +4,14 @@ use std::ops::{Deref, DerefMut};
 
 use super::MAX_LANES;
 use crate::error::{Error, Result};
+use crate::sync::unique;
+
+/// Values in a small page.
+const PAGE: usize = 1024;
+/// Buffers from this length up start at different offsets within a page. The allocator would give
+/// them all the same one, so that the streams of a pass would fight over the same cache sets: that
+/// makes streaming stores ten times slower on Zen 3.
+pub(crate) const STAGGERED: usize = 64 * PAGE;
 
 /// A fixed number of `f32`, aligned for the widest lanes.
 pub(crate) struct Buffer {
@@ -16,10 +24,16 @@ pub(crate) struct Buffer {
 
 impl Buffer {
     pub(crate) fn zeroed(len: usize) -> Result<Self> {
-        let slack = if len == 0 { 0 } else { MAX_LANES - 1 };
+        let slack = match len {
+            0 => 0,
+            1..STAGGERED => MAX_LANES - 1,
+            _ => PAGE - 1,
+        };
         let mut memory = bytemuck::try_zeroed_slice_box::<f32>(len.saturating_add(slack))
             .map_err(|()| Error::OutOfMemory { bytes: len.saturating_mul(size_of::<f32>()) })?;
-        let start = memory.as_ptr().align_offset(MAX_LANES * size_of::<f32>()).min(slack);
+        let offset = if len < STAGGERED { 0 } else { unique() as usize % PAGE * 9 * MAX_LANES };
+        // The slack is one less than a power of two, so this is modulo a line or a page.
+        let start = offset.wrapping_sub(memory.as_ptr().addr() / size_of::<f32>()) & slack;
         prefer_huge_pages(&mut memory);
         Ok(Self { memory, start, len })
     }

@@ -10,6 +10,7 @@
 
 mod buffer;
 mod half;
+mod pair;
 mod portable;
 mod values;
 #[cfg(target_arch = "x86_64")]
@@ -21,7 +22,8 @@ use std::sync::OnceLock;
 
 use crate::error::{Error, Result};
 
-pub(crate) use buffer::Buffer;
+pub(crate) use buffer::{Buffer, STAGGERED};
+pub(crate) use pair::Doubled;
 pub(crate) use portable::Scalar;
 pub use values::{Values, ValuesMut};
 
@@ -52,6 +54,14 @@ pub(crate) trait Lanes:
     }
 }
 
+/// Asks for the cache line `ahead` values past the start of `values`, which need not lie in it.
+#[inline(always)]
+pub(crate) fn prefetch<T>(values: &[T], ahead: usize) {
+    let _address = values.as_ptr().wrapping_add(ahead);
+    #[cfg(target_arch = "x86_64")]
+    x86::prefetch(_address.cast());
+}
+
 /// When dropped, orders this thread's streaming stores before whatever it does next.
 pub(crate) struct StreamFence;
 
@@ -66,7 +76,7 @@ impl Drop for StreamFence {
 /// An instruction set. That a value exists proves that the CPU has it.
 pub(crate) trait Isa: Copy {
     type F32: Lanes;
-    /// The number of lanes: a power of two, at most [`MAX_LANES`].
+    /// The number of lanes: a power of two, at most [`MAX_LANES`] unless [`Doubled`].
     const LANES: usize;
 
     fn splat(self, value: f32) -> Self::F32;

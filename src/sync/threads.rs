@@ -33,6 +33,13 @@ const SHARED: usize = if LOOM { 2 } else { 32 << 10 };
 
 type Job<'a> = &'a (dyn Fn() + Sync);
 
+/// Work that is done a chunk at a time, from the front.
+pub(crate) trait Pass {
+    fn is_done(&self) -> bool;
+    /// Splits off the first chunk.
+    fn take_chunk(&mut self) -> Self;
+}
+
 /// Threads that help with large steps and pushes. Results do not depend on their number.
 ///
 /// Clones share the same threads, so one `Threads` can serve many [`State`](crate::optim::State)s
@@ -76,28 +83,38 @@ impl Threads {
         1 + self.0.as_ref().map_or(0, |crew| crew.helpers.len())
     }
 
-    /// Runs `tasks`, which cover `elements` in all, and hands `collect` their results in order.
+    /// Does `passes`, which cover `elements` in all. `run` does the first chunk of a pass and takes
+    /// it off. `collect` gets each chunk's result, in order. Both get the tag of the pass.
     #[inline]
-    pub(crate) fn map<T: Send, R: Send>(
+    pub(crate) fn map<P: Pass + Send, R: Send>(
         &self,
         elements: usize,
-        tasks: impl Iterator<Item = T>,
-        run: impl Fn(T) -> R + Sync,
-        mut collect: impl FnMut(R),
+        passes: &mut [(usize, P)],
+        run: impl Fn(usize, &mut P) -> R + Sync,
+        mut collect: impl FnMut(usize, R),
     ) {
         let Some(crew) = self.0.as_deref().filter(|_| elements >= SHARED) else {
-            return tasks.for_each(|task| collect(run(task)));
+            return passes.iter_mut().for_each(|(tag, pass)| {
+                while !pass.is_done() {
+                    collect(*tag, run(*tag, pass));
+                }
+            });
         };
-        let mut slots: Vec<_> = tasks.map(|task| (Some(task), None)).collect();
-        let tasks_a_piece = (slots.len().saturating_mul(PIECE) / elements).max(1);
+        let mut slots = Vec::new();
+        for (tag, pass) in passes {
+            while !pass.is_done() {
+                slots.push((*tag, pass.take_chunk(), None));
+            }
+        }
+        let chunks_a_piece = (slots.len().saturating_mul(PIECE) / elements).max(1);
         // Each mutex is locked once, by the one thread that drew its piece.
-        let pieces: Vec<_> = slots.chunks_mut(tasks_a_piece).map(Mutex::new).collect();
+        let pieces: Vec<_> = slots.chunks_mut(chunks_a_piece).map(Mutex::new).collect();
         crew.share(pieces.len(), &|index| {
             let mut piece = pieces[index].lock().unwrap_or_else(PoisonError::into_inner);
-            piece.iter_mut().for_each(|(task, result)| *result = task.take().map(&run));
+            piece.iter_mut().for_each(|(tag, chunk, result)| *result = Some(run(*tag, chunk)));
         });
-        for (_, result) in slots {
-            collect(result.expect("a helper thread panicked"));
+        for (tag, _, result) in slots {
+            collect(tag, result.expect("a helper thread panicked"));
         }
     }
 }

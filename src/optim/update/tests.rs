@@ -43,9 +43,13 @@ impl Case<'_> {
             }
             Place { from, to }
         });
-        let update = Update {
+        let mut update = Update {
             mode,
-            formula: Formula::new(&self.optimizer, self.optimizer.rate, 3),
+            formula: Formula::new(
+                &self.optimizer,
+                self.optimizer.rate,
+                14 + self.old[0].len() as u64 % 2,
+            ),
             shaping: Shaping::new(0.7, self.clip, 0.0),
             gradient: Gradient::new(self.terms),
             places: std::array::from_fn(|_| places.next().unwrap_or_default()),
@@ -53,10 +57,10 @@ impl Case<'_> {
             copy: None,
         };
         let findings = match mode {
-            Mode::InPlace => dispatch_on(set, In::<IN_PLACE>(update)),
-            Mode::Copy => dispatch_on(set, In::<COPY>(update)),
-            Mode::Stream => dispatch_on(set, In::<STREAM>(update)),
-            Mode::Rehearse => dispatch_on(set, In::<REHEARSE>(update)),
+            Mode::InPlace => dispatch_on(set, In::<IN_PLACE>(&mut update)),
+            Mode::Copy => dispatch_on(set, In::<COPY>(&mut update)),
+            Mode::Stream => dispatch_on(set, In::<STREAM>(&mut update)),
+            Mode::Rehearse => dispatch_on(set, In::<REHEARSE>(&mut update)),
         };
         (new.iter().flat_map(|new| new.iter().map(|value| value.to_bits())).collect(), findings)
     }
