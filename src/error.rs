@@ -31,7 +31,6 @@ pub enum Error {
         name: String,
     },
     /// A tensor id comes from another store, or names a tensor added after the snapshot.
-    #[non_exhaustive]
     ForeignId,
     /// A name that must be unique appears twice.
     #[non_exhaustive]
@@ -86,7 +85,6 @@ pub enum Error {
         limit: u64,
     },
     /// A gradient was computed on a snapshot of another store, or from before a restore.
-    #[non_exhaustive]
     Incarnation,
     /// Some keys of a set are done and others are not.
     #[non_exhaustive]

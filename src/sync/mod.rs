@@ -17,8 +17,7 @@ pub(crate) use background::Background;
 pub(crate) use crossbeam::utils::CachePadded;
 pub use signal::{Deadline, Signal};
 pub(crate) use std::sync::atomic::Ordering;
-pub(crate) use threads::Pass;
-pub use threads::Threads;
+pub use threads::{Pass, Threads};
 
 /// A counter that no protocol depends on. loom does not see it, which keeps the models small.
 pub(crate) type Statistic = std::sync::atomic::AtomicU64;

@@ -11,8 +11,8 @@ use super::{AtomicUsize, LOOM, Ordering, Parker, Swap, fence, spin_loop, thread,
 
 /// Polls before the first yield, and yields before parking. Together some tens of microseconds,
 /// about the cost of being woken.
-const SPINS: u32 = if LOOM { 0 } else { 64 };
-const YIELDS: u32 = if LOOM { 0 } else { 64 };
+const SPINS: usize = 64;
+const YIELDS: usize = 64;
 
 /// When a wait gives up, in real time.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +54,7 @@ impl Signal {
 
     /// Polls until `poll` gives a value, or gives `None` at the deadline.
     pub fn wait<T>(&self, deadline: Deadline, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
-        for round in 0..SPINS + YIELDS {
+        for round in (0..SPINS + YIELDS).take_while(|_| !LOOM) {
             match poll() {
                 Some(value) => return Some(value),
                 None if round < SPINS => spin_loop(),

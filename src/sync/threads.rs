@@ -34,7 +34,8 @@ const SHARED: usize = if LOOM { 2 } else { 32 << 10 };
 type Job<'a> = &'a (dyn Fn() + Sync);
 
 /// Work that is done a chunk at a time, from the front.
-pub(crate) trait Pass {
+pub trait Pass {
+    /// Whether no chunk is left.
     fn is_done(&self) -> bool;
     /// Splits off the first chunk.
     fn take_chunk(&mut self) -> Self;
@@ -116,6 +117,16 @@ impl Threads {
         for (tag, _, result) in slots {
             collect(tag, result.expect("a helper thread panicked"));
         }
+    }
+}
+
+#[cfg(paceline_loom)]
+impl Threads {
+    /// `map` over one pass, for the models.
+    pub fn run<P: Pass + Send, R: Send>(&self, pass: P, run: fn(&mut P) -> R) -> Vec<R> {
+        let mut results = Vec::new();
+        self.map(SHARED, &mut [(0, pass)], |_, pass| run(pass), |_, result| results.push(result));
+        results
     }
 }
 

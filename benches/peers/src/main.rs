@@ -4,9 +4,15 @@
 
 mod cluster;
 mod collective;
+mod contention;
 mod heap;
 mod measure;
+mod optim;
+mod push;
+mod python;
+mod read;
 mod report;
+mod train;
 
 use std::process::ExitCode;
 
@@ -22,6 +28,16 @@ const SECTIONS: &[(&str, Section)] = &[
     ("register", cluster::register),
     ("barriers", collective::barriers),
     ("all-reduce", collective::all_reduce),
+    ("step", optim::step),
+    ("deepspeed", optim::deepspeed),
+    ("half", optim::half),
+    ("push", push::against_pytorch),
+    ("overheads", push::overheads),
+    ("large", push::large),
+    ("submit", push::submit),
+    ("snapshot", read::snapshot),
+    ("pushers", contention::pushers),
+    ("train", train::train),
 ];
 
 fn main() -> ExitCode {

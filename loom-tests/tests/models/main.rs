@@ -5,6 +5,8 @@ mod collective;
 mod health;
 mod signal;
 mod table;
+mod store;
+mod threads;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

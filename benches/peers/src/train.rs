@@ -1,0 +1,50 @@
+//! The trainer example, end to end, against the same training in PyTorch.
+
+use std::process::Command;
+
+use crate::Result;
+use crate::measure::quantile;
+use crate::python::Python;
+use crate::report::{Report, Target};
+
+/// Where Debian's `dataset-fashion-mnist` puts it. `FASHION_MNIST` names another folder.
+const FASHION_MNIST: &str = "/usr/share/datasets/fashion-mnist";
+
+/// The test accuracy and the seconds of one run.
+fn example(arguments: &[&str]) -> Result<(f64, f64)> {
+    let output = Command::new(env!("CARGO"))
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+        .args(["run", "--quiet", "--release", "--example", "train", "--", "--json"])
+        .args(arguments)
+        .output()?;
+    if !output.status.success() {
+        return Err(String::from_utf8_lossy(&output.stderr).into());
+    }
+    let result: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+    Ok(result["accuracy"].as_f64().zip(result["seconds"].as_f64()).ok_or("no figures")?)
+}
+
+fn errors(report: &mut Report, work: &str, accuracy: f64, goal: f64) {
+    let percent = |share: f64| format!("{:.1}%", 100.0 * share);
+    report.row(work, 1.0 - accuracy, "the most allowed", 1.0 - goal, Target::Within(1.0), percent);
+}
+
+pub fn train(report: &mut Report) -> Result {
+    let (accuracy, seconds) = example(&[])?;
+    errors(report, &format!("digits in {seconds:.2} s, test errors"), accuracy, 0.96);
+
+    let folder = std::env::var("FASHION_MNIST").unwrap_or(FASHION_MNIST.into());
+    let arguments = ["--data", &folder, "--epochs", "10", "--workers", "2"];
+    let (mut worst, mut ours, mut theirs) = (1.0f64, Vec::new(), Vec::new());
+    for _ in 0..3 {
+        let (accuracy, seconds) = example(&arguments)?;
+        worst = worst.min(accuracy);
+        ours.push(seconds);
+        theirs.push(Python::start("train", 2, &folder)?.run(1)?);
+    }
+    let (ours, theirs) = (quantile(&mut ours, 0.5), quantile(&mut theirs, 0.5));
+    errors(report, "Fashion-MNIST, test errors, worst of 3", worst, 0.88);
+    let work = "Fashion-MNIST, 10 epochs, 2 workers";
+    report.time(work, ours, "PyTorch on 2 threads", theirs, Target::Ahead(2.0));
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! The trainer, end to end.
+
+use std::io::Write;
+use std::path::Path;
+
+use flate2::write::GzEncoder;
+
+use super::*;
+
+fn run(arguments: &[&str]) -> Result<Summary> {
+    train(&Options::try_parse_from(["train", "--json"].iter().chain(arguments))?)
+}
+
+#[test]
+fn it_learns_the_digits_and_counts_every_sample_once() {
+    let summary = run(&["--workers", "3", "--epochs", "12"]).unwrap();
+    assert!(summary.accuracy > 0.9, "{summary}");
+    assert_eq!((summary.samples, summary.version), (12 * 1438, 12 * 23));
+    let json: serde_json::Value = serde_json::from_str(&summary.json()).unwrap();
+    assert_eq!((&json["samples"], &json["version"]), (&(12 * 1438).into(), &(12 * 23).into()));
+    assert!(json["accuracy"].is_f64() && json["seconds"].is_f64() && json["checksum"].is_string());
+}
+
+#[test]
+fn one_worker_repeats_exactly_and_the_seed_and_rate_matter() {
+    let checksum = |more: &[&str]| {
+        run(&[&["--workers", "1", "--epochs", "1"], more].concat()).unwrap().checksum
+    };
+    assert_eq!(checksum(&[]), checksum(&[]));
+    assert_ne!(checksum(&[]), checksum(&["--seed", "1"]));
+    assert_ne!(checksum(&[]), checksum(&["--learning-rate", "0.1"]));
+}
+
+#[test]
+fn bad_options_are_refused() {
+    for (option, value) in [("--workers", "0"), ("--epochs", "0"), ("--learning-rate", "NaN")] {
+        assert!(run(&[option, value]).is_err(), "{option} {value}");
+    }
+}
+
+#[test]
+fn the_gradient_matches_finite_differences() {
+    let data = Dataset::load(None).unwrap();
+    let mut order = Batches::new(&data, 0);
+    let batch = order.batch(0);
+    let weights: [Vec<f32>; 4] =
+        std::array::from_fn(|at| model::initial_weights(&data, 0).swap_remove(at).2);
+    let evaluate = |weights: &[Vec<f32>; 4]| {
+        let mut gradient = weights.clone();
+        let out = gradient.each_mut().map(|it| &mut it[..]);
+        (Mlp::default().gradient(weights.each_ref().map(|it| &it[..]), batch, out), gradient)
+    };
+    let (_, gradient) = evaluate(&weights);
+    for (tensor, gradient) in gradient.iter().enumerate() {
+        // Along the gradient, the loss's slope is the gradient's norm.
+        let norm = gradient.iter().map(|value| value * value).sum::<f32>().sqrt();
+        let [up, down] = [0.01, -0.01].map(|step| {
+            let mut moved = weights.clone();
+            moved[tensor].iter_mut().zip(gradient).for_each(|(w, g)| *w += step * g / norm);
+            evaluate(&moved).0
+        });
+        let slope = (up - down) / 0.02;
+        assert!((slope / norm - 1.0).abs() < 0.03, "{}: {slope} for {norm}", TENSORS[tensor]);
+    }
+}
+
+fn idx(sizes: &[u32], values: impl IntoIterator<Item = u8>) -> Vec<u8> {
+    let sizes_bytes = sizes.iter().flat_map(|size| size.to_be_bytes());
+    [0, 0, 8, sizes.len() as u8].into_iter().chain(sizes_bytes).chain(values).collect()
+}
+
+/// 100 images of 2 by 2, in which the one bright pixel is the label. The test part is gzipped.
+fn write_idx_files(folder: &Path) {
+    let images = idx(&[100, 2, 2], (0..400).map(|at| if at % 4 == at / 4 % 4 { 255 } else { 0 }));
+    let labels = idx(&[100], (0..100).map(|at| at % 4));
+    for (name, bytes) in [("images-idx3-ubyte", images), ("labels-idx1-ubyte", labels)] {
+        let mut gzipped = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzipped.write_all(&bytes).unwrap();
+        std::fs::write(folder.join(format!("t10k-{name}.gz")), gzipped.finish().unwrap()).unwrap();
+        std::fs::write(folder.join(format!("train-{name}")), bytes).unwrap();
+    }
+}
+
+#[test]
+fn it_reads_idx_files_gzipped_or_not_and_names_what_is_wrong_with_bad_ones() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = || run(&["--data", folder.path().to_str().unwrap()]);
+    assert!(run().unwrap_err().to_string().contains("has no train-images-idx3-ubyte"));
+    write_idx_files(folder.path());
+    let summary = run().unwrap();
+    assert_eq!((summary.accuracy, summary.samples), (1.0, 3000));
+
+    for (images, complaint) in [
+        (vec![], "header"),
+        (b"<html></html>".to_vec(), "not an IDX file"),
+        (idx(&[100, 2, 2], [0; 399]), "cut short"),
+        (idx(&[100, 2, 2], [0; 401]), "more data"),
+        (idx(&[u32::MAX; 3], [0; 9]), "cut short"),
+        (idx(&[100, 0, 2], []), "empty"),
+        (idx(&[99, 2, 2], [0; 396]), "99 images and 100 labels"),
+        (idx(&[100, 1, 3], [0; 300]), "3 pixels, test images 4"),
+    ] {
+        std::fs::write(folder.path().join("train-images-idx3-ubyte"), images).unwrap();
+        let error = run().unwrap_err().to_string();
+        assert!(error.contains(complaint), "{error}");
+    }
+}
