@@ -9,7 +9,7 @@ use paceline::{InstructionSet, Threads, Values};
 use crate::random;
 
 /// Of the run below. A change of the arithmetic changes it, and with it every user's results.
-const CHECKSUM: u32 = 0;
+const CHECKSUM: u32 = 2_112_597_960;
 
 fn checksum(threads: usize) -> u32 {
     let threads = Threads::new(threads).unwrap();

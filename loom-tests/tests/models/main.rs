@@ -4,8 +4,8 @@ mod barrier;
 mod collective;
 mod health;
 mod signal;
-mod table;
 mod store;
+mod table;
 mod threads;
 
 use std::sync::Arc;
