@@ -2,6 +2,7 @@
 
 pub(crate) mod cluster;
 pub(crate) mod collective;
+pub(crate) mod scheduler;
 pub(crate) mod table;
 
 use std::time::Duration;
@@ -150,6 +151,8 @@ pub enum Error {
     Table(table::TableError),
     /// A node refused a sample or a change.
     Cluster(cluster::ClusterError),
+    /// A fleet or a scheduler refused a job or a change.
+    Scheduler(scheduler::SchedulerError),
     /// A barrier, a message or a collective failed.
     Collective(collective::CollectiveError),
 }
@@ -250,6 +253,7 @@ impl fmt::Display for Error {
             Self::Io { action, source } => write!(f, "cannot {action}: {source}"),
             Self::Table(cause) => cause.fmt(f),
             Self::Cluster(cause) => cause.fmt(f),
+            Self::Scheduler(cause) => cause.fmt(f),
             Self::Collective(cause) => cause.fmt(f),
         }
     }

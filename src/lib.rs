@@ -5,6 +5,7 @@ mod error;
 pub mod clock;
 pub mod cluster;
 pub mod collective;
+pub mod scheduler;
 
 #[cfg(not(paceline_loom))]
 mod sync;

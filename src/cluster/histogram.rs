@@ -23,6 +23,10 @@ impl Histogram {
         self.0[bucket.min(BUCKETS - 1)].fetch_add(1, Relaxed);
     }
 
+    pub(crate) fn count(&self) -> u64 {
+        self.0.iter().map(|count| count.load(Relaxed)).sum()
+    }
+
     /// The `q` quantile by nearest rank, if there is a sample and `q` is from 0 to 1.
     pub(crate) fn quantile(&self, q: f64) -> Option<Duration> {
         let mut total = 0;

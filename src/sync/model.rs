@@ -90,6 +90,17 @@ impl<T> OnceBox<T> {
         self.set.load(Acquire).then(|| &**self.value.get().unwrap())
     }
 
+    pub(crate) fn with_value(value: Box<T>) -> Self {
+        Self { set: AtomicBool::new(true), value: value.into() }
+    }
+
+    pub(crate) fn set(&self, value: Box<T>) -> Result<(), Box<T>> {
+        // Release: pairs with `get`, and with the acquire of a thread that loses.
+        let _ =
+            self.set.compare_exchange(false, true, std::sync::atomic::Ordering::Release, Acquire);
+        self.value.set(value)
+    }
+
     pub(crate) fn get_or_init(&self, make: impl FnOnce() -> Box<T>) -> &T {
         let value = make();
         // AcqRel: pairs with `get`, and with the exchange of a thread that loses.

@@ -40,7 +40,7 @@ use std::ops::Deref;
 
 pub use crate::error::table::TableError;
 pub use column::Column;
-pub(crate) use pages::Slot;
+pub(crate) use pages::{Pinned, Slot};
 pub use roster::Roster;
 pub use row::Row;
 pub use series::{Selection, Series};

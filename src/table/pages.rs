@@ -1,5 +1,8 @@
 //! Storage that grows without moving: page `p` holds `BLOCK << p` rows.
 
+use std::ops::Deref;
+use std::sync::Arc;
+
 use crate::sync::{LOOM, OnceBox};
 
 /// The rows of the first page. No aligned run of this many rows straddles two pages.
@@ -40,7 +43,7 @@ impl Slot {
 }
 
 /// A cell for every row, allocated a page at a time.
-pub(super) struct Pages<C>([OnceBox<Box<[C]>>; PAGES]);
+pub(super) struct Pages<C>([OnceBox<Arc<[C]>>; PAGES]);
 
 impl<C> Pages<C> {
     pub(super) fn new() -> Self {
@@ -51,6 +54,10 @@ impl<C> Pages<C> {
     #[inline]
     pub(super) fn cell(&self, slot: Slot, fresh: impl Fn() -> C) -> &C {
         &self.page(slot, fresh)[slot.offset()]
+    }
+
+    pub(super) fn pin(&self, slot: Slot, fresh: impl Fn() -> C) -> Pinned<C> {
+        Pinned { page: self.page(slot, fresh).clone(), offset: slot.offset() }
     }
 
     /// The `BLOCK` cells from `first` on, which is a multiple of `BLOCK`.
@@ -69,7 +76,7 @@ impl<C> Pages<C> {
     }
 
     #[inline]
-    fn page(&self, slot: Slot, fresh: impl Fn() -> C) -> &[C] {
+    fn page(&self, slot: Slot, fresh: impl Fn() -> C) -> &Arc<[C]> {
         match self.0[slot.page()].get() {
             Some(page) => page,
             None => self.allocate(slot.page(), fresh),
@@ -78,8 +85,23 @@ impl<C> Pages<C> {
 
     #[cold]
     #[inline(never)]
-    fn allocate(&self, page: usize, fresh: impl Fn() -> C) -> &[C] {
+    fn allocate(&self, page: usize, fresh: impl Fn() -> C) -> &Arc<[C]> {
         self.0[page].get_or_init(|| Box::new((0..BLOCK << page).map(|_| fresh()).collect()))
+    }
+}
+
+/// One cell with its page already looked up, which saves a chain of dependent loads.
+pub(crate) struct Pinned<C> {
+    page: Arc<[C]>,
+    offset: usize,
+}
+
+impl<C> Deref for Pinned<C> {
+    type Target = C;
+
+    #[inline]
+    fn deref(&self) -> &C {
+        &self.page[self.offset]
     }
 }
 

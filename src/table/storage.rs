@@ -8,7 +8,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::TableError;
-use super::pages::{MAX_ROWS, Pages, Slot};
+use super::pages::{MAX_ROWS, Pages, Pinned, Slot};
 use crate::error::Result;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, AtomicUsize, Average, Swap, unique};
@@ -159,6 +159,10 @@ impl<C: Cell> Cells<C> {
     #[inline]
     pub(crate) fn at(&self, slot: Slot) -> &C {
         self.0.cell(slot, C::default)
+    }
+
+    pub(crate) fn pin(&self, slot: Slot) -> Pinned<C> {
+        self.0.pin(slot, C::default)
     }
 }
 

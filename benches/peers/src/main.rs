@@ -12,6 +12,7 @@ mod push;
 mod python;
 mod read;
 mod report;
+mod scheduler;
 mod train;
 
 use std::process::ExitCode;
@@ -26,6 +27,9 @@ const SECTIONS: &[(&str, Section)] = &[
     ("heartbeat", cluster::heartbeat),
     ("scan", cluster::scan),
     ("register", cluster::register),
+    ("place", scheduler::place),
+    ("queue", scheduler::queue),
+    ("presets", scheduler::presets),
     ("barriers", collective::barriers),
     ("all-reduce", collective::all_reduce),
     ("step", optim::step),

@@ -43,12 +43,11 @@ pub fn overheads(report: &mut Report) -> Result {
     let mut gradients = store.gradients()?;
     gradients.as_mut_slice().copy_from_slice(&random(count * len));
     let flat = model(1, count * len).build()?;
-    let [ours, arithmetic] = race([
-        &mut repeat(|| store.push(&gradients).unwrap()),
-        &mut repeat(pusher(&flat)?),
-    ])
-    .map(|time| time / count as f64);
-    let (work, peer) = ("push of 300 tensors of 256, a tensor", "its share of a push to one flat tensor");
+    let [ours, arithmetic] =
+        race([&mut repeat(|| store.push(&gradients).unwrap()), &mut repeat(pusher(&flat)?)])
+            .map(|time| time / count as f64);
+    let (work, peer) =
+        ("push of 300 tensors of 256, a tensor", "its share of a push to one flat tensor");
     report.time(work, ours, peer, arithmetic, Target::Above(150e-9));
 
     let [many, few] = [model(10_000, len).build()?, model(2, len).build()?];
@@ -89,7 +88,9 @@ pub fn large(report: &mut Report) -> Result {
 
     // A clip by norm reads every gradient twice, so four cost it more.
     let clipped = model(1, len).clip(Clip::GlobalNorm(1.0)).build()?;
-    for (kind, store, target) in [("", store?, Target::Within(1.8)), (", global clip", clipped, Target::None)] {
+    for (kind, store, target) in
+        [("", store?, Target::Within(1.8)), (", global clip", clipped, Target::None)]
+    {
         let mean = || {
             let sets = gradients.iter().map(|gradient| [("0", gradient)]);
             sets.fold(store.prepare(), |push, set| push.gradients(set)).commit().unwrap()

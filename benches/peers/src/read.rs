@@ -4,8 +4,8 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use parking_lot::RwLock;
 use paceline::optim::{AdamW, State};
+use parking_lot::RwLock;
 
 use crate::Result;
 use crate::measure::{beside, quantile, race, repeat, seconds};

@@ -3,6 +3,7 @@
 mod barrier;
 mod collective;
 mod health;
+mod scheduler;
 mod signal;
 mod store;
 mod table;

@@ -1,0 +1,174 @@
+//! Reserving, and the life of a queued job. Under loom a page of the queue has two spare slots.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use loom::thread;
+use paceline_loom::clock::ManualClock;
+use paceline_loom::scheduler::{
+    Assignment, DeviceSpec, Fleet, Job, JobStatus, Order, Scheduler, Ticket,
+};
+
+use crate::model;
+
+const FOREVER: Duration = Duration::from_secs(3_600);
+
+struct World {
+    fleet: Fleet,
+    scheduler: Scheduler<u32>,
+    tickets: Vec<Ticket<u32>>,
+}
+
+/// What is there before the race: devices of 10 bytes named "0" and so on, and waiting jobs.
+#[derive(Clone, Copy)]
+struct Setup {
+    devices: u32,
+    jobs: u32,
+}
+
+impl World {
+    fn new(Setup { devices, jobs }: Setup) -> Self {
+        let fleet = Fleet::builder().clock(ManualClock::new().clock()).build().unwrap();
+        for name in 0..devices {
+            fleet.register(&name.to_string(), DeviceSpec::new().memory_bytes(10)).unwrap();
+        }
+        let scheduler = Scheduler::builder(&fleet).order(Order::FirstCome).build().unwrap();
+        // The first take sweeps, which only adds steps to a model.
+        assert!(scheduler.take().is_none());
+        let tickets = (0..jobs).map(|job| scheduler.submit(Job::new(job)).unwrap()).collect();
+        Self { fleet, scheduler, tickets }
+    }
+
+    fn load(&self) -> usize {
+        self.fleet.devices().iter().map(|device| device.jobs()).sum()
+    }
+
+    /// Takes every job that is left.
+    fn rest(&self) -> Vec<Assignment<u32>> {
+        std::iter::from_fn(|| self.scheduler.take()).collect()
+    }
+}
+
+/// Runs `first` and `second` at once, each in turn on the spawned thread: loom looks back only to
+/// the last access of an atomic, and so misses some races for one order of the threads.
+fn race<A: Send + 'static, B: Send + 'static>(
+    setup: Setup,
+    first: fn(&World) -> A,
+    second: fn(&World) -> B,
+    check: fn(&World, A, B),
+) {
+    fn both<A, B: Send + 'static>(
+        world: &Arc<World>,
+        here: fn(&World) -> A,
+        there: fn(&World) -> B,
+    ) -> (A, B) {
+        let theirs = world.clone();
+        let other = thread::spawn(move || there(&theirs));
+        (here(world), other.join().unwrap())
+    }
+    for swapped in [false, true] {
+        model(2, move || {
+            let world = Arc::new(World::new(setup));
+            let (a, b) = match swapped {
+                false => both(&world, first, second),
+                true => Some(both(&world, second, first)).map(|(b, a)| (a, b)).unwrap(),
+            };
+            check(&world, a, b);
+        });
+    }
+}
+
+#[test]
+fn two_reservations_of_60_percent() {
+    let place = |world: &World| world.fleet.place(&Job::new(()).memory_bytes(6)).ok();
+    race(Setup { devices: 1, jobs: 0 }, place, place, |world, a, b| {
+        assert_ne!(a.is_some(), b.is_some());
+        assert_eq!(world.fleet.devices()[0].reserved_bytes(), 6);
+    });
+}
+
+#[test]
+fn removal_against_placement() {
+    race(
+        Setup { devices: 2, jobs: 0 },
+        |world| world.fleet.place(&Job::new(())).unwrap(),
+        |world| {
+            let device = world.fleet.find("0").unwrap();
+            world.fleet.remove("0");
+            (device.jobs(), device)
+        },
+        |world, _held, (jobs_when_removed, removed)| {
+            assert_eq!((removed.jobs(), removed.jobs() + world.load()), (jobs_when_removed, 1));
+        },
+    );
+}
+
+#[test]
+fn cancel_against_take_and_finish() {
+    race(
+        Setup { devices: 1, jobs: 1 },
+        |world| world.tickets[0].cancel(),
+        |world| world.scheduler.take().is_some_and(Assignment::finish),
+        |world, cancelled, finished| {
+            assert_ne!(cancelled, finished);
+            assert_eq!(world.tickets[0].status() == JobStatus::Cancelled, cancelled);
+            let stats = world.scheduler.stats();
+            assert_eq!((stats.cancelled + stats.finished, world.load()), (1, 0));
+        },
+    );
+}
+
+#[test]
+fn two_takers_get_a_job_each() {
+    let take = |world: &World| world.scheduler.take().unwrap();
+    race(Setup { devices: 1, jobs: 2 }, take, take, |world, a, b| {
+        assert_ne!(a.id(), b.id());
+        assert_eq!((world.rest().len(), world.load()), (0, 2));
+    });
+}
+
+#[test]
+fn no_submission_is_lost_when_a_page_is_replaced() {
+    let submit = |world: &World| world.scheduler.submit(Job::new(9)).unwrap();
+    race(Setup { devices: 1, jobs: 1 }, submit, submit, |world, _, _| {
+        let mut ids: Vec<_> = world.rest().iter().map(Assignment::id).collect();
+        ids[1..].sort_unstable();
+        assert_eq!(ids, [0, 1, 2]);
+    });
+}
+
+#[test]
+fn a_lost_device_against_the_finish_of_its_job() {
+    race(
+        Setup { devices: 2, jobs: 1 },
+        |world| world.scheduler.take().unwrap().finish(),
+        |world| {
+            world.fleet.remove("0");
+            world.scheduler.sweep();
+        },
+        |world, finished, ()| {
+            let again = world.rest().into_iter().map(Assignment::finish).collect::<Vec<_>>();
+            assert_eq!(again, if finished { vec![] } else { vec![true] });
+        },
+    );
+}
+
+#[test]
+fn close_against_submit() {
+    race(
+        Setup { devices: 1, jobs: 0 },
+        |world| world.scheduler.submit(Job::new(0)).ok(),
+        |world| world.scheduler.close(),
+        |_, ticket, ()| assert!(ticket.is_none_or(|it| it.status() == JobStatus::Cancelled)),
+    );
+}
+
+#[test]
+fn a_waiting_taker_and_a_waiting_owner_are_woken() {
+    race(
+        Setup { devices: 1, jobs: 0 },
+        |world| world.scheduler.submit(Job::new(0)).unwrap().wait(FOREVER).unwrap(),
+        |world| world.scheduler.wait(FOREVER).unwrap().finish(),
+        |_, status, finished| assert!(finished && status == JobStatus::Finished),
+    );
+}

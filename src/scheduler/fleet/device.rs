@@ -1,0 +1,283 @@
+//! The handle to one device.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::load::{Limits, Load, Word};
+use super::predictor::{Model, Shape};
+use super::record::{Count, Record};
+use super::rest::Rest;
+use super::spec::{Abilities, check_weight};
+use super::{Core, Counts, DeviceSpec, Telemetry};
+use crate::clock::Time;
+use crate::cluster::Status;
+use crate::error::Result;
+use crate::scheduler::job::Needs;
+use crate::scheduler::{Job, SchedulerError};
+use crate::sync::Ordering::Relaxed;
+use crate::table::Row;
+
+/// What a device is doing. In the first four states it takes jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceState {
+    /// It has no job.
+    Idle,
+    /// It has a job.
+    Computing,
+    /// It is waiting for others.
+    Waiting,
+    /// It is exchanging data.
+    Communicating,
+    /// It has a fault. Its jobs count as lost.
+    Error,
+    /// It is switched off or removed, or its node has failed. Its jobs count as lost.
+    Offline,
+}
+
+impl DeviceState {
+    pub(super) const ALL: [Self; 6] = [
+        Self::Idle,
+        Self::Computing,
+        Self::Waiting,
+        Self::Communicating,
+        Self::Error,
+        Self::Offline,
+    ];
+}
+
+/// The fixed data of a device's row.
+pub(super) struct Data {
+    pub(super) abilities: Abilities,
+    pub(super) limits: Limits,
+    pub(super) spec: DeviceSpec,
+    pub(super) registered: Time,
+    pub(super) core: Arc<Core>,
+}
+
+/// A handle to one device. Any threads may use it and its clones at once.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Device(pub(super) Row<Data>);
+
+impl Device {
+    /// The name that it registered under.
+    pub fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    /// A number that tells this device from every other, also one of the same name.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.0.id()
+    }
+
+    /// What it registered with.
+    #[inline]
+    pub fn spec(&self) -> &DeviceSpec {
+        &self.0.data().spec
+    }
+
+    /// Its row, for [columns of the caller's own](super::Fleet::add_column).
+    pub fn row(&self) -> &Row<impl Sized + use<>> {
+        &self.0
+    }
+
+    /// Its state. One set to idle reads as computing while it has a job.
+    pub fn state(&self) -> DeviceState {
+        let word = self.load().word();
+        match word.state().filter(|_| self.node_is_up()) {
+            Some(DeviceState::Idle) if word.jobs() > 0 => DeviceState::Computing,
+            state => state.unwrap_or(DeviceState::Offline),
+        }
+    }
+
+    /// Sets its state.
+    pub fn set_state(&self, state: DeviceState) -> Result<()> {
+        self.changed(self.load().set_state(Some(state)), !self.load().word().is_up())
+    }
+
+    /// Its weight.
+    #[inline]
+    pub fn weight(&self) -> f64 {
+        self.load().weight()
+    }
+
+    /// Sets its share of the work under weighted round robin, least loaded and the weighted score.
+    /// Under every policy a weight of zero drains it: it keeps its jobs and takes no more.
+    pub fn set_weight(&self, weight: f64) -> Result<()> {
+        check_weight(weight)?;
+        let registered = !self.is_removed();
+        if registered {
+            self.load().set_weight(weight);
+        }
+        self.changed(registered, false)
+    }
+
+    /// Whether it has been removed, or replaced by another of its name.
+    pub fn is_removed(&self) -> bool {
+        self.load().word().state().is_none()
+    }
+
+    /// Whether it is [resting](super::FleetBuilder::rest) after failures, or being probed.
+    pub fn is_resting(&self) -> bool {
+        Rest::is_resting(self.load(), self.core().clock.now())
+    }
+
+    /// Records a heartbeat and all of `readings`, or nothing if one is out of range.
+    pub fn record(&self, readings: Telemetry) -> Result<()> {
+        readings.check()?;
+        self.require_registered(!self.is_removed())?;
+        self.core().gauges.at(self.0.slot()).store(&readings, self.core().clock.now());
+        Ok(())
+    }
+
+    /// The last value that it reported of each reading.
+    #[inline]
+    pub fn telemetry(&self) -> Telemetry {
+        self.core().gauges.at(self.0.slot()).read()
+    }
+
+    /// When it last reported, or registered.
+    pub fn last_heartbeat(&self) -> Time {
+        self.core().gauges.at(self.0.slot()).heartbeat().max(self.0.data().registered)
+    }
+
+    /// The jobs placed on it and not yet released.
+    #[inline]
+    pub fn jobs(&self) -> usize {
+        self.load().word().jobs() as usize
+    }
+
+    /// Those of its jobs that have been [started](super::Reservation::start).
+    pub fn active_jobs(&self) -> usize {
+        // Relaxed: a statistic.
+        self.history().active.load(Relaxed) as usize
+    }
+
+    /// Those of its jobs that have not been started.
+    pub fn queued_jobs(&self) -> usize {
+        self.jobs().saturating_sub(self.active_jobs())
+    }
+
+    /// The cores that its jobs hold.
+    pub fn reserved_cores(&self) -> u32 {
+        self.load().word().cores()
+    }
+
+    /// The memory that its jobs hold, each rounded up to at most 2<sup>-27</sup> of the whole.
+    #[inline]
+    pub fn reserved_bytes(&self) -> u64 {
+        self.0.data().limits.memory_bytes(self.load().word())
+    }
+
+    /// Its placements, and how they ended.
+    pub fn counts(&self) -> Counts {
+        // Relaxed: a statistic.
+        Counts { placed: self.load().placed.load(Relaxed), ..self.history().counters.read() }
+    }
+
+    /// The mean time from placement to finish, once a job has finished.
+    pub fn mean_response_time(&self) -> Option<Duration> {
+        self.history().response.mean(self.counts().finished)
+    }
+
+    /// The measured share of the time since it registered for which it has had a job.
+    pub fn utilization(&self) -> f64 {
+        let now = self.core().clock.now();
+        let age = now.since(self.0.data().registered).max(Duration::from_nanos(1));
+        self.load().busy_for(now).div_duration_f64(age).min(1.0)
+    }
+
+    /// How long `job` would take on it, once it has been timed on a job of that kind.
+    pub fn predict<T>(&self, job: &Job<T>) -> Option<Duration> {
+        self.model().seconds(Shape::of(&job.work)).map(duration)
+    }
+
+    /// Teaches the predictor a time that was measured elsewhere, as if `job` had finished here.
+    pub fn observe<T>(&self, job: &Job<T>, time: Duration) {
+        self.learn(Shape::of(&job.work), time);
+    }
+
+    pub(super) fn learn(&self, shape: Shape, time: Duration) {
+        let (core, time) = (self.core(), time.max(Duration::from_nanos(1)));
+        let seconds = time.as_secs_f64();
+        core.accuracy.add(self.model().seconds(shape), seconds);
+        self.model().learn(shape, seconds, core.memory);
+        core.rates.learn(shape, seconds, core.memory);
+        self.history().add_time(time);
+    }
+
+    /// Whether a job with `needs` could be reserved now, given the device's `load` and its `word`.
+    #[inline(always)]
+    pub(super) fn has_room(&self, load: &Load, word: Word, needs: &Needs, now: Time) -> bool {
+        let Data { abilities, limits, .. } = self.0.data();
+        abilities.misfit(needs).is_none()
+            && limits.admits(word, limits.demand(needs))
+            && load.weight() > 0.0
+            && !Rest::is_resting(load, now)
+            && self.node_is_up()
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        self.load().word().is_up() && self.node_is_up()
+    }
+
+    #[inline(always)]
+    fn node_is_up(&self) -> bool {
+        self.spec().node.as_ref().is_none_or(|node| node.status() != Status::Failed)
+    }
+
+    /// Counts something for the device and for its fleet.
+    #[inline]
+    pub(super) fn count(&self, count: Count) {
+        match count {
+            // Relaxed: a statistic.
+            Count::Placed => _ = self.load().placed.fetch_add(1, Relaxed),
+            _ => self.history().counters.add(count),
+        }
+        self.core().counters.add(count);
+    }
+
+    fn changed(&self, registered: bool, lost: bool) -> Result<()> {
+        self.require_registered(registered)?;
+        self.core().announce(lost);
+        Ok(())
+    }
+
+    fn require_registered(&self, registered: bool) -> Result<()> {
+        let removed = || SchedulerError::Removed { device: self.name().into() }.into();
+        registered.then_some(()).ok_or_else(removed)
+    }
+
+    #[inline]
+    pub(super) fn core(&self) -> &Core {
+        &self.0.data().core
+    }
+
+    #[inline]
+    pub(super) fn load(&self) -> &Load {
+        self.core().loads.at(self.0.slot())
+    }
+
+    #[inline]
+    pub(super) fn history(&self) -> &Record {
+        self.core().records.at(self.0.slot())
+    }
+
+    #[inline]
+    pub(super) fn model(&self) -> &Model {
+        self.core().models.at(self.0.slot())
+    }
+}
+
+/// Saturates.
+pub(super) fn duration(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.name()).field(&self.state()).finish()
+    }
+}

@@ -1,0 +1,202 @@
+//! A device's load, and reserving against it.
+//!
+//! All that a reservation checks shares one word, so one compare-and-swap takes a job slot, cores
+//! and memory together, and fails if the device has gone down or been removed meanwhile:
+//!
+//! | bits | holds |
+//! |---|---|
+//! | 0 to 27 | memory, in the device's units |
+//! | 28 to 43 | cores |
+//! | 44 to 60 | jobs |
+//! | 61 to 63 | the `DeviceState`, or `REMOVED` |
+//!
+//! The other words of a [`Load`] only advise policies and statistics, and are relaxed.
+
+use std::time::Duration;
+
+use super::{DeviceSpec, DeviceState};
+use crate::clock::{Clock, Time, nanos};
+use crate::scheduler::job::Needs;
+use crate::sync::AtomicU64;
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
+use crate::table::{Cell, Value};
+
+const CORES: u32 = 28;
+const JOBS: u32 = 44;
+const STATE: u32 = 61;
+pub(super) const MAX_CORES: u32 = (1 << (JOBS - CORES)) - 1;
+pub(super) const MAX_JOBS: u32 = (1 << (STATE - JOBS)) - 1;
+const REMOVED: u64 = 7;
+
+/// A value of the load word, or an amount to add to it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Word(u64);
+
+impl Word {
+    #[inline]
+    pub(super) fn jobs(self) -> u32 {
+        (self.0 >> JOBS) as u32 & MAX_JOBS
+    }
+
+    #[inline]
+    pub(super) fn cores(self) -> u32 {
+        (self.0 >> CORES) as u32 & MAX_CORES
+    }
+
+    #[inline]
+    fn memory(self) -> u64 {
+        self.0 % (1 << CORES)
+    }
+
+    /// `None` once the device is removed.
+    pub(super) fn state(self) -> Option<DeviceState> {
+        DeviceState::ALL.get((self.0 >> STATE) as usize).copied()
+    }
+
+    #[inline]
+    pub(super) fn is_up(self) -> bool {
+        self.0 >> STATE < DeviceState::Error as u64
+    }
+}
+
+/// What a device's load word may reach.
+pub(super) struct Limits {
+    jobs: u32,
+    cores: u32,
+    memory: u64,
+    /// A unit of memory is `1 << shift` bytes: the smallest with which the whole fits the word.
+    shift: u32,
+}
+
+impl Limits {
+    pub(super) fn of(spec: &DeviceSpec) -> Self {
+        let shift = (u64::BITS - spec.memory_bytes.leading_zeros()).saturating_sub(CORES);
+        Self { jobs: spec.max_jobs, cores: spec.cores, memory: spec.memory_bytes >> shift, shift }
+    }
+
+    /// What a job that fits the device adds to its load. Memory rounds up, but not past the
+    /// limit, which rounds down: a job may ask for every byte, and then nobody else gets any.
+    #[inline]
+    pub(super) fn demand(&self, needs: &Needs) -> Word {
+        let units = needs.memory_bytes.saturating_add((1 << self.shift) - 1) >> self.shift;
+        Word(1 << JOBS | u64::from(needs.cores) << CORES | units.min(self.memory))
+    }
+
+    #[inline]
+    pub(super) fn admits(&self, load: Word, demand: Word) -> bool {
+        load.is_up()
+            && load.jobs() < self.jobs
+            && load.cores() + demand.cores() <= self.cores
+            && load.memory() + demand.memory() <= self.memory
+    }
+
+    pub(super) fn memory_bytes(&self, load: Word) -> u64 {
+        load.memory() << self.shift
+    }
+}
+
+/// All that placing reads and writes of a device, on one cache line.
+#[derive(Default)]
+#[repr(align(64))]
+pub(super) struct Load {
+    word: AtomicU64,
+    weight: AtomicU64,
+    /// One over the weight, as an `f32`: a scan need not divide.
+    lightness: AtomicU64,
+    /// The end of its rest, or zero while it is trusted. See `rest`.
+    pub(super) rest_until: AtomicU64,
+    /// When it last went from no jobs to one.
+    busy_since: AtomicU64,
+    /// When that last happened, or a job left.
+    moved: AtomicU64,
+    /// The nanoseconds of the busy stretches that have ended.
+    busy: AtomicU64,
+    /// Here and not with its other counts, so that a placement touches one line.
+    pub(super) placed: AtomicU64,
+}
+
+impl Load {
+    #[inline]
+    pub(super) fn word(&self) -> Word {
+        // Relaxed: only advice, until `reserve` checks it again.
+        Word(self.word.load(Relaxed))
+    }
+
+    /// Adds `demand`, if the device is up and it fits.
+    #[inline]
+    pub(super) fn reserve(&self, limits: &Limits, demand: Word, now: Time) -> bool {
+        let add = |word| limits.admits(Word(word), demand).then(|| word + demand.0);
+        // Acquire: pairs with `release`, so a job sees what the last user of its room did.
+        let Ok(before) = self.word.fetch_update(Acquire, Relaxed, add) else { return false };
+        if Word(before).jobs() == 0 {
+            self.busy_since.store(now.pack(), Relaxed);
+            self.moved.store(now.pack(), Relaxed);
+        }
+        true
+    }
+
+    /// Takes back a `demand` that was reserved. Without the time, `clock` is read only if the
+    /// device falls idle.
+    #[inline]
+    pub(super) fn release(&self, demand: Word, now: Option<Time>, clock: &Clock) {
+        let mut since = None;
+        // Release: pairs with `reserve`. Acquire: pairs with other releases, so the last job sees
+        // the `busy_since` of the first, which nobody can change before this step.
+        let _ = self.word.fetch_update(AcqRel, Acquire, |word| {
+            since = (Word(word).jobs() == 1).then(|| self.busy_since.load(Relaxed));
+            Some(word - demand.0)
+        });
+        let Some(now) = now.or_else(|| since.map(|_| clock.now())) else { return };
+        if let Some(since) = since {
+            self.busy.fetch_add(now.pack().saturating_sub(since), Relaxed);
+        }
+        self.moved.store(now.pack(), Relaxed);
+    }
+
+    /// Sets the state, or with `None` marks the device removed. Fails once it is removed.
+    pub(super) fn set_state(&self, state: Option<DeviceState>) -> bool {
+        let code = state.map_or(REMOVED, |state| state as u64);
+        let set =
+            |word| (word >> STATE != REMOVED).then_some((code << STATE) | (word % (1 << STATE)));
+        // Relaxed: the order of writes to this one word is all that `reserve` needs.
+        self.word.fetch_update(Relaxed, Relaxed, set).is_ok()
+    }
+
+    #[inline]
+    pub(super) fn weight(&self) -> f64 {
+        f64::from_bits(self.weight.load(Relaxed))
+    }
+
+    /// Its jobs for its weight: NaN or infinite at a weight of zero.
+    #[inline]
+    pub(super) fn weighted_jobs(&self) -> f32 {
+        self.word().jobs() as f32 * f32::unpack(self.lightness.load(Relaxed))
+    }
+
+    pub(super) fn set_weight(&self, weight: f64) {
+        self.weight.store(weight.to_bits(), Relaxed);
+        self.lightness.store((weight.abs().recip() as f32).pack(), Relaxed);
+    }
+
+    /// The time since a job last left, or since the first of the present ones came.
+    #[inline]
+    pub(super) fn unchanged_for(&self, now: Time) -> Duration {
+        now.since(Time::unpack(self.moved.load(Relaxed)))
+    }
+
+    /// The time for which it has had a job.
+    pub(super) fn busy_for(&self, now: Time) -> Duration {
+        let ended = self.busy.load(Relaxed);
+        let open = now.since(Time::unpack(self.busy_since.load(Relaxed)));
+        Duration::from_nanos(ended.saturating_add(nanos(open) * u64::from(self.word().jobs() > 0)))
+    }
+}
+
+impl Cell for Load {
+    fn reset(&self) {
+        let Self { word, weight, lightness, rest_until, busy_since, moved, busy, placed } = self;
+        [word, weight, lightness, rest_until, busy_since, moved, busy, placed]
+            .into_iter()
+            .for_each(Cell::reset);
+    }
+}

@@ -1,0 +1,222 @@
+//! Learning how long jobs take.
+//!
+//! A prediction is `amount × rate × drift`. The amount is the job's size, or its estimate. The
+//! **rate** is a long mean for the device, the kind and the amount's power of two, so the time
+//! need not be linear in the size; for a power not seen yet, the mean of the whole kind stands in.
+//! The **drift** is the device's speed now against those means. It stays put through noise, and
+//! jumps when a few timings in a row are all far off the same way. So a device that slows down is
+//! noticed within three jobs, for every kind at once, though the means remember a thousand.
+//!
+//! Every access is relaxed: each entry is one word, and only steers placement.
+
+use crate::scheduler::job::Work;
+use crate::sync::{AtomicU64, Average, LOOM, Ordering::Relaxed};
+use crate::table::Cell;
+
+const ENTRIES: usize = if LOOM { 4 } else { 256 };
+/// The entries in which a key may lie.
+const WAYS: usize = 4;
+/// The class that stands for a whole kind.
+const ANY_CLASS: u32 = 64;
+pub(super) const MAX_MEMORY: u32 = u16::MAX as u32;
+
+/// Timings in a row that make the drift jump, and that an entry needs before it has a say.
+const STREAK: i8 = 3;
+/// A timing is far off beyond this many times the device's usual error, and beyond `MIN_SHIFT`.
+const DEVIATIONS: f64 = 3.0;
+/// As a natural logarithm: about 22%.
+const MIN_SHIFT: f64 = 0.2;
+const ERROR_SMOOTHING: f64 = 0.05;
+
+/// What the predictor knows a job by.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shape {
+    /// The kind, whether the amount is an estimate, and in the low seven bits the class.
+    key: u32,
+    amount: f64,
+}
+
+impl Shape {
+    #[inline]
+    pub(super) fn of(work: &Work) -> Self {
+        let amount = work.estimate.map_or(work.size, crate::clock::nanos).max(1);
+        let key = work.kind.code() << 8 | u32::from(work.estimate.is_some()) << 7 | amount.ilog2();
+        Self { key, amount: amount as f64 }
+    }
+
+    fn kind_key(self) -> u32 {
+        self.key & !0x7f | ANY_CLASS
+    }
+}
+
+/// The key (17 bits), the rate as a positive `f32` (31), and the timings behind it (16).
+#[derive(Clone, Copy)]
+struct Entry(u64);
+
+impl Entry {
+    fn has(self, key: u32) -> bool {
+        self.count() > 0 && self.0 >> 47 == u64::from(key)
+    }
+
+    fn rate(self) -> f64 {
+        f32::from_bits((self.0 >> 16) as u32 & !(1 << 31)).into()
+    }
+
+    fn count(self) -> u32 {
+        self.0 as u32 & MAX_MEMORY
+    }
+
+    /// After one more timing. The entry of another key is forgotten.
+    fn with(self, key: u32, rate: f64, memory: u32) -> Self {
+        let count = if self.has(key) { (self.count() + 1).min(memory) } else { 1 };
+        let weight = 1.0 / f64::from(count);
+        let mean = ((1.0 - weight) * self.rate() + weight * rate).clamp(1e-35, 1e35) as f32;
+        Self(u64::from(key) << 47 | u64::from(mean.to_bits()) << 16 | u64::from(count))
+    }
+}
+
+/// Rates by key, in a cache of fixed size that gives up its least used entries first.
+pub(super) struct Rates([AtomicU64; ENTRIES]);
+
+impl Rates {
+    /// The seconds that a job of `shape` takes.
+    #[inline]
+    pub(super) fn seconds(&self, shape: Shape) -> Option<f64> {
+        let entry = self.find(shape.key).or_else(|| self.find(shape.kind_key()))?;
+        Some(entry.rate() * shape.amount)
+    }
+
+    pub(super) fn learn(&self, shape: Shape, seconds: f64, memory: u32) {
+        for key in [shape.key, shape.kind_key()] {
+            let worth = |word: &&AtomicU64| match Entry(word.load(Relaxed)) {
+                entry if entry.has(key) => 0,
+                entry => 1 + entry.count(),
+            };
+            if let Some(word) = self.ways(key).iter().min_by_key(worth) {
+                let learn = |old| Some(Entry(old).with(key, seconds / shape.amount, memory).0);
+                let _ = word.fetch_update(Relaxed, Relaxed, learn);
+            }
+        }
+    }
+
+    #[inline]
+    fn find(&self, key: u32) -> Option<Entry> {
+        self.ways(key).iter().map(|word| Entry(word.load(Relaxed))).find(|entry| entry.has(key))
+    }
+
+    #[inline]
+    fn ways(&self, key: u32) -> &[AtomicU64; WAYS] {
+        let sets = self.0.as_chunks().0;
+        &sets[(key.wrapping_mul(0x9e37_79b9) >> 26) as usize % sets.len()]
+    }
+}
+
+impl Default for Rates {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| AtomicU64::new(0)))
+    }
+}
+
+/// The drift, and the run of far-off timings that may change it.
+#[derive(Clone, Copy)]
+struct Trend {
+    drift: f32,
+    /// The sum of the run's errors, as logarithms.
+    sum: f32,
+    /// Negative for a run of timings that were too short.
+    length: i8,
+}
+
+impl Trend {
+    /// The drift is stored against that of 1, so that zero is the start.
+    #[inline]
+    fn unpack(word: u64) -> Self {
+        let drift = f32::from_bits((word >> 32) as u32 ^ 1_f32.to_bits());
+        Self { drift, sum: f32::from_bits(word as u32 & !0xff), length: word as i8 }
+    }
+
+    fn pack(self) -> u64 {
+        let run = self.sum.to_bits() & !0xff | u32::from(self.length as u8);
+        u64::from(self.drift.to_bits() ^ 1_f32.to_bits()) << 32 | u64::from(run)
+    }
+
+    /// After a timing whose logarithm was off by `error`.
+    fn with(self, error: f64, far: bool) -> Self {
+        let (calm, step) = (Self { sum: 0.0, length: 0, ..self }, error.signum() as i8);
+        let run = if self.length.signum() == step { self } else { calm };
+        let run = Self { sum: run.sum + error as f32, length: run.length + step, ..run };
+        if !far {
+            calm
+        } else if run.length.abs() < STREAK {
+            run
+        } else {
+            let drift = self.drift * libm::expf(run.sum / f32::from(STREAK));
+            Self { drift: drift.clamp(1e-9, 1e9), ..calm }
+        }
+    }
+}
+
+/// What is known of one device.
+#[derive(Default)]
+pub(super) struct Model {
+    pub(super) rates: Rates,
+    trend: AtomicU64,
+    /// The usual size of its errors, as logarithms.
+    deviation: Average,
+}
+
+impl Model {
+    #[inline]
+    pub(super) fn drift(&self) -> f64 {
+        Trend::unpack(self.trend.load(Relaxed)).drift.into()
+    }
+
+    #[inline]
+    pub(super) fn seconds(&self, shape: Shape) -> Option<f64> {
+        Some(self.rates.seconds(shape)? * self.drift())
+    }
+
+    /// Learns a timing above zero.
+    pub(super) fn learn(&self, shape: Shape, seconds: f64, memory: u32) {
+        if let Some(entry) = self.rates.find(shape.key).filter(|it| it.count() >= STREAK as u32) {
+            let error = libm::log(seconds / (entry.rate() * shape.amount * self.drift()));
+            let limit = MIN_SHIFT.max(DEVIATIONS * self.deviation.get().unwrap_or(f64::INFINITY));
+            let next = |word| Some(Trend::unpack(word).with(error, error.abs() > limit).pack());
+            let _ = self.trend.fetch_update(Relaxed, Relaxed, next);
+            // Capped, so that the first timings of a shift do not hide the next.
+            self.deviation.add(error.abs().min(limit), ERROR_SMOOTHING);
+        }
+        self.rates.learn(shape, seconds / self.drift(), memory);
+    }
+}
+
+impl Cell for Model {
+    fn reset(&self) {
+        self.rates.0.iter().chain([&self.trend]).for_each(Cell::reset);
+        self.deviation.reset();
+    }
+}
+
+/// How right a fleet's predictions have been lately.
+#[derive(Default)]
+pub(super) struct Accuracy {
+    error: Average,
+    doubt: Average,
+}
+
+impl Accuracy {
+    pub(super) fn add(&self, predicted: Option<f64>, seconds: f64) {
+        let error = predicted.map(|predicted| (predicted - seconds).abs() / seconds);
+        error.inspect(|&error| self.error.add(error, ERROR_SMOOTHING));
+        self.doubt.add(error.map_or(1.0, |error| error.min(1.0)), ERROR_SMOOTHING);
+    }
+
+    pub(super) fn error(&self) -> Option<f64> {
+        self.error.get()
+    }
+
+    #[inline]
+    pub(super) fn confidence(&self) -> f64 {
+        1.0 - self.doubt.get().unwrap_or(1.0)
+    }
+}

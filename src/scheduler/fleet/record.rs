@@ -1,0 +1,113 @@
+//! What has happened on a device. Every access is relaxed: statistics publish nothing.
+
+use std::time::Duration;
+
+use crate::scheduler::Timing;
+use crate::scheduler::timing::Total;
+use crate::sync::{AtomicU64, Average, Ordering::Relaxed};
+use crate::table::Cell;
+
+/// The weight of a new time in a device's moving averages.
+const SMOOTHING: f64 = 0.1;
+
+/// Placements and how they ended. The rest are still there, or were released with no verdict.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Jobs placed. One that is handed out again counts again.
+    pub placed: u64,
+    /// Those that finished.
+    pub finished: u64,
+    /// Those that failed, or were lost with their device.
+    pub failed: u64,
+    /// Those that timed out after they were placed.
+    pub timed_out: u64,
+}
+
+/// What a fleet has measured since it was built.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct FleetStats {
+    /// The counts of all devices, removed ones too.
+    pub counts: Counts,
+    /// The real time taken to choose and reserve a device, measured on one placement in 64.
+    pub decision_time: Timing,
+    /// The mean [utilisation](super::Device::utilization) of the present devices.
+    pub utilization: f64,
+    /// The recent mean error of predictions, as a fraction of the true time.
+    pub prediction_error: Option<f64>,
+    /// One less that error, from 0 to 1, where a timing that had no prediction counts as all error.
+    pub confidence: f64,
+}
+
+/// One of the [`Counts`].
+#[derive(Clone, Copy)]
+pub(in crate::scheduler) enum Count {
+    Placed,
+    Finished,
+    Failed,
+    TimedOut,
+}
+
+#[derive(Default)]
+pub(super) struct Counters([AtomicU64; 4]);
+
+impl Counters {
+    #[inline]
+    pub(super) fn add(&self, count: Count) {
+        self.0[count as usize].fetch_add(1, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn placed(&self) -> u64 {
+        self.0[Count::Placed as usize].load(Relaxed)
+    }
+
+    pub(super) fn read(&self) -> Counts {
+        let [placed, finished, failed, timed_out] = self.0.each_ref().map(|it| it.load(Relaxed));
+        Counts { placed, finished, failed, timed_out }
+    }
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+pub(super) struct Record {
+    /// All but the placements, which `Load` counts.
+    pub(super) counters: Counters,
+    /// The jobs that have been started and not released.
+    pub(super) active: AtomicU64,
+    /// From placement to finish, of the jobs that count as finished.
+    pub(super) response: Total,
+    pub(super) failures_in_a_row: AtomicU64,
+    /// Just after its last rest began, or zero.
+    pub(super) rested_at: AtomicU64,
+    /// The predicted nanoseconds of its jobs, before the device's drift.
+    pub(super) backlog: AtomicU64,
+    /// Its jobs that had no prediction.
+    pub(super) unpredicted: AtomicU64,
+    /// The moving average of its jobs' seconds.
+    pub(super) usual: Average,
+    /// The same, but it rises to a longer time at once.
+    pub(super) peak: Average,
+}
+
+impl Record {
+    pub(super) fn add_time(&self, time: Duration) {
+        let seconds = time.as_secs_f64();
+        let rises = self.peak.get().is_some_and(|peak| seconds > peak);
+        self.peak.add(seconds, if rises { 1.0 } else { SMOOTHING });
+        self.usual.add(seconds, SMOOTHING);
+    }
+}
+
+impl Cell for Record {
+    fn reset(&self) {
+        let Self { counters, active, failures_in_a_row, rested_at, backlog, unpredicted, .. } =
+            self;
+        let words = [active, failures_in_a_row, rested_at, backlog, unpredicted];
+        counters.0.iter().chain(words).for_each(Cell::reset);
+        self.response.clear();
+        self.usual.reset();
+        self.peak.reset();
+    }
+}

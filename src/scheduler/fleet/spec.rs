@@ -1,0 +1,161 @@
+//! What a device is, and which jobs it could ever run.
+
+use super::load::{MAX_CORES, MAX_JOBS};
+use crate::cluster::Node;
+use crate::error::{Result, require};
+use crate::scheduler::job::Needs;
+use crate::scheduler::{DataType, Misfit};
+
+/// A device's resources. All but the weight are fixed until it registers again.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+#[must_use]
+pub struct DeviceSpec {
+    /// The cores that jobs can reserve.
+    pub cores: u32,
+    /// The memory that jobs can reserve.
+    pub memory_bytes: u64,
+    /// The most operations that it does in a second.
+    pub peak_ops: f64,
+    /// The bytes of memory that it moves in a second.
+    pub memory_bandwidth: f64,
+    /// The types that it computes with.
+    pub data_types: Vec<DataType>,
+    /// The rows and columns of the largest matrix that it handles.
+    pub max_matrix: [u32; 2],
+    /// The jobs that it may hold at once.
+    pub max_jobs: u32,
+    /// The [weight](super::Device::set_weight) that it starts with.
+    pub weight: f64,
+    /// The node whose failure takes it out.
+    pub node: Option<Node>,
+}
+
+impl DeviceSpec {
+    /// A device of weight 1 with one core and no memory to reserve, which does 10<sup>12</sup>
+    /// operations and bytes a second, takes every data type and matrix, and holds 131,071 jobs.
+    pub fn new() -> Self {
+        Self {
+            cores: 1,
+            memory_bytes: 0,
+            peak_ops: 1e12,
+            memory_bandwidth: 1e12,
+            data_types: DataType::ALL.into(),
+            max_matrix: [u32::MAX; 2],
+            max_jobs: MAX_JOBS,
+            weight: 1.0,
+            node: None,
+        }
+    }
+
+    /// Sets the cores, at most 65,535.
+    pub fn cores(self, cores: u32) -> Self {
+        Self { cores, ..self }
+    }
+
+    /// Sets the memory.
+    pub fn memory_bytes(self, memory_bytes: u64) -> Self {
+        Self { memory_bytes, ..self }
+    }
+
+    /// Sets the peak operations a second.
+    pub fn peak_ops(self, peak_ops: f64) -> Self {
+        Self { peak_ops, ..self }
+    }
+
+    /// Sets the memory bandwidth, in bytes a second.
+    pub fn memory_bandwidth(self, memory_bandwidth: f64) -> Self {
+        Self { memory_bandwidth, ..self }
+    }
+
+    /// Sets the data types.
+    pub fn data_types(self, types: impl IntoIterator<Item = DataType>) -> Self {
+        Self { data_types: types.into_iter().collect(), ..self }
+    }
+
+    /// Sets the largest matrix.
+    pub fn max_matrix(self, rows: u32, columns: u32) -> Self {
+        Self { max_matrix: [rows, columns], ..self }
+    }
+
+    /// Sets the limit on jobs held at once, started or not: from 1 to 131,071.
+    pub fn max_jobs(self, max_jobs: u32) -> Self {
+        Self { max_jobs, ..self }
+    }
+
+    /// Sets the first weight.
+    pub fn weight(self, weight: f64) -> Self {
+        Self { weight, ..self }
+    }
+
+    /// Ties the device to `node`: it is offline while that has failed, and for good once that is
+    /// removed or replaced.
+    pub fn node(self, node: &Node) -> Self {
+        Self { node: Some(node.clone()), ..self }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let Self { cores, max_jobs, peak_ops, memory_bandwidth, .. } = *self;
+        require(cores <= MAX_CORES, "cores", cores, "at most 65,535")?;
+        require((1..=MAX_JOBS).contains(&max_jobs), "max_jobs", max_jobs, "from 1 to 131,071")?;
+        for (name, rate) in [("peak_ops", peak_ops), ("memory_bandwidth", memory_bandwidth)] {
+            require((1.0..=f64::MAX).contains(&rate), name, rate, "finite and at least 1")?;
+        }
+        check_weight(self.weight)
+    }
+}
+
+impl Default for DeviceSpec {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+pub(super) fn check_weight(weight: f64) -> Result<()> {
+    let valid = weight == 0.0 || (1e-12..=1e12).contains(&weight);
+    require(valid, "weight", weight, "zero, or from 1e-12 to 1e12")
+}
+
+/// The part of a spec that jobs are checked against.
+pub(super) struct Abilities {
+    memory_bytes: u64,
+    cores: u32,
+    matrix: [u32; 2],
+    data_types: u8,
+}
+
+impl Abilities {
+    pub(super) fn of(spec: &DeviceSpec) -> Self {
+        let data_types = spec.data_types.iter().fold(0, |bits, it| bits | it.bit());
+        let DeviceSpec { memory_bytes, cores, max_matrix: matrix, .. } = *spec;
+        Self { memory_bytes, cores, matrix, data_types }
+    }
+
+    /// Why the device could never meet `needs`, if so.
+    #[inline]
+    pub(super) fn misfit(&self, needs: &Needs) -> Option<Misfit> {
+        let missing = needs.data_types & !self.data_types;
+        if missing != 0 {
+            DataType::ALL.into_iter().find(|it| it.bit() & missing != 0).map(Misfit::DataType)
+        } else if needs.matrix[0] > self.matrix[0] || needs.matrix[1] > self.matrix[1] {
+            Some(Misfit::Matrix { needed: needs.matrix, most: self.matrix })
+        } else if needs.cores > self.cores {
+            Some(Misfit::Cores { needed: needs.cores, most: self.cores })
+        } else if needs.memory_bytes > self.memory_bytes {
+            Some(Misfit::Memory { needed: needs.memory_bytes, most: self.memory_bytes })
+        } else {
+            None
+        }
+    }
+}
+
+/// Orders misfits by how close the device came: the checks passed, then the amount that it has.
+pub(super) fn closeness(misfit: &Misfit) -> (u8, u64) {
+    match *misfit {
+        Misfit::NoDevices | Misfit::RequiredDevice => (0, 0),
+        Misfit::DataType(_) => (1, 0),
+        Misfit::Matrix { most: [rows, columns], .. } => (2, u64::from(rows) * u64::from(columns)),
+        Misfit::Cores { most, .. } => (3, most.into()),
+        Misfit::Memory { most, .. } => (4, most),
+    }
+}

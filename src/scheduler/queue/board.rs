@@ -1,0 +1,365 @@
+//! What a scheduler's handles share, and every step in a job's life.
+//!
+//! A taker reserves a device first and claims the job second, giving the room back if another
+//! taker or a cancellation came between. So a job is never hidden from others while one thread
+//! finds out whether it can run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::builder::Settings;
+use super::entry::{Entry, State, Unfinished, Waiting};
+use super::log::Log;
+use super::{JobStatus, Order, QueueStats};
+use crate::clock::Time;
+use crate::scheduler::fleet::Count;
+use crate::scheduler::job::{Needs, Work};
+use crate::scheduler::timing::Timer;
+use crate::scheduler::{Fleet, Job, Priority, Reservation, SchedulerError};
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicBool, AtomicU64, CachePadded, Deadline, Signal};
+use crate::table::Value;
+
+/// How often takers look for timeouts and failed nodes, and waiters wake to do so.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(50);
+const TIME_CLASSES: usize = 32;
+
+/// An attempt that a taker has won.
+pub(super) struct Claim<T> {
+    pub(super) entry: Arc<Entry<T>>,
+    pub(super) state: State,
+    pub(super) reservation: Reservation,
+}
+
+/// Written by those who submit. Relaxed, as are all counters here: they publish nothing.
+#[derive(Default)]
+struct Intake {
+    submitted: AtomicU64,
+    /// No more than the jobs that have ended. It spares most submissions the takers' cache line.
+    known_ended: AtomicU64,
+}
+
+/// Written by those who take.
+#[derive(Default)]
+struct Outflow {
+    /// Finished, failed, timed out, cancelled.
+    ended: [AtomicU64; 4],
+    retried: AtomicU64,
+    /// The jobs handed out since the last that went out of order.
+    in_order: AtomicU64,
+    /// The lane of that one.
+    favoured: AtomicU64,
+    next_sweep: AtomicU64,
+    /// The fleet's count of losses at the last sweep.
+    losses: AtomicU64,
+    waits: Timer,
+}
+
+pub(super) struct Board<T> {
+    pub(super) fleet: Fleet,
+    settings: Settings,
+    /// In the order of service. The first is for jobs that are handed out again.
+    lanes: Box<[Log<Waiting<T>>]>,
+    /// A bit for each lane that has ever had a job.
+    used_lanes: AtomicU64,
+    pub(super) jobs: Log<Unfinished<T>>,
+    closed: AtomicBool,
+    /// Wakes the owners who wait for a job to end.
+    pub(super) ends: Signal,
+    intake: CachePadded<Intake>,
+    outflow: CachePadded<Outflow>,
+}
+
+impl<T> Board<T> {
+    pub(super) fn new(fleet: Fleet, settings: Settings) -> Self {
+        let classes = match settings.order {
+            Order::FirstCome => 1,
+            Order::Priority => Priority::Critical as usize + 1,
+            Order::ShortestFirst => TIME_CLASSES,
+        };
+        Self {
+            fleet,
+            settings,
+            lanes: (0..=classes).map(|_| Log::new()).collect(),
+            used_lanes: AtomicU64::new(0),
+            jobs: Log::new(),
+            closed: AtomicBool::new(false),
+            ends: Signal::new(),
+            intake: CachePadded::default(),
+            outflow: CachePadded::default(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Time {
+        self.fleet.clock().now()
+    }
+
+    /// Takes a place for a job with `needs`, and gives its number.
+    pub(super) fn admit(&self, needs: &Needs, now: Time) -> Result<u64, SchedulerError> {
+        if self.is_closed() {
+            return Err(SchedulerError::Closed);
+        }
+        if let Some(misfit) = self.fleet.misfit(needs) {
+            return Err(SchedulerError::Unfit(misfit));
+        }
+        let (Intake { submitted, known_ended }, capacity) = (&*self.intake, self.settings.capacity);
+        let take_place = |ended: u64| {
+            let next =
+                |count: u64| (count.saturating_sub(ended) < capacity as u64).then(|| count + 1);
+            submitted.fetch_update(Relaxed, Relaxed, next)
+        };
+        let place = take_place(known_ended.load(Relaxed)).or_else(|_| {
+            // With nobody taking, this is where jobs that have timed out make room.
+            self.sweep_if_due(now);
+            let ended = self.ended().iter().sum();
+            known_ended.store(ended, Relaxed);
+            take_place(ended)
+        });
+        place.map_err(|_| SchedulerError::Full { capacity })
+    }
+
+    /// Queues a job that was admitted as number `id`.
+    pub(super) fn enter(&self, id: u64, job: Job<T>, now: Time) -> Arc<Entry<T>> {
+        let class = match self.settings.order {
+            Order::FirstCome => 0,
+            Order::Priority => Priority::Critical as usize - job.priority as usize,
+            Order::ShortestFirst => {
+                let micros = (self.fleet.guess(&job.work) * 1e6) as u64;
+                (micros.checked_ilog2().map_or(0, |log| log as usize + 1)).min(TIME_CLASSES - 1)
+            }
+        };
+        let deadline = now + job.timeout.unwrap_or(self.settings.timeout);
+        let entry = Entry::new(id, job, now, deadline);
+        self.jobs.push(Unfinished::new(&entry));
+        self.offer(1 + class, &entry, State::waiting(0));
+        entry
+    }
+
+    fn offer(&self, lane: usize, entry: &Arc<Entry<T>>, state: State) {
+        self.lanes[lane].push(Waiting(Unfinished::new(entry), state));
+        // Relaxed: ordered, as the push is, by the fence in `notify`.
+        if self.used_lanes.load(Relaxed) & 1 << lane == 0 {
+            self.used_lanes.fetch_or(1 << lane, Relaxed);
+        }
+        // Its fence also pairs with the one in `close`: that sees the job, or this sees the flag.
+        self.fleet.signal().notify();
+        if self.is_closed() {
+            self.end(entry, state, JobStatus::Cancelled);
+        }
+    }
+
+    /// Claims the first waiting job that has room: on the device `only`, or by the policy.
+    pub(super) fn take(&self, only: Option<u64>) -> Option<Claim<T>> {
+        let (now, outflow) = (self.now(), &*self.outflow);
+        self.sweep_if_due(now);
+        let used = self.used_lanes.load(Relaxed);
+        // Racing takers may miscount, which only moves the next favour a little.
+        let in_order = outflow.in_order.load(Relaxed);
+        let favour = in_order >= self.settings.patience;
+        let after = if favour { outflow.favoured.load(Relaxed) } else { u64::BITS.into() };
+        let earlier = 1_u64.unbounded_shl(after as u32).wrapping_sub(1);
+
+        let mut search = Search { board: self, only, now, blocked: None };
+        // A favour walks the lanes backwards, from the one before the last that got it.
+        let (lane, claim) =
+            [used & earlier, used & !earlier].into_iter().find_map(|mut lanes| {
+                while lanes != 0 {
+                    let lane = if favour { lanes.ilog2() } else { lanes.trailing_zeros() };
+                    lanes ^= 1 << lane;
+                    if let Some(end) =
+                        self.lanes[lane as usize].find(|it| search.try_job(it.0, it.1))
+                    {
+                        return Some((lane, end));
+                    }
+                }
+                None
+            })?;
+        let claim = claim?;
+        if favour {
+            outflow.favoured.store(lane.into(), Relaxed);
+        }
+        outflow.in_order.store(if favour { 0 } else { in_order + 1 }, Relaxed);
+        claim.reservation.count(Count::Placed);
+        if claim.state.attempt() == 0 {
+            outflow.waits.add(now.since(claim.entry.submitted));
+        }
+        Some(claim)
+    }
+
+    /// Ends the job with `status`, if it is still in the state `from`.
+    #[inline]
+    pub(super) fn end(&self, entry: &Entry<T>, from: State, status: JobStatus) -> bool {
+        self.end_counting(entry, from, status, || ())
+    }
+
+    /// The same, and runs `count` before the owner is woken.
+    #[inline]
+    pub(super) fn end_counting(
+        &self,
+        entry: &Entry<T>,
+        from: State,
+        status: JobStatus,
+        count: impl FnOnce(),
+    ) -> bool {
+        let ended = entry.change(from, from.with(status));
+        if ended {
+            self.outflow.ended[status as usize - JobStatus::Finished as usize]
+                .fetch_add(1, Relaxed);
+            count();
+            self.ends.notify();
+        }
+        ended
+    }
+
+    /// Times the job out if that is due and it is still in the state `from`. Says if it was due.
+    #[inline]
+    pub(super) fn expire(&self, entry: &Entry<T>, from: State, now: Time) -> bool {
+        let due = now > entry.deadline;
+        if due {
+            let count =
+                || from.device().into_iter().for_each(|id| self.fleet.count(id, Count::TimedOut));
+            self.end_counting(entry, from, JobStatus::TimedOut, count);
+        }
+        due
+    }
+
+    /// The job's state, with its timeout applied.
+    pub(super) fn refresh(&self, entry: &Entry<T>) -> State {
+        loop {
+            let state = entry.state();
+            if state.status().is_final() || !self.expire(entry, state, self.now()) {
+                return state;
+            }
+        }
+    }
+
+    /// Takes back the attempt `from`: the job waits again, or fails if that was its last.
+    pub(super) fn retry(&self, entry: &Arc<Entry<T>>, from: State, count: impl FnOnce()) {
+        if from.attempt() >= self.settings.retries {
+            self.end_counting(entry, from, JobStatus::Failed, count);
+            return;
+        }
+        let next = State::waiting(from.attempt() + 1);
+        if entry.change(from, next) {
+            self.outflow.retried.fetch_add(1, Relaxed);
+            count();
+            self.offer(0, entry, next);
+        }
+    }
+
+    /// Applies timeouts, and takes back the jobs of lost devices.
+    pub(super) fn sweep(&self, now: Time) {
+        self.jobs.for_each(|(entry, state)| {
+            if !self.expire(&entry, state, now)
+                && let Some(device) = state.device().filter(|&id| !self.fleet.is_up(id))
+            {
+                self.retry(&entry, state, || self.fleet.count(device, Count::Failed));
+            }
+        });
+    }
+
+    #[inline]
+    fn sweep_if_due(&self, now: Time) {
+        // Two threads may both find it due; a sweep too many does no harm.
+        let (Outflow { next_sweep, losses, .. }, lost) = (&*self.outflow, self.fleet.losses());
+        if now.pack() >= next_sweep.load(Relaxed) || lost != losses.load(Relaxed) {
+            next_sweep.store((now + SWEEP_INTERVAL).pack(), Relaxed);
+            losses.store(lost, Relaxed);
+            self.sweep(now);
+        }
+    }
+
+    pub(super) fn close(&self) {
+        // Relaxed: the fence in `notify` orders it, and pairs with the one in `offer`.
+        self.closed.store(true, Relaxed);
+        self.fleet.signal().notify();
+        self.jobs.for_each(|(entry, state)| {
+            if state.status() == JobStatus::Waiting {
+                self.end(&entry, state, JobStatus::Cancelled);
+            }
+        });
+    }
+
+    #[inline]
+    pub(super) fn is_closed(&self) -> bool {
+        // Relaxed: see `close`.
+        self.closed.load(Relaxed)
+    }
+
+    pub(super) fn stats(&self) -> QueueStats {
+        let (mut waiting, mut running) = (0, 0);
+        self.jobs.for_each(|(_, state)| match state.status() {
+            JobStatus::Waiting => waiting += 1,
+            _ => running += 1,
+        });
+        let [finished, failed, timed_out, cancelled] = self.ended();
+        QueueStats {
+            submitted: self.intake.submitted.load(Relaxed),
+            waiting,
+            running,
+            finished,
+            failed,
+            timed_out,
+            cancelled,
+            retried: self.outflow.retried.load(Relaxed),
+            queue_wait: self.outflow.waits.read(),
+        }
+    }
+
+    fn ended(&self) -> [u64; 4] {
+        self.outflow.ended.each_ref().map(|count| count.load(Relaxed))
+    }
+}
+
+/// Waits on `signal` for `timeout` of real time. It also polls at every sweep interval, since
+/// nothing signals a deadline, a node's failure or the end of a rest.
+pub(super) fn wait<R>(
+    signal: &Signal,
+    timeout: Duration,
+    mut poll: impl FnMut() -> Option<R>,
+) -> Option<R> {
+    let clock = crate::clock::Clock::system();
+    let end = clock.now() + timeout;
+    loop {
+        let left = end.since(clock.now());
+        let result = signal.wait(Deadline::after(left.min(SWEEP_INTERVAL)), &mut poll);
+        if result.is_some() || left <= SWEEP_INTERVAL {
+            return result;
+        }
+    }
+}
+
+/// One taker's walk over the waiting jobs.
+struct Search<'a, T> {
+    board: &'a Board<T>,
+    only: Option<u64>,
+    now: Time,
+    /// What the last job that had to wait needed. Equal jobs behind it need not be tried.
+    blocked: Option<Needs>,
+}
+
+impl<T> Search<'_, T> {
+    /// `None` to go on to the next job; otherwise the walk ends, with or without a claim.
+    #[inline]
+    fn try_job(&mut self, entry: Arc<Entry<T>>, waiting: State) -> Option<Option<Claim<T>>> {
+        let (board, only, now, work) = (self.board, self.only, self.now, &entry.job.work);
+        let elsewhere = only.zip(work.needs.device).is_some_and(|(only, its)| only != its);
+        if board.expire(&entry, waiting, now) || elsewhere || self.blocked == Some(work.needs) {
+            return None;
+        }
+        let needs = Needs { device: only.or(work.needs.device), ..work.needs };
+        let Some(mut reservation) = board.fleet.reserve(&Work { needs, ..*work }, now) else {
+            // A policy of the caller's may refuse one job and take the next with the same needs.
+            let first = self.blocked.is_none();
+            self.blocked = Some(work.needs).filter(|_| !board.fleet.may_refuse());
+            return (first && !board.fleet.has_room(only, now)).then_some(None);
+        };
+        let state = waiting.running_on(reservation.device().id());
+        if !entry.change(waiting, state) {
+            reservation.release(now);
+            return None;
+        }
+        Some(Some(Claim { entry, state, reservation }))
+    }
+}

@@ -1,0 +1,168 @@
+//! A submitted job and its state.
+//!
+//! The state is one word, `device << 11 | attempt << 3 | status`, and every change is a
+//! compare-and-swap of it:
+//!
+//! ```text
+//! Waiting(n) -> Running(n, device) -> Waiting(n + 1)
+//!      \              \
+//!       `--------------`-> Finished | Failed | TimedOut | Cancelled
+//! ```
+//!
+//! No value ever comes back. So each attempt is handed out once, a holder whose attempt was taken
+//! away can change nothing, and a job ends once.
+
+use std::sync::{Arc, Weak};
+
+use super::log::Item;
+use crate::clock::Time;
+use crate::scheduler::Job;
+use crate::sync::Ordering::{AcqRel, Acquire};
+use crate::sync::{AtomicCell, AtomicU64};
+
+pub(super) const MAX_RETRIES: u32 = u8::MAX as u32;
+
+/// Where a job stands. All but the first two are final.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum JobStatus {
+    /// It is in the queue.
+    Waiting,
+    /// It has been handed out.
+    Running,
+    /// It was done.
+    Finished,
+    /// It was rejected, or failed or was lost on its last allowed attempt.
+    Failed,
+    /// Its timeout passed first.
+    TimedOut,
+    /// Its owner cancelled it, or the scheduler was closed while it waited.
+    Cancelled,
+}
+
+impl JobStatus {
+    /// Whether the job has ended, well or not.
+    #[inline]
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Waiting | Self::Running)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct State(u64);
+
+impl State {
+    #[inline]
+    pub(super) fn waiting(attempt: u32) -> Self {
+        Self(u64::from(attempt) << 3)
+    }
+
+    #[inline]
+    pub(super) fn running_on(self, device: u64) -> Self {
+        Self(device << 11 | self.with(JobStatus::Running).0)
+    }
+
+    #[inline]
+    pub(super) fn with(self, status: JobStatus) -> Self {
+        Self(self.0 & !7 | status as u64)
+    }
+
+    #[inline]
+    pub(super) fn status(self) -> JobStatus {
+        use JobStatus::*;
+        [Waiting, Running, Finished, Failed, TimedOut, Cancelled][(self.0 as usize & 7).min(5)]
+    }
+
+    /// Counted from zero.
+    #[inline]
+    pub(super) fn attempt(self) -> u32 {
+        (self.0 >> 3) as u32 & MAX_RETRIES
+    }
+
+    /// The id of the device, while the job is running.
+    #[inline]
+    pub(super) fn device(self) -> Option<u64> {
+        (self.status() == JobStatus::Running).then_some(self.0 >> 11)
+    }
+}
+
+pub(super) struct Entry<T> {
+    state: AtomicU64,
+    /// The entry keeps itself alive until it ends. The logs hold it weakly, so the payload is
+    /// dropped with the last ticket or assignment, and not when a page is next replaced.
+    itself: AtomicCell<Option<Arc<Self>>>,
+    pub(super) id: u64,
+    pub(super) submitted: Time,
+    pub(super) deadline: Time,
+    pub(super) job: Job<T>,
+}
+
+impl<T> Entry<T> {
+    pub(super) fn new(id: u64, job: Job<T>, submitted: Time, deadline: Time) -> Arc<Self> {
+        let (state, itself) = (AtomicU64::new(State::waiting(0).0), AtomicCell::default());
+        let entry = Arc::new(Self { state, itself, id, submitted, deadline, job });
+        entry.itself.swap(Some(entry.clone()));
+        entry
+    }
+
+    #[inline]
+    pub(super) fn state(&self) -> State {
+        // Acquire: pairs with `change`, so an owner that sees the end sees what the job wrote.
+        State(self.state.load(Acquire))
+    }
+
+    /// Goes to `to`, if the state is still `from`.
+    #[inline]
+    pub(super) fn change(&self, from: State, to: State) -> bool {
+        // AcqRel: pairs with `state` and with other changes.
+        let changed = self.state.compare_exchange(from.0, to.0, AcqRel, Acquire).is_ok();
+        if changed && to.status().is_final() {
+            self.itself.swap(None);
+        }
+        changed
+    }
+}
+
+/// A job in a lane, for as long as it waits for this attempt.
+pub(super) struct Waiting<T>(pub(super) Unfinished<T>, pub(super) State);
+
+impl<T> Item for Waiting<T> {
+    type Live = (Arc<Entry<T>>, State);
+
+    #[inline]
+    fn live(&self) -> Option<Self::Live> {
+        self.0.live().filter(|(_, state)| *state == self.1)
+    }
+}
+
+/// A job in the list of all, until it ends.
+pub(super) struct Unfinished<T>(Weak<Entry<T>>);
+
+impl<T> Unfinished<T> {
+    pub(super) fn new(entry: &Arc<Entry<T>>) -> Self {
+        Self(Arc::downgrade(entry))
+    }
+}
+
+impl<T> Item for Unfinished<T> {
+    type Live = (Arc<Entry<T>>, State);
+
+    #[inline]
+    fn live(&self) -> Option<Self::Live> {
+        let entry = self.0.upgrade()?;
+        let state = entry.state();
+        (!state.status().is_final()).then_some((entry, state))
+    }
+}
+
+impl<T> Clone for Waiting<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), self.1)
+    }
+}
+
+impl<T> Clone for Unfinished<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}

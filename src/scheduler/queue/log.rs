@@ -1,0 +1,113 @@
+//! An ordered list that threads append to and walk in place.
+//!
+//! A queue that can only be popped has to take out a job to learn that it must wait, and then has
+//! nowhere to put it back. Here nothing is taken out: an item goes stale by itself, when its job
+//! moves on, and never becomes live again.
+//!
+//! An append sets the first empty slot of the page, so the filled slots are always a prefix, and a
+//! full page never changes. Whoever finds it full swaps in a new one that starts with the items
+//! still live. No step waits for another thread.
+
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{Arc, AtomicUsize, CachePadded, LOOM, OnceBox, Swap};
+
+/// The room in a new page, besides twice its live items.
+const SPARE: usize = if LOOM { 2 } else { 128 };
+
+pub(super) trait Item: Clone {
+    /// What a live item gives.
+    type Live;
+    /// `None` once the item is stale.
+    fn live(&self) -> Option<Self::Live>;
+}
+
+struct Page<I> {
+    slots: Box<[OnceBox<I>]>,
+    /// All slots from `i` up to `skips[i]` are stale, if that is larger. Relaxed: any value that
+    /// was ever written stays true.
+    skips: Box<[AtomicUsize]>,
+    /// All slots before this one are filled.
+    tail: CachePadded<AtomicUsize>,
+}
+
+impl<I> Page<I> {
+    fn new(items: Vec<I>) -> Self {
+        let (filled, room) = (items.len(), 2 * items.len() + SPARE);
+        let slots = items.into_iter().map(|item| OnceBox::with_value(Box::new(item)));
+        Self {
+            slots: slots.chain((filled..room).map(|_| OnceBox::new())).collect(),
+            skips: (0..room).map(|_| AtomicUsize::new(0)).collect(),
+            tail: AtomicUsize::new(filled).into(),
+        }
+    }
+}
+
+pub(super) struct Log<I>(Swap<Page<I>>);
+
+impl<I: Item> Log<I> {
+    pub(super) fn new() -> Self {
+        Self(Swap::new(Page::new(Vec::new())))
+    }
+
+    pub(super) fn push(&self, item: I) {
+        let mut item = Box::new(item);
+        loop {
+            let page = self.0.load();
+            // Acquire and release: the slots that the tail leads past must not look empty below,
+            // or the new page would lack their items.
+            for at in page.tail.load(Acquire)..page.slots.len() {
+                match page.slots[at].set(item) {
+                    Ok(()) => return page.tail.store(at + 1, Release),
+                    Err(back) => item = back,
+                }
+            }
+            let mut live = Vec::new();
+            page.walk(|item, _| -> Option<()> {
+                live.push(item.clone());
+                None
+            });
+            self.0.compare_and_swap(&page, Arc::new(Page::new(live)));
+        }
+    }
+
+    /// Shows `visit` the live items, oldest first, until it gives a result.
+    #[inline]
+    pub(super) fn find<R>(&self, mut visit: impl FnMut(I::Live) -> Option<R>) -> Option<R> {
+        self.0.load().walk(|_, live| visit(live))
+    }
+
+    /// Shows `visit` every live item, oldest first.
+    pub(super) fn for_each(&self, mut visit: impl FnMut(I::Live)) {
+        self.find(|live| -> Option<()> {
+            visit(live);
+            None
+        });
+    }
+}
+
+impl<I: Item> Page<I> {
+    #[inline]
+    fn walk<R>(&self, mut visit: impl FnMut(&I, I::Live) -> Option<R>) -> Option<R> {
+        let mut from = 0;
+        loop {
+            let skip = self.skips.get(from)?;
+            let known = skip.load(Relaxed).max(from);
+            let mut at = known;
+            let found = loop {
+                let Some(item) = self.slots.get(at).and_then(OnceBox::get) else { break None };
+                match item.live() {
+                    Some(live) => break Some((item, live)),
+                    None => at = self.skips[at].load(Relaxed).max(at + 1),
+                }
+            };
+            if at > known {
+                skip.store(at, Relaxed);
+            }
+            let (item, live) = found?;
+            if let Some(result) = visit(item, live) {
+                return Some(result);
+            }
+            from = at + 1;
+        }
+    }
+}

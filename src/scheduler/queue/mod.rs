@@ -1,0 +1,169 @@
+//! A bounded queue of jobs in front of a fleet.
+
+mod board;
+mod builder;
+mod entry;
+mod handles;
+mod log;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use builder::{Order, SchedulerBuilder};
+pub use entry::JobStatus;
+pub use handles::{Assignment, Refused, Ticket};
+
+use super::{Device, Fleet, Job, SchedulerError, Timing};
+use crate::error::{Error, Result};
+use board::Board;
+use builder::Settings;
+
+/// What a scheduler has measured since it was built. Each job ends in one of the four ways.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueStats {
+    /// The jobs that it has accepted.
+    pub submitted: u64,
+    /// Those that are waiting now.
+    pub waiting: usize,
+    /// Those that are running now.
+    pub running: usize,
+    /// Those that finished.
+    pub finished: u64,
+    /// Those that failed for good.
+    pub failed: u64,
+    /// Those that timed out, waiting or running.
+    pub timed_out: u64,
+    /// Those that were cancelled.
+    pub cancelled: u64,
+    /// How often a job was taken back to be handed out again.
+    pub retried: u64,
+    /// The time from submission to the first attempt.
+    pub queue_wait: Timing,
+}
+
+/// A bounded queue of jobs with payloads of type `T`, placed on a [`Fleet`] as they are taken.
+///
+/// It starts no thread: the caller's threads take jobs and run them. Clones share it, and
+/// dropping the last [closes](Self::close) it.
+pub struct Scheduler<T>(Arc<Owner<T>>);
+
+/// Tickets and assignments hold the board, but do not keep it open.
+struct Owner<T>(Arc<Board<T>>);
+
+impl<T> Drop for Owner<T> {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl<T> Scheduler<T> {
+    /// A scheduler with the default settings. Several can share a fleet.
+    pub fn new(fleet: &Fleet) -> Self {
+        Self::with(fleet.clone(), Settings::default())
+    }
+
+    /// Settings for a new scheduler.
+    pub fn builder(fleet: &Fleet) -> SchedulerBuilder<T> {
+        SchedulerBuilder::new(fleet)
+    }
+
+    fn with(fleet: Fleet, settings: Settings) -> Self {
+        Self(Arc::new(Owner(Arc::new(Board::new(fleet, settings)))))
+    }
+
+    /// Queues `job`, without waiting. It is handed back if the queue is full or closed, or if no
+    /// registered device could ever run it.
+    pub fn submit(&self, job: Job<T>) -> Result<Ticket<T>, Refused<T>> {
+        let (board, now) = (self.board(), self.board().now());
+        match board.admit(&job.work.needs, now) {
+            Ok(id) => Ok(Ticket { entry: board.enter(id, job, now), board: board.clone() }),
+            Err(cause) => Err(Refused(Box::new((job, cause.into())))),
+        }
+    }
+
+    /// The first waiting job that a device has room for, placed by the fleet's policy.
+    pub fn take(&self) -> Option<Assignment<T>> {
+        self.take_where(None)
+    }
+
+    /// The first waiting job that `device` has room for, whatever the policy would choose. This is
+    /// for a thread that drives one device.
+    pub fn take_on(&self, device: &Device) -> Option<Assignment<T>> {
+        self.take_where(Some(device.id()))
+    }
+
+    /// Like [`take`](Self::take), but waits up to `timeout` of real time for a job and for room.
+    /// It fails with a timeout, or at once if the scheduler is closed.
+    pub fn wait(&self, timeout: Duration) -> Result<Assignment<T>> {
+        self.wait_where(None, timeout)
+    }
+
+    /// Like [`take_on`](Self::take_on), and waits as [`wait`](Self::wait) does.
+    pub fn wait_on(&self, device: &Device, timeout: Duration) -> Result<Assignment<T>> {
+        self.wait_where(Some(device.id()), timeout)
+    }
+
+    /// Applies timeouts, and takes back the jobs of lost devices. Taking does this by itself:
+    /// every 50 ms, and at once after a device is removed or set to error or offline.
+    pub fn sweep(&self) {
+        self.board().sweep(self.board().now());
+    }
+
+    /// Refuses new jobs, cancels those that are waiting, and wakes the threads that wait for one.
+    /// Running jobs can still finish, but are not retried.
+    pub fn close(&self) {
+        self.board().close();
+    }
+
+    /// The jobs that are running on `device`, oldest first.
+    pub fn running_on(&self, device: &Device) -> Vec<Ticket<T>> {
+        let (board, mut tickets) = (self.board(), Vec::new());
+        board.jobs.for_each(|(entry, state)| {
+            if state.device() == Some(device.id()) {
+                tickets.push(Ticket { board: board.clone(), entry });
+            }
+        });
+        tickets
+    }
+
+    /// What the scheduler has measured. It visits every job that has not ended.
+    pub fn stats(&self) -> QueueStats {
+        self.board().stats()
+    }
+
+    /// The fleet that it places jobs on.
+    pub fn fleet(&self) -> &Fleet {
+        &self.board().fleet
+    }
+
+    fn take_where(&self, only: Option<u64>) -> Option<Assignment<T>> {
+        self.board().take(only).map(|claim| Assignment { board: self.board().clone(), claim })
+    }
+
+    fn wait_where(&self, only: Option<u64>, timeout: Duration) -> Result<Assignment<T>> {
+        let poll = || match self.board().is_closed() {
+            true => Some(Err(SchedulerError::Closed.into())),
+            false => self.take_where(only).map(Ok),
+        };
+        board::wait(self.fleet().signal(), timeout, poll)
+            .unwrap_or_else(|| Err(Error::timeout("a job that a device has room for", timeout)))
+    }
+
+    fn board(&self) -> &Arc<Board<T>> {
+        &self.0.0
+    }
+}
+
+impl<T> Clone for Scheduler<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> fmt::Debug for Scheduler<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Scheduler").field(&self.stats()).finish()
+    }
+}

@@ -1,0 +1,71 @@
+//! Summaries of measured durations.
+
+use std::time::Duration;
+
+use crate::clock::nanos;
+use crate::cluster::Histogram;
+use crate::sync::{AtomicU64, Ordering::Relaxed};
+
+/// A summary of measured durations, all zero if there are none. Quantiles are within 6.25%.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Timing {
+    /// The number of measurements.
+    pub count: u64,
+    /// Their mean.
+    pub mean: Duration,
+    /// Their median.
+    pub p50: Duration,
+    /// Their 99th percentile.
+    pub p99: Duration,
+}
+
+/// Collects a [`Timing`]. Relaxed throughout: statistics publish nothing.
+#[derive(Default)]
+pub(super) struct Timer {
+    total: Total,
+    histogram: Histogram,
+}
+
+impl Timer {
+    #[inline]
+    pub(super) fn add(&self, duration: Duration) {
+        self.total.add(duration);
+        self.histogram.add(nanos(duration));
+    }
+
+    pub(super) fn read(&self) -> Timing {
+        let count = self.histogram.count();
+        let [p50, p99] = [0.5, 0.99].map(|q| self.histogram.quantile(q).unwrap_or_default());
+        Timing { count, mean: self.total.mean(count).unwrap_or_default(), p50, p99 }
+    }
+}
+
+/// A sum of durations. Whole seconds are kept apart, since the waits of a thousand jobs at a time
+/// would overflow a sum of nanoseconds within a year.
+#[derive(Default)]
+pub(super) struct Total {
+    seconds: AtomicU64,
+    nanos: AtomicU64,
+}
+
+impl Total {
+    #[inline]
+    pub(super) fn add(&self, duration: Duration) {
+        self.nanos.fetch_add(duration.subsec_nanos().into(), Relaxed);
+        if duration.as_secs() > 0 {
+            self.seconds.fetch_add(duration.as_secs(), Relaxed);
+        }
+    }
+
+    pub(super) fn mean(&self, count: u64) -> Option<Duration> {
+        let [seconds, nanos] = [&self.seconds, &self.nanos].map(|it| u128::from(it.load(Relaxed)));
+        let mean = (seconds * 1_000_000_000 + nanos).checked_div(count.into())?;
+        Some(Duration::from_nanos(mean.try_into().unwrap_or(u64::MAX)))
+    }
+
+    pub(super) fn clear(&self) {
+        self.seconds.store(0, Relaxed);
+        self.nanos.store(0, Relaxed);
+    }
+}

@@ -1,0 +1,134 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+
+use paceline::cluster::{Cluster, NodeSpec};
+use paceline::scheduler::{DeviceSpec, DeviceState, Fleet, Job, JobStatus, Policy, Scheduler};
+
+use crate::simulation::presets;
+use crate::{equal, fleet_of, ms, place};
+
+#[test]
+fn a_device_that_fails_fast_does_not_draw_the_work() {
+    for policy in presets().into_iter().chain([Policy::cost(|it| it.device().id() as f64)]) {
+        let (time, fleet, [bad, good]) = equal(policy.clone());
+        for _ in 0..500 {
+            let reservation = fleet.place(&Job::new(())).unwrap();
+            let fails = reservation.device() == &bad;
+            time.advance(ms(if fails { 1 } else { 50 }));
+            if fails { reservation.fail() } else { _ = reservation.finish() }
+        }
+        assert!(good.counts().finished >= 490, "{policy:?}");
+        assert!(bad.counts().failed > 3, "{policy:?} never probed");
+    }
+}
+
+#[test]
+fn a_rested_device_is_probed_with_one_job_at_growing_intervals() {
+    let (time, fleet, [device]) = fleet_of(Fleet::builder().rest(2, ms(100)), [DeviceSpec::new()]);
+    let try_place = || fleet.place(&Job::new(())).ok();
+    try_place().unwrap().fail();
+    try_place().unwrap().finish();
+    try_place().unwrap().fail();
+    assert!(!device.is_resting());
+    // Jobs that fail together do not lengthen the rest.
+    place(&fleet, 5).into_iter().for_each(|it| it.fail());
+    for rest in [100, 200, 400, 800, 1_600, 3_200, 3_200] {
+        time.advance(ms(rest - 1));
+        assert!(device.is_resting() && try_place().is_none());
+        time.advance(ms(1));
+        let probe = try_place().unwrap();
+        assert!(try_place().is_none());
+        probe.fail();
+    }
+    time.advance(ms(3_200));
+    try_place().unwrap().finish();
+    assert_eq!(place(&fleet, 5).len(), 5);
+}
+
+#[test]
+fn a_device_removed_between_choice_and_reservation_passes_the_job_on() {
+    let shared = Arc::new(Mutex::new(None::<Fleet>));
+    let inside = shared.clone();
+    let (_, fleet, [first, second]) = equal(Policy::cost(move |it| {
+        if it.device().name() == "0" {
+            inside.lock().unwrap().take().unwrap().remove("0");
+        }
+        it.device().id() as f64
+    }));
+    *shared.lock().unwrap() = Some(fleet.clone());
+    assert_eq!(place(&fleet, 1)[0].device(), &second);
+    assert_eq!(
+        (first.is_removed(), first.counts().placed, fleet.stats().counts.placed),
+        (true, 0, 1)
+    );
+}
+
+#[test]
+fn the_job_of_a_lost_device_goes_to_another_once() {
+    for loss in 0..5 {
+        let node = Cluster::new().register("node", NodeSpec::new()).unwrap();
+        let specs = [DeviceSpec::new().node(&node), DeviceSpec::new()];
+        let (time, fleet, [lost, spare]) = fleet_of(Fleet::builder(), specs);
+        let scheduler = Scheduler::new(&fleet);
+        let ticket = scheduler.submit(Job::new(())).unwrap();
+        let hung = scheduler.take_on(&lost).unwrap();
+        match loss {
+            0 => assert!(fleet.remove("0")),
+            1 => drop(fleet.register("0", DeviceSpec::new().weight(0.0))),
+            2 => lost.set_state(DeviceState::Error).unwrap(),
+            3 => lost.set_state(DeviceState::Offline).unwrap(),
+            _ => {
+                node.fail().unwrap();
+                time.advance(ms(50));
+            }
+        }
+        let again = scheduler.take().unwrap();
+        assert_eq!((again.device(), again.retries()), (&spare, 1));
+        assert!(scheduler.take().is_none() && !hung.is_wanted());
+        assert!(!hung.finish() && again.finish());
+        let counts = fleet.stats().counts;
+        assert_eq!((counts.placed, counts.finished, counts.failed), (2, 1, 1));
+        assert_eq!((ticket.status(), scheduler.stats().retried), (JobStatus::Finished, 1));
+    }
+}
+
+#[test]
+fn a_device_follows_its_node() {
+    let node = Cluster::new().register("node", NodeSpec::new()).unwrap();
+    let (_, fleet, [device]) = fleet_of(Fleet::builder(), [DeviceSpec::new().node(&node)]);
+    let state = || (device.state(), fleet.place(&Job::new(())).is_ok());
+    node.fail().unwrap();
+    assert_eq!(state(), (DeviceState::Offline, false));
+    node.recover().unwrap();
+    assert_eq!(state(), (DeviceState::Idle, true));
+}
+
+#[test]
+fn retries_go_first_and_are_limited() {
+    for (retries, attempts) in [(None, 4), (Some(0), 1), (Some(255), 256)] {
+        let (_, fleet, [_]) = equal(Policy::default());
+        let builder = Scheduler::builder(&fleet).patience(u64::MAX);
+        let scheduler = retries.into_iter().fold(builder, |it, n| it.retries(n)).build().unwrap();
+        let [doomed, _] = [true, false].map(|it| scheduler.submit(Job::new(it)).unwrap());
+        let dropped = std::iter::from_fn(|| scheduler.take().filter(|it| *it.job().payload()));
+        assert_eq!((dropped.count(), doomed.status()), (attempts, JobStatus::Failed));
+    }
+}
+
+#[test]
+fn a_panic_is_a_failure_and_a_rejection_is_not_the_devices() {
+    let (_, fleet, [device]) = equal(Policy::default());
+    let scheduler = Scheduler::new(&fleet);
+    let ticket = scheduler.submit(Job::new(())).unwrap();
+    let panicked = catch_unwind(AssertUnwindSafe(|| {
+        let _held = (scheduler.take().unwrap(), place(&fleet, 1));
+        std::panic::resume_unwind(Box::new(()));
+    }));
+    assert!(panicked.is_err());
+    assert_eq!(
+        (ticket.status(), device.jobs(), device.counts().failed),
+        (JobStatus::Waiting, 0, 2)
+    );
+    scheduler.take().unwrap().reject();
+    assert_eq!((ticket.status(), device.jobs(), device.counts().failed), (JobStatus::Failed, 0, 2));
+}

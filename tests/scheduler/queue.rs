@@ -1,0 +1,180 @@
+use std::sync::Arc;
+
+use paceline::Error;
+use paceline::scheduler::Priority::{Critical, High, Low, Normal};
+use paceline::scheduler::{
+    DeviceSpec, Fleet, Job, JobStatus, Kind, Order, Policy, Scheduler, SchedulerError,
+};
+
+use crate::{allocations, cause, equal, fleet_of, ms};
+
+/// Runs every job that has room, and gives their payloads in order.
+fn drain<T: Copy>(scheduler: &Scheduler<T>) -> Vec<T> {
+    let run = |it: paceline::scheduler::Assignment<T>| (*it.job().payload(), it.finish()).0;
+    std::iter::from_fn(|| scheduler.take().map(run)).collect()
+}
+
+#[test]
+fn each_order_is_kept() {
+    for (order, expected) in
+        [(Order::FirstCome, "abcde"), (Order::Priority, "debca"), (Order::ShortestFirst, "cbead")]
+    {
+        let (_, fleet, [_]) = equal(Policy::default());
+        let scheduler = Scheduler::builder(&fleet).order(order).build().unwrap();
+        let jobs = [('a', Low, 90), ('b', Normal, 9), ('c', Normal, 1), ('d', Critical, 900)];
+        for (name, priority, millis) in jobs.into_iter().chain([('e', High, 9)]) {
+            scheduler.submit(Job::new(name).priority(priority).estimate(ms(millis))).unwrap();
+        }
+        assert_eq!(String::from_iter(drain(&scheduler)), expected);
+    }
+}
+
+#[test]
+fn shortest_first_goes_by_what_was_learned() {
+    let (_, fleet, [device]) = equal(Policy::default());
+    let scheduler = Scheduler::builder(&fleet).order(Order::ShortestFirst).build().unwrap();
+    let slow = Job::new("small but slow").kind(Kind::Transfer).size(10);
+    let quick = Job::new("large but quick").size(1_000_000);
+    for (job, millis) in [(slow, 500), (quick, 5)] {
+        device.observe(&job, ms(millis));
+        scheduler.submit(job).unwrap();
+    }
+    assert_eq!(drain(&scheduler), ["large but quick", "small but slow"]);
+}
+
+#[test]
+fn no_priority_starves_under_a_stream_of_critical_jobs() {
+    for (patience, expected) in [(32, vec![32, 65]), (4, vec![4, 9]), (u64::MAX, vec![])] {
+        let (_, fleet, [_]) = equal(Policy::default());
+        let scheduler = Scheduler::builder(&fleet).patience(patience).build().unwrap();
+        let _tickets = [Low, High]
+            .map(|priority| scheduler.submit(Job::new(true).priority(priority)).unwrap());
+        let turns = (0..200).filter(|_| {
+            scheduler.submit(Job::new(false).priority(Critical)).unwrap();
+            let assignment = scheduler.take().unwrap();
+            (*assignment.job().payload(), assignment.finish()).0
+        });
+        assert_eq!(Vec::from_iter(turns), expected);
+    }
+}
+
+#[test]
+fn a_full_queue_hands_the_job_back_until_one_ends() {
+    let (time, fleet, [_]) = equal(Policy::default());
+    let scheduler = Scheduler::new(&fleet);
+    let tickets: Vec<_> = (0..1_000).map(|n| scheduler.submit(Job::new(n)).unwrap()).collect();
+    let running = scheduler.take().unwrap();
+    let refused = scheduler.submit(Job::new(-1)).unwrap_err();
+    assert_eq!(refused.to_string(), "the queue is full at 1000 jobs");
+    assert!(running.finish() && tickets[5].cancel());
+    scheduler.submit(refused.into_job()).unwrap();
+    scheduler.submit(Job::new(-2)).unwrap();
+    assert!(scheduler.submit(Job::new(-3)).is_err());
+    time.advance(ms(30_001));
+    scheduler.submit(Job::new(-4)).unwrap();
+    assert_eq!(drain(&scheduler), [-4]);
+}
+
+#[test]
+fn a_job_that_must_wait_holds_up_nobody_and_keeps_its_place() {
+    let (_, fleet, [_]) = fleet_of(Fleet::builder(), [DeviceSpec::new().memory_bytes(10)]);
+    let scheduler = Scheduler::new(&fleet);
+    let held = fleet.place(&Job::new(()).memory_bytes(5)).unwrap();
+    let submit = |number, bytes| scheduler.submit(Job::new(number).memory_bytes(bytes)).unwrap();
+    submit(-1, 6);
+    submit(-2, 6);
+    for number in 0..2_000 {
+        submit(number, 5);
+        assert_eq!(drain(&scheduler), [number]);
+    }
+    submit(-3, 1);
+    drop(held);
+    assert_eq!(drain(&scheduler), [-1, -2, -3]);
+}
+
+#[test]
+fn jobs_time_out_waiting_or_running_and_their_owners_learn_of_it() {
+    let (time, fleet, [device]) = equal(Policy::default());
+    let scheduler = Scheduler::builder(&fleet).timeout(ms(100)).build().unwrap();
+    let jobs = [Job::new(0), Job::new(1), Job::new(2).timeout(ms(200))];
+    let [running, waiting, patient] = jobs.map(|job| scheduler.submit(job).unwrap());
+    time.advance(ms(100));
+    let assignment = scheduler.take().unwrap();
+    assert!(assignment.is_wanted());
+    assert!(matches!(waiting.wait(ms(1)), Err(Error::Timeout { .. })));
+    time.advance(ms(1));
+    assert_eq!(waiting.wait(ms(0)).unwrap(), JobStatus::TimedOut);
+    assert!(!assignment.finish() && !running.cancel());
+    assert_eq!((running.status(), patient.status()), (JobStatus::TimedOut, JobStatus::Waiting));
+    assert_eq!(drain(&scheduler), [2]);
+
+    let (stats, counts) = (scheduler.stats(), device.counts());
+    assert_eq!((stats.submitted, stats.finished, stats.timed_out), (3, 1, 2));
+    assert_eq!((counts.placed, counts.finished, counts.timed_out), (2, 1, 1));
+    assert_eq!((stats.queue_wait.count, stats.queue_wait.mean), (2, ms(201) / 2));
+    assert!(stats.queue_wait.p99.abs_diff(ms(101)) < ms(7));
+}
+
+#[test]
+fn a_cancelled_job_is_not_handed_out_and_its_runner_can_tell() {
+    let (_, fleet, [device]) = equal(Policy::default());
+    let scheduler = Scheduler::new(&fleet);
+    let [running, waiting] = [0, 1].map(|number| scheduler.submit(Job::new(number)).unwrap());
+    let assignment = scheduler.take().unwrap();
+    assert!(waiting.cancel() && !waiting.cancel() && running.cancel());
+    assert!(scheduler.take().is_none() && !assignment.is_wanted());
+    assert_eq!(device.jobs(), 1);
+    assert!(!assignment.finish());
+    assert_eq!((running.status(), scheduler.stats().cancelled), (JobStatus::Cancelled, 2));
+    assert_eq!((device.jobs(), device.counts().finished), (0, 0));
+}
+
+#[test]
+fn a_devices_own_thread_takes_only_what_may_run_there() {
+    let (_, fleet, [a, b]) = equal(Policy::default());
+    let scheduler = Scheduler::new(&fleet);
+    let tickets = [Job::new(()).device(&b), Job::new(())].map(|job| scheduler.submit(job).unwrap());
+    let on_a = scheduler.take_on(&a).unwrap();
+    assert!(scheduler.wait_on(&a, ms(1)).is_err());
+    assert_eq!((scheduler.stats().waiting, scheduler.stats().running), (1, 1));
+    let on_b = scheduler.wait_on(&b, ms(1)).unwrap();
+    for (assignment, device, ticket) in [(&on_a, &a, &tickets[1]), (&on_b, &b, &tickets[0])] {
+        assert_eq!((assignment.id(), assignment.device()), (ticket.id(), device));
+        let running = scheduler.running_on(device);
+        assert_eq!(Vec::from_iter(running.iter().map(|it| it.id())), [ticket.id()]);
+    }
+}
+
+#[test]
+fn closing_tells_every_owner_and_frees_every_payload() {
+    let (_, fleet, [_]) = equal(Policy::default());
+    let (scheduler, payload) = (Scheduler::new(&fleet), Arc::new(()));
+    let tickets = [(); 4].map(|()| scheduler.submit(Job::new(payload.clone())).unwrap());
+    let [finishing, failing] = [(); 2].map(|()| scheduler.take().unwrap());
+    scheduler.close();
+    assert_eq!(cause(&scheduler.wait(ms(60_000)).unwrap_err()), SchedulerError::Closed);
+    let refused = scheduler.submit(Job::new(payload.clone())).unwrap_err();
+    assert_eq!(cause(&refused.into()), SchedulerError::Closed);
+    assert!(finishing.finish());
+    failing.fail();
+    let statuses = tickets.map(|ticket| ticket.status());
+    assert_eq!(
+        (statuses[0], &statuses[1..]),
+        (JobStatus::Finished, &[JobStatus::Cancelled; 3][..])
+    );
+    assert_eq!(Arc::strong_count(&payload), 1);
+
+    let scheduler = Scheduler::new(&fleet);
+    scheduler.submit(Job::new(payload.clone())).unwrap();
+    drop(scheduler);
+    assert_eq!(Arc::strong_count(&payload), 1);
+}
+
+#[test]
+fn taking_and_finishing_do_not_allocate() {
+    let (_, fleet, [_, _]) = equal(Policy::predictive());
+    let scheduler = Scheduler::new(&fleet);
+    (0..500).for_each(|_| drop(scheduler.submit(Job::new(())).unwrap()));
+    let run = || (0..500).for_each(|_| assert!(scheduler.take().unwrap().finish()));
+    assert_eq!(allocations::during(run), 0);
+}
