@@ -1,6 +1,7 @@
 //! Shared state for multi-threaded trainers, without a lock.
 
 mod error;
+mod priority;
 
 pub mod clock;
 pub mod cluster;

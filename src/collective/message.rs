@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::error::Error;
+use crate::priority::Priority;
 
 /// What a message is for. It is a label for the receiver, and does not affect delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,28 +21,13 @@ pub enum Kind {
     Error,
 }
 
-/// A mailbox hands out higher priorities first, and has separate room for each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Priority {
-    /// After everything else.
-    Low,
-    /// The default.
-    #[default]
-    Normal,
-    /// Before ordinary messages.
-    High,
-    /// Before everything else.
-    Critical,
-}
-
 /// A payload of the caller's, with a kind and a priority.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message<T> {
     /// What it is for.
     pub kind: Kind,
-    /// How urgent it is.
+    /// How urgent it is. A mailbox has separate room for each priority.
     pub priority: Priority,
     /// The size that counts towards the link's bandwidth.
     pub bytes: usize,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Device;
+use super::{Device, Priority};
 
 /// What sort of work a job is. The predictor learns each kind on its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -44,21 +44,6 @@ impl Kind {
             Self::Custom(code) => 256 + u32::from(code),
         }
     }
-}
-
-/// How urgent a job is, under [`Order::Priority`](super::Order::Priority).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Priority {
-    /// After all others.
-    Low,
-    /// The default.
-    #[default]
-    Normal,
-    /// Before normal jobs.
-    High,
-    /// Before all others.
-    Critical,
 }
 
 /// A type of number that a device can compute with.
@@ -177,7 +162,7 @@ impl<T> Job<T> {
         self
     }
 
-    /// Sets the priority.
+    /// Sets the priority, which counts under [`Order::Priority`](super::Order::Priority).
     pub fn priority(self, priority: Priority) -> Self {
         Self { priority, ..self }
     }

@@ -32,11 +32,12 @@ mod queue;
 mod timing;
 
 pub use crate::error::scheduler::{Misfit, SchedulerError};
+pub use crate::priority::Priority;
 pub use fleet::{
     Candidate, Counts, Device, DeviceSpec, DeviceState, Fleet, FleetBuilder, FleetStats, Policy,
     Reservation, Telemetry,
 };
-pub use job::{DataType, Job, Kind, Priority};
+pub use job::{DataType, Job, Kind};
 pub use queue::{
     Assignment, JobStatus, Order, QueueStats, Refused, Scheduler, SchedulerBuilder, Ticket,
 };
