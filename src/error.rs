@@ -1,12 +1,16 @@
 //! The crate's error type.
 
+mod checkpoint;
 pub(crate) mod cluster;
 pub(crate) mod collective;
 pub(crate) mod scheduler;
 pub(crate) mod table;
 
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, io};
+
+pub use checkpoint::CheckpointError;
 
 /// The result of anything in this crate that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -118,6 +122,20 @@ pub enum Error {
         tensor: String,
         /// How it differs.
         problem: String,
+    },
+    /// A checkpoint, a model file or a folder of checkpoints cannot be used.
+    #[non_exhaustive]
+    Checkpoint {
+        /// The file or folder.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: CheckpointError,
+    },
+    /// A checkpoint does not have a section, or it has been taken out already.
+    #[non_exhaustive]
+    MissingSection {
+        /// Its kind and name.
+        section: String,
     },
     /// A closure of yours panicked on one of the library's threads.
     #[non_exhaustive]
@@ -245,6 +263,8 @@ impl fmt::Display for Error {
                  call `reset_optimizer()` on the builder to drop that state on purpose"
             ),
             Self::Mismatch { tensor, problem } => write!(f, "cannot restore {tensor:?}: {problem}"),
+            Self::Checkpoint { path, cause } => write!(f, "{}: {cause}", path.display()),
+            Self::MissingSection { section } => write!(f, "the checkpoint has no {section}"),
             Self::Panicked { message } => write!(f, "a callback panicked: {message}"),
             Self::Timeout { waiting_for, after } => {
                 write!(f, "timed out after {after:?} waiting for {waiting_for}")

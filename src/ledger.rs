@@ -58,6 +58,11 @@ impl Ledger {
         Ok(Self { max_runs, ..Self::default() })
     }
 
+    /// The most runs that a source may have.
+    pub fn max_runs(&self) -> usize {
+        self.max_runs
+    }
+
     /// Whether `key` is done.
     pub fn contains(&self, (source, number): (u64, u64)) -> bool {
         let after = self.runs.partition_point(|run| (run.source, run.first) <= (source, number));

@@ -16,6 +16,7 @@ pub mod sync;
 mod simd;
 pub mod table;
 
+pub mod checkpoint;
 pub mod ledger;
 pub mod optim;
 pub mod params;

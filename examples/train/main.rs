@@ -1,12 +1,13 @@
 //! Trains a classifier from several threads through one store, while another thread evaluates it.
 //!
-//! This file is all that uses paceline. `cargo run --release --example train -- --help` lists the
+//! This file is the tutorial. `cargo run --release --example train -- --help` lists the
 //! options.
 
 mod data;
 mod model;
 mod options;
 mod report;
+mod resume;
 #[cfg(test)]
 mod tests;
 
@@ -16,8 +17,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use paceline::checkpoint::{self, Checkpoint, Folder, Saver};
 use paceline::optim::{AdamW, Schedule};
-use paceline::params::Store;
 
 use data::{Batches, Dataset};
 use model::{Mlp, TENSORS};
@@ -30,17 +31,22 @@ fn train(options: &Options) -> Result<Summary> {
     let data = Dataset::load(options.data.as_deref())?;
     let batches = u64::from(options.epochs) * data.batches_an_epoch();
 
-    let mut builder = Store::builder()
+    let folder = options.checkpoint.as_ref().map(Folder::new);
+    let run = resume::describe(options, &data);
+    let store = resume::saved_or_new(folder.as_ref(), &run, || model::new(&data, options.seed))?
         .optimizer(AdamW::new(options.learning_rate))
-        .schedule(Schedule::cosine(batches, 0.01));
-    for (name, shape, values) in model::initial_weights(&data, options.seed) {
-        builder = builder.tensor(name, shape, values);
-    }
-    let store = builder.build()?;
+        .schedule(Schedule::cosine(batches, 0.01))
+        .build()?;
+    let describe = move |checkpoint: Checkpoint<'static>| checkpoint.metadata(resume::KEY, &run);
+    let saver = folder.map(|folder| folder.watch_with(&store, describe)).transpose()?;
 
+    // Each push carries its batch's number as a key, so the ledger says what a resumed run has left.
     // Relaxed: the counter only deals out batch numbers.
-    let next_batch = AtomicU64::new(0);
-    let take_batch = || Some(next_batch.fetch_add(1, Ordering::Relaxed)).filter(|&n| n < batches);
+    let (next, done) = (AtomicU64::new(0), store.snapshot().ledger().clone());
+    let take_batch = || {
+        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        numbers.take_while(|&n| n < batches).find(|&n| !done.contains((0, n)))
+    };
 
     // A worker reads the newest weights, computes a gradient on them, and pushes it.
     let work = |rank: u16| -> Result<usize> {
@@ -52,7 +58,8 @@ fn train(options: &Options) -> Result<Summary> {
             let batch = order.batch(number);
             let weights = model::weights(worker.pull())?;
             mlp.gradient(weights, batch, gradients.get_disjoint_mut(TENSORS)?);
-            worker.push(&gradients)?;
+            worker.prepare().gradients(&gradients).keys([(0, number)]).commit()?;
+            saver.as_ref().map_or(Ok(()), Saver::check)?;
             samples += batch.len();
         }
         Ok(samples)
@@ -73,6 +80,10 @@ fn train(options: &Options) -> Result<Summary> {
         Ok((samples.sum::<Result<usize>>()?, start.elapsed()))
     })?;
 
+    saver.map(Saver::finish).transpose()?;
+    if let Some(file) = &options.export {
+        checkpoint::export(&store.snapshot(), file)?;
+    }
     let (version, accuracy) = evaluate()?;
     let checksum = model::checksum(model::weights(&store.snapshot())?);
     Ok(Summary { accuracy, seconds: seconds.as_secs_f64(), samples, version, checksum })

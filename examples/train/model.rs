@@ -2,7 +2,7 @@
 //!
 //! Its tensors have the names and shapes of a PyTorch module with layers `fc1` and `fc2`.
 
-use paceline::params::Snapshot;
+use paceline::params::{Snapshot, Store, StoreBuilder};
 
 use crate::data::{Dataset, Samples};
 
@@ -17,18 +17,17 @@ pub fn weights(snapshot: &Snapshot) -> paceline::Result<Weights<'_>> {
     Ok([w1?, b1?, w2?, b2?])
 }
 
-/// Each tensor's name, shape and values: uniform within one over the root of the layer's inputs.
-pub fn initial_weights(data: &Dataset, seed: u64) -> Vec<(&'static str, Vec<usize>, Vec<f32>)> {
+/// The untrained tensors: uniform within one over the root of the layer's inputs.
+pub fn new(data: &Dataset, seed: u64) -> StoreBuilder {
     let mut rng = fastrand::Rng::with_seed(!seed);
     let layers = [(HIDDEN, data.features), (data.classes, HIDDEN)];
     let shapes = layers.into_iter().flat_map(|(outputs, inputs)| {
         [vec![outputs, inputs], vec![outputs]].map(|shape| (shape, (inputs as f32).sqrt()))
     });
-    let tensors = TENSORS.into_iter().zip(shapes).map(|(name, (shape, root))| {
-        let values = (0..shape.iter().product()).map(|_| (2.0 * rng.f32() - 1.0) / root).collect();
-        (name, shape, values)
-    });
-    tensors.collect()
+    TENSORS.into_iter().zip(shapes).fold(Store::builder(), |builder, (name, (shape, root))| {
+        let values = (0..shape.iter().product()).map(|_| (2.0 * rng.f32() - 1.0) / root);
+        builder.tensor(name, &shape, values.collect::<Vec<_>>())
+    })
 }
 
 /// The CRC-32 of the weights' little-endian bytes.

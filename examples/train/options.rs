@@ -30,6 +30,14 @@ pub struct Options {
     #[arg(long, default_value_t = 3e-3, value_name = "RATE")]
     pub learning_rate: f64,
 
+    /// A folder to save checkpoints in; if it holds one, training resumes from it
+    #[arg(long, value_name = "DIR")]
+    pub checkpoint: Option<PathBuf>,
+
+    /// A safetensors file to write the final weights to
+    #[arg(long, value_name = "FILE")]
+    pub export: Option<PathBuf>,
+
     /// Print the result as one line of JSON, and no progress
     #[arg(long)]
     pub json: bool,

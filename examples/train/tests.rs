@@ -32,6 +32,25 @@ fn one_worker_repeats_exactly_and_the_seed_and_rate_matter() {
 }
 
 #[test]
+fn it_resumes_from_its_folder_and_exports_the_final_weights() {
+    let folder = tempfile::tempdir().unwrap();
+    let [saves, file] = ["saves", "mlp.safetensors"].map(|name| folder.path().join(name));
+    let files = ["--checkpoint", saves.to_str().unwrap(), "--export", file.to_str().unwrap()];
+    let run = |more: &[&str]| run(&[&files, more].concat());
+
+    let first = run(&["--epochs", "2"]).unwrap();
+    let again = run(&["--epochs", "2"]).unwrap();
+    assert_eq!((again.samples, again.version, again.checksum), (0, 46, first.checksum));
+    let longer = run(&["--epochs", "3", "--workers", "3"]).unwrap();
+    assert_eq!((longer.samples, longer.version), (1438, 69));
+    let exported = paceline::checkpoint::load(&file).unwrap().build().unwrap().snapshot();
+    assert_eq!(model::checksum(model::weights(&exported).unwrap()), longer.checksum);
+
+    let error = run(&["--seed", "1"]).unwrap_err().to_string();
+    assert!(error.contains("seed 0") && error.contains("seed 1"), "{error}");
+}
+
+#[test]
 fn bad_options_are_refused() {
     for (option, value) in [("--workers", "0"), ("--epochs", "0"), ("--learning-rate", "NaN")] {
         assert!(run(&[option, value]).is_err(), "{option} {value}");
@@ -43,8 +62,8 @@ fn the_gradient_matches_finite_differences() {
     let data = Dataset::load(None).unwrap();
     let mut order = Batches::new(&data, 0);
     let batch = order.batch(0);
-    let weights: [Vec<f32>; 4] =
-        std::array::from_fn(|at| model::initial_weights(&data, 0).swap_remove(at).2);
+    let initial = model::new(&data, 0).build().unwrap().snapshot();
+    let weights = model::weights(&initial).unwrap().map(<[f32]>::to_vec);
     let evaluate = |weights: &[Vec<f32>; 4]| {
         let mut gradient = weights.clone();
         let out = gradient.each_mut().map(|it| &mut it[..]);

@@ -139,6 +139,10 @@ impl StoreBuilder {
         Self { saved: Saved { version, ledger, clip, ..Saved::default() }, ..self }
     }
 
+    pub(crate) fn from_parts(tensors: Vec<Draft>, saved: Saved) -> Self {
+        Self { tensors, saved, ..Self::default() }
+    }
+
     /// The name and shape of each tensor so far: for choosing groups in a loaded model.
     pub fn tensors(&self) -> impl Iterator<Item = (&str, &[usize])> {
         self.tensors.iter().map(|tensor| (&*tensor.name, &*tensor.shape))
@@ -273,6 +277,6 @@ impl Store {
             clip: self.0.clip,
             schedule: Some(self.0.schedule.clone()),
         };
-        StoreBuilder { tensors: tensors.collect(), saved, ..StoreBuilder::default() }
+        StoreBuilder::from_parts(tensors.collect(), saved)
     }
 }

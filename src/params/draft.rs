@@ -65,6 +65,11 @@ impl Draft {
         Ok(Self { values: pool.adopt(self.values)?, trained, ..self })
     }
 
+    /// Its elements' bytes.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.values)[..self.elements() * self.data_type.bytes()]
+    }
+
     /// The product of the shape, saturating.
     pub(crate) fn elements(&self) -> usize {
         self.shape.iter().fold(1, |product, &size| product.saturating_mul(size))

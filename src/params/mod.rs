@@ -53,3 +53,6 @@ pub use snapshot::Snapshot;
 pub use stats::{Memory, Refusals, Stats, WorkerStats};
 pub use store::Store;
 pub use worker::Worker;
+
+pub(crate) use builder::Saved;
+pub(crate) use draft::{Draft, Trained};

@@ -1,0 +1,154 @@
+//! The manifest: everything in a checkpoint that is not a tensor, as JSON in the metadata.
+//!
+//! These types are the stored format. They are kept apart from those that they mirror, so that no
+//! change in memory can change a file by accident.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::state::StateRecord;
+use super::store::StoreRecord;
+use crate::error::{Result, require};
+use crate::ledger::Ledger;
+use crate::optim::{Clip, Curve, Optimizer, Rule, Schedule};
+
+pub(super) const KEY: &str = "paceline.manifest";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(super) struct Manifest {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) store: Option<StoreRecord>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) states: BTreeMap<String, StateRecord>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) ledgers: BTreeMap<String, LedgerRecord>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, tag = "rule", rename_all = "lowercase")]
+pub(super) enum OptimizerRecord {
+    Sgd { rate: f64, weight_decay: f64, momentum: f64, dampening: f64, nesterov: bool },
+    Adam { rate: f64, weight_decay: f64, beta1: f64, beta2: f64, eps: f64, decoupled: bool },
+    Adagrad { rate: f64, weight_decay: f64, eps: f64 },
+}
+
+impl OptimizerRecord {
+    pub(super) fn new(&Optimizer { rule, rate, weight_decay }: &Optimizer) -> Self {
+        match rule {
+            Rule::Sgd { momentum, dampening, nesterov } => {
+                Self::Sgd { rate, weight_decay, momentum, dampening, nesterov }
+            }
+            Rule::Adam { beta1, beta2, eps, decoupled } => {
+                Self::Adam { rate, weight_decay, beta1, beta2, eps, decoupled }
+            }
+            Rule::Adagrad { eps } => Self::Adagrad { rate, weight_decay, eps },
+        }
+    }
+
+    pub(super) fn decode(self) -> Result<Optimizer> {
+        let (rate, weight_decay, rule) = match self {
+            Self::Sgd { rate, weight_decay, momentum, dampening, nesterov } => {
+                (rate, weight_decay, Rule::Sgd { momentum, dampening, nesterov })
+            }
+            Self::Adam { rate, weight_decay, beta1, beta2, eps, decoupled } => {
+                (rate, weight_decay, Rule::Adam { beta1, beta2, eps, decoupled })
+            }
+            Self::Adagrad { rate, weight_decay, eps } => {
+                (rate, weight_decay, Rule::Adagrad { eps })
+            }
+        };
+        let optimizer = Optimizer { rule, rate, weight_decay };
+        optimizer.check().map(|()| optimizer)
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum ClipRecord {
+    GlobalNorm(f64),
+    TensorNorm(f64),
+    Value(f64),
+}
+
+impl ClipRecord {
+    pub(super) fn new(clip: Clip) -> Self {
+        match clip {
+            Clip::GlobalNorm(limit) => Self::GlobalNorm(limit),
+            Clip::TensorNorm(limit) => Self::TensorNorm(limit),
+            Clip::Value(limit) => Self::Value(limit),
+        }
+    }
+
+    pub(super) fn decode(self) -> Result<Clip> {
+        let clip = match self {
+            Self::GlobalNorm(limit) => Clip::GlobalNorm(limit),
+            Self::TensorNorm(limit) => Clip::TensorNorm(limit),
+            Self::Value(limit) => Clip::Value(limit),
+        };
+        clip.check().map(|()| clip)
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "lowercase")]
+pub(super) enum ScheduleRecord {
+    Constant {
+        warmup: u64,
+    },
+    Cosine {
+        warmup: u64,
+        steps: u64,
+        floor: f64,
+    },
+    /// A closure, which must be given again.
+    Custom,
+}
+
+impl ScheduleRecord {
+    pub(super) fn new(schedule: Option<&Schedule>) -> Self {
+        match schedule {
+            Some(&Schedule { warmup, curve: Curve::Constant }) => Self::Constant { warmup },
+            Some(&Schedule { warmup, curve: Curve::Cosine { steps, floor } }) => {
+                Self::Cosine { warmup, steps, floor }
+            }
+            Some(Schedule { curve: Curve::Custom(_), .. }) | None => Self::Custom,
+        }
+    }
+
+    pub(super) fn decode(self) -> Result<Option<Schedule>> {
+        let schedule = match self {
+            Self::Constant { warmup } => Schedule::constant().warmup(warmup),
+            Self::Cosine { warmup, steps, floor } => Schedule::cosine(steps, floor).warmup(warmup),
+            Self::Custom => return Ok(None),
+        };
+        schedule.check().map(|()| Some(schedule))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LedgerRecord {
+    max_runs: usize,
+    /// Source, first number and last number, ascending.
+    runs: Vec<(u64, u64, u64)>,
+}
+
+impl LedgerRecord {
+    pub(super) fn new(ledger: &Ledger) -> Self {
+        let runs = |source| ledger.runs(source).map(move |run| (source, *run.start(), *run.end()));
+        Self { max_runs: ledger.max_runs(), runs: ledger.sources().flat_map(runs).collect() }
+    }
+
+    pub(super) fn decode(&self) -> Result<Ledger> {
+        let mut ledger = Ledger::with_max_runs(self.max_runs)?;
+        // In any other order, inserting them would take quadratic time.
+        require(self.runs.is_sorted(), "a ledger", format_args!("out of order"), "ascending runs")?;
+        for &(source, first, last) in &self.runs {
+            require(first <= last, "a run of keys", first..=last, "it to ascend")?;
+            ledger.insert(source, first..=last);
+        }
+        Ok(ledger)
+    }
+}

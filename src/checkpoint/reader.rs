@@ -1,0 +1,222 @@
+//! Streams the tensors of a safetensors file into their buffers.
+//!
+//! Loading has two steps. Each section *claims* its tensors, which checks them against the header,
+//! and only then allocates for them. Then [`Reader::fill`] reads the data once, front to back.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use safetensors::Dtype;
+use safetensors::tensor::TensorInfo;
+
+use super::compress::{Coding, MAGIC};
+use super::header::{Header, MAX_BYTES, check_len};
+use crate::error::{CheckpointError, Error, Result};
+use crate::simd::Values;
+
+/// Bytes that are moved at once: few enough to be still in the cache for their checksum.
+pub(super) const PIECE_BYTES: usize = 256 << 10;
+
+pub(super) struct Reader {
+    path: PathBuf,
+    input: Box<dyn Read>,
+    header: Header,
+    /// The positions in the header of the tensors that no section has claimed.
+    unclaimed: HashMap<String, usize>,
+    /// The length of the plain file, by its header.
+    expected_bytes: u64,
+    checksum: crc32fast::Hasher,
+}
+
+/// A tensor that is checked and still to be read.
+pub(super) struct Claim {
+    pub(super) dtype: Dtype,
+    pub(super) shape: Vec<usize>,
+    pub(super) elements: usize,
+    offsets: (usize, usize),
+}
+
+/// Memory that a claim is read into. Floats of any precision become `f32`; other types fill it
+/// with their bytes.
+pub(super) type Destination<'a> = (&'a Claim, &'a mut [f32]);
+
+impl Reader {
+    /// Reads and checks the header.
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        require_little_endian(path)?;
+        let failed = |source| read_error(path, source);
+        let (mut file, size) = open_file(path)?;
+        let compressed = read_up_to(&mut file, 4).map_err(failed)? == MAGIC;
+        file.rewind().map_err(failed)?;
+        let mut input = Coding::new(compressed, path)?.reader(file).map_err(failed)?;
+        // A stream does not tell its length, so there a cut shows only when it is reached.
+        let size = if compressed { None } else { Some(size) };
+
+        let start = read_up_to(&mut input, 8).map_err(failed)?;
+        let len = start[..].try_into().map_or(u64::MAX, u64::from_le_bytes);
+        if let Some(found) = recognise(&start).filter(|_| len > MAX_BYTES) {
+            return Err(CheckpointError::NotSafetensors { found }.at(path));
+        }
+        check_len(len).map_err(|cause| cause.at(path))?;
+        let cut = |expected_bytes| CheckpointError::Truncated { expected_bytes }.at(path);
+        let fits = size.is_none_or(|size| 8 + len <= size);
+        let text = read_up_to(&mut input, if fits { len } else { 0 }).map_err(failed)?;
+        if (text.len() as u64) < len {
+            return Err(cut(8 + len));
+        }
+        let header = Header::decode(&text).map_err(|cause| cause.at(path))?;
+        let expected_bytes = header.data_bytes().saturating_add(8 + len);
+        if size.is_some_and(|size| size < expected_bytes) {
+            return Err(cut(expected_bytes));
+        }
+        let names = header.tensors.iter().map(|(name, _)| name.clone());
+        let (unclaimed, checksum) = (names.zip(0..).collect(), crc32fast::Hasher::new());
+        Ok(Self { path: path.into(), input, header, unclaimed, expected_bytes, checksum })
+    }
+
+    /// Whether paceline wrote the file.
+    pub(super) fn is_ours(&self) -> bool {
+        self.header.checksum.is_some()
+    }
+
+    pub(super) fn take_metadata(&mut self) -> BTreeMap<String, String> {
+        std::mem::take(&mut self.header.metadata)
+    }
+
+    /// In the order of the header.
+    pub(super) fn names(&self) -> Vec<String> {
+        self.header.tensors.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    pub(super) fn error(&self, cause: CheckpointError) -> Error {
+        cause.at(&self.path)
+    }
+
+    pub(super) fn malformed(&self, detail: impl Display) -> Error {
+        self.error(CheckpointError::malformed(detail))
+    }
+
+    pub(super) fn claim(&mut self, name: &str) -> Result<Claim> {
+        let Some(index) = self.unclaimed.remove(name) else {
+            return Err(self.malformed(format!("tensor {name:?} is missing, or is listed twice")));
+        };
+        let TensorInfo { dtype, shape, data_offsets } = self.header.tensors[index].1.clone();
+        Ok(Claim { dtype, elements: shape.iter().product(), shape, offsets: data_offsets })
+    }
+
+    /// Claims a tensor that must be `F32` of this shape.
+    pub(super) fn claim_floats(&mut self, name: &str, shape: &[usize]) -> Result<Claim> {
+        let claim = self.claim(name)?;
+        if claim.dtype != Dtype::F32 || claim.shape != shape {
+            return Err(self.malformed(format!("tensor {name:?} is not F32 {shape:?}")));
+        }
+        Ok(claim)
+    }
+
+    /// Reads all the data. Every tensor must have been claimed, and have its destination here.
+    pub(super) fn fill(&mut self, mut destinations: Vec<Destination<'_>>) -> Result<()> {
+        if let Some(name) = self.unclaimed.keys().min() {
+            return Err(self.malformed(format!("tensor {name:?} belongs to no section")));
+        }
+        destinations.sort_by_key(|(claim, _)| claim.offsets);
+        let mut stage = Vec::new();
+        for (claim, values) in destinations {
+            if matches!(claim.dtype, Dtype::F16 | Dtype::BF16 | Dtype::F64) {
+                self.convert(claim.dtype, values, &mut stage)?;
+            } else {
+                let bytes =
+                    &mut bytemuck::cast_slice_mut(values)[..claim.offsets.1 - claim.offsets.0];
+                bytes.chunks_mut(PIECE_BYTES).try_for_each(|piece| self.read(piece))?;
+            }
+        }
+        if !read_up_to(&mut self.input, 1).map_err(|it| read_error(&self.path, it))?.is_empty() {
+            let expected = self.expected_bytes;
+            return Err(
+                self.malformed(format!("it goes on past the {expected} bytes of its header"))
+            );
+        }
+        if self.header.checksum.is_some_and(|sum| sum != self.checksum.clone().finalize()) {
+            return Err(self.error(CheckpointError::Checksum { part: "data" }));
+        }
+        Ok(())
+    }
+
+    fn convert(&mut self, dtype: Dtype, values: &mut [f32], stage: &mut Vec<f64>) -> Result<()> {
+        stage.resize(PIECE_BYTES / size_of::<f64>(), 0.0);
+        for values in values.chunks_mut(stage.len()) {
+            let bytes = &mut bytemuck::cast_slice_mut(stage)[..values.len() * dtype.bitsize() / 8];
+            self.read(bytes)?;
+            match dtype {
+                Dtype::F16 => Values::F16(bytemuck::cast_slice(bytes)).widen(values),
+                Dtype::BF16 => Values::Bf16(bytemuck::cast_slice(bytes)).widen(values),
+                _ => values.iter_mut().zip(&*stage).for_each(|(value, &wide)| *value = wide as f32),
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, piece: &mut [u8]) -> Result<()> {
+        self.input.read_exact(piece).map_err(|source| match source.kind() {
+            io::ErrorKind::UnexpectedEof => {
+                self.error(CheckpointError::Truncated { expected_bytes: self.expected_bytes })
+            }
+            _ => read_error(&self.path, source),
+        })?;
+        if self.is_ours() {
+            self.checksum.update(piece);
+        }
+        Ok(())
+    }
+}
+
+/// Opens a regular file, and gives its length. Opening a pipe could wait for ever.
+pub(super) fn open_file(path: &Path) -> Result<(File, u64)> {
+    let failed = |source| read_error(path, source);
+    if !fs::metadata(path).map_err(failed)?.is_file() {
+        return Err(CheckpointError::NotSafetensors { found: "not a regular file" }.at(path));
+    }
+    let file = File::open(path).map_err(failed)?;
+    let len = file.metadata().map_err(failed)?.len();
+    Ok((file, len))
+}
+
+pub(super) fn read_error(path: &Path, source: io::Error) -> Error {
+    Error::io(format!("read {}", path.display()), source)
+}
+
+/// It allocates for what is there, not for `limit`.
+pub(super) fn read_up_to(input: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.take(limit).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+/// Tensors go between memory and the little-endian file as they are.
+pub(super) fn require_little_endian(path: &Path) -> Result<()> {
+    let detail = "safetensors files need a little-endian target".into();
+    if cfg!(target_endian = "little") {
+        Ok(())
+    } else {
+        Err(CheckpointError::Unsupported { detail }.at(path))
+    }
+}
+
+/// What a file is, by its first eight bytes, when they are no header length.
+fn recognise(start: &[u8]) -> Option<&'static str> {
+    Some(match start {
+        [] => "empty",
+        b"version " => "a Git LFS pointer: fetch the real file with `git lfs pull`",
+        [b'P', b'K', 3, 4, ..] => "a zip archive, such as a PyTorch .bin or .pt: convert it first",
+        [0x80, 2..=5, ..] => "a Python pickle, such as an old PyTorch .bin: convert it first",
+        [b'G', b'G', b'U', b'F', ..] => "a GGUF model",
+        [0x89, b'H', b'D', b'F', ..] => "an HDF5 file",
+        [0x93, b'N', b'U', b'M', ..] => "a NumPy array",
+        [0x1F, 0x8B, ..] => "compressed with gzip",
+        _ if start.len() < 8 => "shorter than any header",
+        [b'<', ..] if !start.contains(&0) => "a web page or XML, perhaps from a failed download",
+        _ if start.iter().all(|it| it.is_ascii_graphic() || it.is_ascii_whitespace()) => "text",
+        _ => return None,
+    })
+}

@@ -1,0 +1,153 @@
+//! Saving into a folder in the background.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::folder::Folder;
+use super::sections::Checkpoint;
+use crate::error::{Error, Result};
+use crate::params::Store;
+use crate::sync::{Background, Deadline, Signal};
+
+/// How often the thread looks at the clock and the version. Being woken by each push instead would
+/// cost every pusher a system call.
+const LOOK_EVERY: Duration = Duration::from_millis(25);
+
+type Extend = dyn Fn(Checkpoint<'static>) -> Checkpoint<'static> + Send + Sync;
+
+/// A thread that saves a store into a [`Folder`], from [`Folder::watch`].
+///
+/// After a failed save it tries again when the next one is due, and keeps the error for
+/// [`check`](Self::check), [`wait`](Self::wait) or [`finish`](Self::finish). Dropping the saver
+/// stops the thread without a last save, and prints an error that nobody took to standard error.
+#[must_use = "dropping a saver stops it"]
+pub struct Saver {
+    // First, so that the thread has ended before `Job` looks for an unreported failure.
+    thread: Background,
+    job: Arc<Job>,
+}
+
+struct Job {
+    folder: Folder,
+    store: Store,
+    extend: Box<Extend>,
+    /// Locked only to move a result in or out, and never by a pusher.
+    news: Mutex<News>,
+    ended: Signal,
+}
+
+/// What has happened that the owner has not been told.
+#[derive(Default)]
+struct News {
+    saved: Option<PathBuf>,
+    /// The first failure: later ones mostly follow from it.
+    failure: Option<Error>,
+}
+
+impl Folder {
+    /// Starts saving `store` in the background, as often as [`every`](Self::every) and
+    /// [`every_versions`](Self::every_versions) say.
+    pub fn watch(&self, store: &Store) -> Result<Saver> {
+        self.watch_with(store, |checkpoint| checkpoint)
+    }
+
+    /// As [`watch`](Self::watch), with `extend` adding sections to each checkpoint.
+    pub fn watch_with(
+        &self,
+        store: &Store,
+        extend: impl Fn(Checkpoint<'static>) -> Checkpoint<'static> + Send + Sync + 'static,
+    ) -> Result<Saver> {
+        self.prepare()?;
+        let (folder, store, extend) = (self.clone(), store.clone(), Box::new(extend));
+        let (mut since, mut version) = (folder.clock.now(), store.version());
+        let job =
+            Arc::new(Job { folder, store, extend, news: Mutex::default(), ended: Signal::new() });
+        let theirs = job.clone();
+        let thread = Background::spawn("saver", move |control| {
+            let Job { folder, store, ended, .. } = &*theirs;
+            loop {
+                control.wait(Deadline::after(LOOK_EVERY.min(folder.interval)), || None::<()>);
+                if control.stopping() {
+                    return;
+                }
+                // A restore can take the version back, and the count then runs from there.
+                let current = store.version();
+                version = version.min(current);
+                if current - version >= folder.versions
+                    || folder.clock.now() >= since + folder.interval
+                {
+                    let result = theirs.save();
+                    (since, version) = (folder.clock.now(), current);
+                    let mut news = theirs.news();
+                    match result {
+                        Ok(path) => news.saved = Some(path),
+                        Err(error) => _ = news.failure.get_or_insert(error),
+                    }
+                    drop(news);
+                    ended.notify();
+                }
+            }
+        })?;
+        Ok(Saver { thread, job })
+    }
+}
+
+impl Saver {
+    /// Gives the error of a background save that has failed since the last call, if any has.
+    pub fn check(&self) -> Result<()> {
+        self.job.check()
+    }
+
+    /// Waits for a background save that has not been waited for, and gives its file or its error.
+    pub fn wait(&self, timeout: Duration) -> Result<PathBuf> {
+        let news = || {
+            let mut news = self.job.news();
+            news.failure.take().map(Err).or_else(|| news.saved.take().map(Ok))
+        };
+        let result = self.job.ended.wait(Deadline::after(timeout), news);
+        result.unwrap_or_else(|| Err(Error::timeout("a background save", timeout)))
+    }
+
+    /// Stops the thread, saves once more and gives that file. If that succeeds but an earlier save
+    /// failed unreported, the file is there and that failure is the result.
+    pub fn finish(self) -> Result<PathBuf> {
+        let Self { thread, job } = self;
+        drop(thread);
+        let (earlier, last) = (job.check(), job.save());
+        last.and_then(|path| earlier.map(|()| path))
+    }
+}
+
+impl Job {
+    fn save(&self) -> Result<PathBuf> {
+        let capture = AssertUnwindSafe(|| (self.extend)(Checkpoint::new().store(&self.store)));
+        self.folder.save(&catch_unwind(capture).map_err(|panic| Error::panicked(&*panic))?)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.news().failure.take().map_or(Ok(()), Err)
+    }
+
+    fn news(&self) -> MutexGuard<'_, News> {
+        self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        use std::io::Write;
+        if let Err(error) = self.check() {
+            // Nobody is left to return it to.
+            let _ = writeln!(std::io::stderr(), "paceline: a background save failed: {error}");
+        }
+    }
+}
+
+impl fmt::Debug for Saver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Saver").field("folder", &self.job.folder).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,178 @@
+//! The `Checkpoint` value: named sections, saved and loaded as one file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::header::{escape, unescape};
+use super::manifest::{self, LedgerRecord, Manifest};
+use super::model::{self, Location};
+use super::reader::Reader;
+use super::state::{self, LoadingState};
+use super::store::{self, LoadingStore};
+use super::writer::Writer;
+use crate::error::{Error, Result};
+use crate::ledger::Ledger;
+use crate::optim::State;
+use crate::params::{Store, StoreBuilder};
+
+/// All that a run needs to resume, in sections. Adding one copies no tensor, and replaces any
+/// section of the same kind and name.
+///
+/// ```
+/// use paceline::checkpoint::Checkpoint;
+/// use paceline::optim::{Adam, State};
+/// use paceline::params::Store;
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("run.safetensors");
+/// let store = Store::builder().tensor("w", [1], [1.0]).build()?;
+/// let head = State::new(Adam::new(0.1), 100)?;
+/// Checkpoint::new().store(&store).state("head", &head).metadata("seed", "7").save(&path)?;
+///
+/// let mut loaded = Checkpoint::load(&path)?;
+/// let (store, head) = (loaded.take_store()?.build()?, loaded.take_state("head")?);
+/// assert_eq!(loaded.take_metadata("seed")?, "7");
+/// # Ok::<(), paceline::Error>(())
+/// ```
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Checkpoint<'a> {
+    store: Option<StoreBuilder>,
+    states: BTreeMap<String, StateSection<'a>>,
+    ledgers: BTreeMap<String, Ledger>,
+    metadata: BTreeMap<String, String>,
+}
+
+#[derive(Debug)]
+enum StateSection<'a> {
+    Borrowed(&'a State),
+    Loaded(State),
+}
+
+impl<'a> Checkpoint<'a> {
+    /// One with no sections.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds the current version of `store`, which this then keeps in memory. Pushes go on.
+    pub fn store(self, store: &Store) -> Self {
+        Self { store: Some(store.to_builder()), ..self }
+    }
+
+    /// Adds the moments, step count and settings of `state`. Its weights are yours to save.
+    pub fn state(mut self, name: impl Into<String>, state: &'a State) -> Self {
+        self.states.insert(name.into(), StateSection::Borrowed(state));
+        self
+    }
+
+    /// Adds progress that no store records. A store's own ledger is saved with it.
+    pub fn ledger(mut self, name: impl Into<String>, ledger: &Ledger) -> Self {
+        self.ledgers.insert(name.into(), ledger.clone());
+        self
+    }
+
+    /// Adds text of your own, under any key.
+    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.metadata.insert(key.into(), value.into());
+        self
+    }
+
+    /// Writes the file atomically and durably: whatever happens, `path` is the old file or the whole
+    /// new one. With the feature `zstd`, a name that ends in `.zst` is compressed.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let (mut writer, mut manifest) = (Writer::default(), Manifest::default());
+        manifest.store = self.store.as_ref().map(|it| store::write(it, &mut writer));
+        for (name, section) in &self.states {
+            let state = match section {
+                StateSection::Borrowed(state) => state,
+                StateSection::Loaded(state) => state,
+            };
+            manifest.states.insert(name.clone(), state::write(name, state, &mut writer));
+        }
+        for (name, ledger) in &self.ledgers {
+            manifest.ledgers.insert(name.clone(), LedgerRecord::new(ledger));
+        }
+        writer.metadata = self.metadata.iter().map(|(key, it)| (escape(key), it.clone())).collect();
+        let manifest = serde_json::to_string(&manifest).expect("the manifest's keys are strings");
+        writer.metadata.insert(manifest::KEY.into(), manifest);
+        writer.write(path.as_ref())
+    }
+
+    /// Reads a checkpoint, or anyone's model as a store section.
+    ///
+    /// `path` is a safetensors file, a `model.safetensors.index.json`, or a folder that holds that
+    /// or a `model.safetensors`. Floats of any precision become `f32`; integers and booleans become
+    /// frozen tensors. Non-finite values are refused later, by
+    /// [`build`](StoreBuilder::build), so that their tensors can be frozen first.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        match model::locate(path.as_ref())? {
+            Location::File(path) => Self::read(Reader::open(&path)?),
+            Location::Index(path) => {
+                Ok(Self { store: Some(model::load_shards(&path)?), ..Self::default() })
+            }
+        }
+    }
+
+    /// Takes the store out, to be given any new settings and built.
+    pub fn take_store(&mut self) -> Result<StoreBuilder> {
+        self.store.take().ok_or_else(|| missing("store", None))
+    }
+
+    /// Takes out a state that was loaded.
+    pub fn take_state(&mut self, name: &str) -> Result<State> {
+        match self.states.remove_entry(name) {
+            Some((_, StateSection::Loaded(state))) => Ok(state),
+            borrowed => {
+                self.states.extend(borrowed);
+                Err(missing("loaded state", Some(name)))
+            }
+        }
+    }
+
+    /// Takes a ledger out.
+    pub fn take_ledger(&mut self, name: &str) -> Result<Ledger> {
+        self.ledgers.remove(name).ok_or_else(|| missing("ledger", Some(name)))
+    }
+
+    /// Takes a value of the metadata out. A model file's own metadata is here too.
+    pub fn take_metadata(&mut self, key: &str) -> Result<String> {
+        self.metadata.remove(key).ok_or_else(|| missing("metadata", Some(key)))
+    }
+
+    pub(super) fn read(mut reader: Reader) -> Result<Self> {
+        let mut metadata = reader.take_metadata();
+        let Some(manifest) = metadata.get(manifest::KEY).filter(|_| reader.is_ours()) else {
+            return Ok(Self { store: Some(model::read(reader)?), metadata, ..Self::default() });
+        };
+        let manifest: Manifest = serde_json::from_str(manifest)
+            .map_err(|error| reader.malformed(format!("its manifest is invalid: {error}")))?;
+        let mut this = Self::default();
+        while let Some((key, value)) = metadata.pop_first() {
+            this.metadata.extend(unescape(&key).map(|key| (key.to_owned(), value)));
+        }
+        for (name, record) in manifest.ledgers {
+            this.ledgers.insert(name, record.decode().map_err(|error| reader.malformed(error))?);
+        }
+
+        let mut store = manifest.store.map(|it| LoadingStore::new(&mut reader, it)).transpose()?;
+        let mut states = Vec::new();
+        for (name, record) in manifest.states {
+            states.push((LoadingState::new(&mut reader, &name, &record)?, name));
+        }
+        let mut destinations = Vec::new();
+        destinations.extend(store.iter_mut().flat_map(LoadingStore::destinations));
+        destinations.extend(states.iter_mut().flat_map(|(state, _)| state.destinations()));
+        reader.fill(destinations)?;
+
+        this.store = store.map(LoadingStore::finish);
+        for (state, name) in states {
+            this.states.insert(name, StateSection::Loaded(state.finish()));
+        }
+        Ok(this)
+    }
+}
+
+fn missing(kind: &str, name: Option<&str>) -> Error {
+    Error::MissingSection { section: name.map_or(kind.into(), |name| format!("{kind} {name:?}")) }
+}

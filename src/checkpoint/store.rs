@@ -1,0 +1,176 @@
+//! A store's section, and the tensors of a model file, which load as one.
+
+use safetensors::Dtype;
+use serde::{Deserialize, Serialize};
+
+use super::header::{OURS, escape};
+use super::manifest::{ClipRecord, LedgerRecord, OptimizerRecord, ScheduleRecord};
+use super::reader::{Claim, Destination, Reader};
+use super::state::{Moments, write_moments};
+use super::writer::Writer;
+use crate::error::{CheckpointError, Result, require};
+use crate::optim::{Optimizer, check_rate};
+use crate::params::{DataType, Draft, Saved, StoreBuilder, Trained};
+use crate::simd::Buffer;
+use crate::sync::Arc;
+
+const TYPES: [(DataType, Dtype); 10] = [
+    (DataType::F32, Dtype::F32),
+    (DataType::Bool, Dtype::BOOL),
+    (DataType::U8, Dtype::U8),
+    (DataType::I8, Dtype::I8),
+    (DataType::U16, Dtype::U16),
+    (DataType::I16, Dtype::I16),
+    (DataType::U32, Dtype::U32),
+    (DataType::I32, Dtype::I32),
+    (DataType::U64, Dtype::U64),
+    (DataType::I64, Dtype::I64),
+];
+
+pub(super) fn dtype(data_type: DataType) -> Dtype {
+    TYPES.iter().find(|pair| pair.0 == data_type).expect("every type is listed").1
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StoreRecord {
+    version: u64,
+    groups: Vec<OptimizerRecord>,
+    rate: Option<f64>,
+    clip: Option<ClipRecord>,
+    schedule: ScheduleRecord,
+    ledger: LedgerRecord,
+    /// Each tensor's name, its group unless it is frozen, and its steps if it has optimizer state.
+    tensors: Vec<(String, Option<usize>, Option<u64>)>,
+}
+
+fn moment_name(tensor: &str) -> impl Fn(usize) -> String {
+    move |number| format!("{OURS}moment{number}.{tensor}")
+}
+
+pub(super) fn write<'a>(store: &'a StoreBuilder, writer: &mut Writer<'a>) -> StoreRecord {
+    let mut tensors = Vec::with_capacity(store.tensors.len());
+    for tensor @ Draft { name, shape, trained, .. } in &store.tensors {
+        writer.bytes(escape(name), dtype(tensor.data_type), shape, tensor.bytes());
+        if let Some(Trained { optimizer, moments: Some(moments), .. }) = trained {
+            write_moments(writer, moment_name(name), optimizer, shape, moments);
+        }
+        tensors.push((name.to_string(), tensor.group, trained.as_ref().map(|it| it.steps)));
+    }
+    let Saved { version, ledger, groups, rate, clip, schedule } = &store.saved;
+    StoreRecord {
+        version: *version,
+        groups: groups.iter().map(OptimizerRecord::new).collect(),
+        rate: *rate,
+        clip: clip.map(ClipRecord::new),
+        schedule: ScheduleRecord::new(schedule.as_ref()),
+        ledger: LedgerRecord::new(ledger),
+        tensors,
+    }
+}
+
+/// A store whose tensors are claimed and allocated, and still to be read.
+pub(super) struct LoadingStore {
+    tensors: Vec<LoadingTensor>,
+    saved: Saved,
+}
+
+struct LoadingTensor {
+    name: String,
+    claim: Claim,
+    data_type: DataType,
+    values: Buffer,
+    group: Option<usize>,
+    trained: Option<(Optimizer, u64, Moments)>,
+}
+
+impl LoadingStore {
+    /// All tensors of a model file. Floats are in the default group, and the rest are frozen.
+    pub(super) fn model(reader: &mut Reader) -> Result<Self> {
+        let names = reader.names().into_iter();
+        let tensors = names.map(|name| LoadingTensor::new(reader, &name.clone(), name));
+        Ok(Self { tensors: tensors.collect::<Result<_>>()?, saved: Saved::default() })
+    }
+
+    pub(super) fn new(reader: &mut Reader, record: StoreRecord) -> Result<Self> {
+        let saved = record.settings().map_err(|error| reader.malformed(error))?;
+        let mut tensors = Vec::with_capacity(record.tensors.len());
+        for (name, group, steps) in record.tensors {
+            let mut tensor = LoadingTensor::new(reader, &escape(&name), name)?;
+            let optimizer = group.and_then(|group| saved.groups.get(group));
+            let Some(&optimizer) = optimizer.filter(|_| tensor.data_type == DataType::F32) else {
+                if group.is_some() || steps.is_some() {
+                    return Err(
+                        reader.malformed(format!("tensor {:?} has no valid group", tensor.name))
+                    );
+                }
+                tensors.push(LoadingTensor { group, ..tensor });
+                continue;
+            };
+            if let Some(steps) = steps {
+                let (name, shape) = (moment_name(&tensor.name), &tensor.claim.shape);
+                let moments = Moments::new(reader, name, &optimizer, shape)?;
+                tensor.trained = Some((optimizer, steps, moments));
+            }
+            tensors.push(LoadingTensor { group, ..tensor });
+        }
+        Ok(Self { tensors, saved })
+    }
+
+    pub(super) fn destinations(&mut self) -> impl Iterator<Item = Destination<'_>> {
+        self.tensors.iter_mut().flat_map(|LoadingTensor { claim, values, trained, .. }| {
+            let moments = trained.iter_mut().flat_map(|(.., moments)| moments.destinations());
+            [(&*claim, &mut **values)].into_iter().chain(moments)
+        })
+    }
+
+    pub(super) fn finish(self) -> StoreBuilder {
+        let shared = |buffer: Buffer| Arc::new(buffer.into());
+        let tensors = self.tensors.into_iter().map(|tensor| Draft {
+            name: tensor.name.into(),
+            shape: tensor.claim.shape.into(),
+            data_type: tensor.data_type,
+            values: shared(tensor.values),
+            group: tensor.group,
+            trained: tensor.trained.map(|(optimizer, steps, moments)| {
+                let moments = (optimizer.moments() > 0).then(|| shared(moments.finish()));
+                Trained { optimizer, moments, steps }
+            }),
+        });
+        StoreBuilder::from_parts(tensors.collect(), self.saved)
+    }
+}
+
+impl LoadingTensor {
+    fn new(reader: &mut Reader, stored_as: &str, name: String) -> Result<Self> {
+        let claim = reader.claim(stored_as)?;
+        let data_type = match TYPES.iter().find(|pair| pair.1 == claim.dtype) {
+            Some(&(data_type, _)) => data_type,
+            None if matches!(claim.dtype, Dtype::F16 | Dtype::BF16 | Dtype::F64) => DataType::F32,
+            None => {
+                let detail = format!("tensor {name:?} is {}, which cannot be loaded", claim.dtype);
+                return Err(reader.error(CheckpointError::Unsupported { detail }));
+            }
+        };
+        let values =
+            Buffer::zeroed((claim.elements * data_type.bytes()).div_ceil(size_of::<f32>()))?;
+        let group = (data_type == DataType::F32).then_some(0);
+        Ok(Self { name, claim, data_type, values, group, trained: None })
+    }
+}
+
+impl StoreRecord {
+    fn settings(&self) -> Result<Saved> {
+        require(self.version < 1 << 63, "the version", self.version, "room to count on")?;
+        require(!self.groups.is_empty(), "the count of groups", 0, "at least the default one")?;
+        self.rate.map_or(Ok(()), check_rate)?;
+        Ok(Saved {
+            version: self.version,
+            ledger: self.ledger.decode()?,
+            groups: self.groups.iter().map(|group| group.decode()).collect::<Result<_>>()?,
+            rate: self.rate,
+            clip: self.clip.map(ClipRecord::decode).transpose()?,
+            schedule: self.schedule.decode()?,
+        })
+    }
+}
