@@ -2,7 +2,8 @@
 //!
 //! A *key* is a pair `(source, number)`: a source is whoever numbers the work, such as an epoch or
 //! a client. The ledger keeps the done numbers of each source as runs, so work that is done
-//! roughly in order takes constant memory however much of it there is.
+//! roughly in order takes constant memory however much of it there is. Recording copies every run
+//! of every source, and a retired source keeps one: prefer a few sources to thousands.
 //!
 //! ```
 //! use paceline::ledger::Ledger;

@@ -236,7 +236,7 @@ impl<A: Arithmetic> Step<A> {
             if at + I::LANES <= len {
                 let g = isa.load(&gradient[at..at + I::LANES]);
                 let mut g = self.shaping.apply::<I, PLAIN>(isa, g);
-                if !PLAIN {
+                if !PLAIN && self.l2 != 0.0 {
                     g = g + isa.splat(self.l2) * w.read::<I, MODE>(isa, at);
                 }
                 let mut moments = [

@@ -44,16 +44,6 @@ impl Store {
         })
     }
 
-    /// Counts every number of `source` below `floor` as done, so that the gaps there take no memory.
-    pub fn raise_floor(&self, source: u64, floor: u64) -> Result<()> {
-        self.amend(Claims::Nothing, |root| Ok(root.next(|it| it.ledger.raise_floor(source, floor))))
-    }
-
-    /// Counts every number of `source` as done: any later push of its keys is a duplicate.
-    pub fn retire(&self, source: u64) -> Result<()> {
-        self.amend(Claims::Nothing, |root| Ok(root.next(|it| it.ledger.retire(source))))
-    }
-
     /// Adds the tensors of a builder, as one new version, and gives their ids. Ids given out before
     /// stay valid.
     ///

@@ -18,6 +18,7 @@ use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{ArrayQueue, AtomicCell, AtomicU64, Background, CachePadded, Deadline, Signal};
 
 type Options = Box<dyn for<'a> FnOnce(Push<'a>) -> Push<'a> + Send>;
+type End = (Result<Outcome>, Gradients);
 
 /// A thread that pushes the gradient buffers handed to it, in order. Dropping the applier applies
 /// all that it has accepted, and then stops the thread.
@@ -62,7 +63,7 @@ struct Job {
 /// Where a job's end is left for its ticket.
 struct Reply {
     line: Shared<Line>,
-    end: AtomicCell<Option<Box<(Result<Outcome>, Gradients)>>>,
+    end: AtomicCell<Option<Box<End>>>,
 }
 
 impl Applier {
@@ -145,7 +146,11 @@ impl Line {
         // The options and the schedule are the user's code, and later jobs must still be applied.
         // A push that unwinds has changed nothing.
         let push = AssertUnwindSafe(|| options(store.prepare().gradients(&gradients)).commit());
-        let outcome = catch_unwind(push).unwrap_or_else(|panic| Err(Error::panicked(&*panic)));
+        let outcome = catch_unwind(push).unwrap_or_else(|panic| {
+            let outcome = Err(Error::panicked(&*panic));
+            store.0.tally.count(&outcome);
+            outcome
+        });
         // Room first: whoever holds the outcome must be able to submit again at once.
         // Release: pairs with the acquire in `submit_with`.
         self.freed.fetch_add(1, Release);

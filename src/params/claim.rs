@@ -11,11 +11,13 @@
 //! |---|---|
 //! | 0 | taken |
 //! | 1–7 | the seat's index |
-//! | 8–47 | its generation: with the bits below, the token |
+//! | 8–43 | its generation |
+//! | 44–47 | how often the holder has been revoked in this write: with the bits below, the token |
 //! | 48–63 | beats: the holder's signs of life |
 //!
 //! A waiter that sees no beat for [`PATIENCE`] ends the holder's token itself. A waiter beats too,
-//! so it is not mistaken for frozen by those behind it.
+//! so it is not mistaken for frozen by those behind it. Each time a write is revoked, others' patience
+//! with it doubles: one that is slow between two beats, rather than frozen, still gets through.
 //!
 //! One waiter at a time is a claim's *heir*. Nobody else takes the claim while it lives, so a writer
 //! in a tight loop cannot starve another. The heir polls eagerly; the rest sleep, and leave the
@@ -30,6 +32,7 @@ use crate::sync::{AtomicU64, CachePadded, LOOM, spin_loop, thread};
 const SEATS: usize = if LOOM { 2 } else { 128 };
 const TAKEN: u64 = 1;
 const GENERATION: u64 = 1 << 8;
+const REVOKED: u64 = 1 << 44;
 const BEAT: u64 = 1 << 48;
 const TOKEN: u64 = BEAT - 1;
 /// No seat ever holds this token.
@@ -37,6 +40,8 @@ const NOBODY: u64 = 0;
 
 /// How long a holder may go without a beat. It beats once a chunk, some tens of microseconds.
 const PATIENCE: Duration = Duration::from_millis(1);
+/// Patience doubles this often at most, to about a second.
+const DOUBLINGS: u32 = 10;
 /// How long the heir polls before it sleeps too, and how long each sleep is.
 const EAGER: Duration = Duration::from_millis(2);
 const NAP: Duration = Duration::from_micros(100);
@@ -65,14 +70,16 @@ impl Seats {
         Self((0..SEATS as u64).map(|index| AtomicU64::new(index << 1).into()).collect())
     }
 
-    pub(super) fn token(&self) -> Token<'_> {
+    /// A token for a write that has had `revoked` others.
+    pub(super) fn token(&self, revoked: u32) -> Token<'_> {
         // Each thread starts at a seat of its own, which then stays in its core's cache.
         thread_local!(static HOME: usize = crate::sync::unique() as usize % SEATS);
         let home = if LOOM { 0 } else { HOME.with(|home| *home) };
-        let take = |word| (word & TAKEN == 0).then_some(word | TAKEN);
+        let marks = TAKEN | (u64::from(revoked.min(DOUBLINGS)) * REVOKED);
+        let take = |word| (word & TAKEN == 0).then_some(word | marks);
         let mut seats = (0..SEATS).map(|step| &self.0[(home + step) % SEATS]);
         let word = seats.find_map(|seat| seat.fetch_update(Relaxed, Relaxed, take).ok());
-        Token { seats: self, token: word.map_or(NOBODY, |word| word | TAKEN) }
+        Token { seats: self, token: word.map_or(NOBODY, |word| word | marks) }
     }
 
     #[inline]
@@ -91,7 +98,7 @@ impl Seats {
 
 /// The word of a free seat whose last word was `word`.
 fn ended(word: u64) -> u64 {
-    word.wrapping_add(GENERATION) & TOKEN & !TAKEN
+    word.wrapping_add(GENERATION) & (REVOKED - 1) & !TAKEN
 }
 
 impl Token<'_> {
@@ -112,6 +119,10 @@ impl Token<'_> {
         let mut wait = Wait::default();
         loop {
             let (heir, holder) = (claim.heir.load(Relaxed), claim.holder.load(Relaxed));
+            if holder == self.token && holder != NOBODY {
+                // Taken in an earlier round. Deferring to the heir now would be a deadlock.
+                return;
+            }
             let ahead = self.rival(heir);
             let Some(word) = self.rival(holder).or(ahead) else {
                 if claim.holder.compare_exchange(holder, self.token, Relaxed, Relaxed).is_ok() {
@@ -191,8 +202,9 @@ impl Wait {
         }
         waiter.beat();
         let now = Instant::now();
+        let patience = PATIENCE * (1 << ((word & TOKEN) / REVOKED));
         match self.seen {
-            Some((seen, since)) if seen == word && now - since >= PATIENCE => return revoke(),
+            Some((seen, since)) if seen == word && now - since >= patience => return revoke(),
             Some((seen, _)) if seen == word => {}
             _ => self.seen = Some((word, now)),
         }
@@ -201,5 +213,34 @@ impl Wait {
         } else {
             std::thread::sleep(NAP);
         }
+    }
+}
+
+#[cfg(all(test, not(paceline_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_holder_that_takes_its_claim_again_does_not_wait_for_the_heir() {
+        let (seats, claim) = (Seats::new(), Claim::default());
+        let (holder, heir) = (seats.token(0), seats.token(0));
+        holder.take(&claim);
+        claim.heir.store(heir.token, Relaxed);
+        // Had it waited, it would have found this heir frozen, and revoked it.
+        holder.take(&claim);
+        assert!(holder.is_live() && heir.is_live());
+    }
+
+    #[test]
+    fn revoking_frees_every_claim_and_a_reused_seat_does_not_revive_the_token() {
+        let (seats, claims) = (Seats::new(), [(); 2].map(|()| Claim::default()));
+        let (frozen, waiter) = (seats.token(1), seats.token(0));
+        claims.iter().for_each(|claim| frozen.take(claim));
+        waiter.take(&claims[0]);
+        let successor = seats.token(1);
+        assert!(std::ptr::eq(seats.seat(successor.token), seats.seat(frozen.token)));
+        assert!(!frozen.is_live() && seats.live(claims[1].holder.load(Relaxed)).is_none());
+        drop(frozen);
+        assert!(successor.is_live());
     }
 }

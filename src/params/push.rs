@@ -56,6 +56,8 @@ pub struct Push<'a> {
     pub(super) total_weight: f64,
     pub(super) scale: f64,
     keys: Vec<(u64, u64)>,
+    /// Sources, each with the last number of those that are all to count as done.
+    floors: Vec<(u64, u64)>,
     /// The incarnation and version that the gradients were computed on.
     basis: Option<(u64, u64)>,
     max_staleness: Option<u64>,
@@ -130,6 +132,7 @@ impl<'a> Push<'a> {
             total_weight: 0.0,
             scale: 1.0,
             keys: Vec::new(),
+            floors: Vec::new(),
             basis: None,
             max_staleness: None,
             worker: None,
@@ -181,6 +184,19 @@ impl<'a> Push<'a> {
     /// keys alone records work as skipped.
     pub fn keys(mut self, keys: impl IntoIterator<Item = (u64, u64)>) -> Self {
         self.keys.extend(keys);
+        self
+    }
+
+    /// Counts every number of `source` below `floor` as done, so that the gaps there take no memory.
+    /// Name the snapshot that showed them to be done, in case a restore has undone them since.
+    pub fn raise_floor(mut self, source: u64, floor: u64) -> Self {
+        self.floors.extend(floor.checked_sub(1).map(|last| (source, last)));
+        self
+    }
+
+    /// Counts every number of `source` as done: any later push of its keys is a duplicate.
+    pub fn retire(mut self, source: u64) -> Self {
+        self.floors.push((source, u64::MAX));
         self
     }
 
@@ -290,7 +306,10 @@ impl<'a> Push<'a> {
             return Err(Error::Incarnation);
         }
         // Before staleness, so that a late retry of an applied push learns that it was applied.
-        let ledger = current.ledger.with(&self.keys)?;
+        let mut ledger = current.ledger.with(&self.keys)?;
+        if let Some(ledger) = &mut ledger {
+            self.floors.iter().for_each(|&(source, last)| ledger.insert(source, 0..=last));
+        }
         match self.max_staleness {
             Some(limit) if ledger.is_some() && version - computed_on > limit => {
                 Err(Error::Stale { computed_on, version, limit })

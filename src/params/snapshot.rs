@@ -11,8 +11,9 @@ use crate::sync::Arc;
 
 /// Every tensor of a store at one version. It never changes, and holding it stops no push.
 ///
-/// It borrows the store's own buffers, so taking, cloning and dropping one copies, allocates and
-/// frees nothing. Holding one keeps that version's weights, but not its moments, in memory.
+/// It shares the store's own buffers, so taking, cloning and dropping one copies, allocates and frees
+/// nothing, except on a thread's first use and after the store itself is gone. Holding one keeps that
+/// version's weights, but not its moments, in memory.
 #[derive(Clone)]
 pub struct Snapshot(pub(super) Arc<Weights>);
 

@@ -51,7 +51,7 @@ pub struct Refusals {
     pub keys: u64,
     /// [`Error::OutOfMemory`].
     pub out_of_memory: u64,
-    /// A wrong name, length or setting.
+    /// A wrong name, length or setting, or a panic on an applier's thread.
     pub invalid: u64,
 }
 

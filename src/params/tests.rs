@@ -109,20 +109,22 @@ fn a_pusher_frozen_with_the_helper_threads_stops_no_other() {
     let builder = Store::builder().tensor("w", [ones.len()], &ones).optimizer(Sgd::new(1.0));
     let store = builder.threads(&Threads::new(2).unwrap()).build().unwrap();
     let ((sprung, frozen), (thawer, thaw)) = (channel(), channel());
-    let mut others = 0;
     let pushes = scope(|scope| {
         let pusher = scope.spawn(|| {
             TRAP.set(Some(Trap { stage: Stage::Computing, sprung, thaw }));
             // The helper may take every chunk of a push, and so keep the trap from springing.
-            let armed = std::iter::repeat_with(|| TRAP.with_borrow(Option::is_some));
-            armed.take_while(|&armed| armed).map(|_| store.push([("w", &ones)]).unwrap()).count()
+            let mut pushes = 0;
+            while TRAP.with_borrow(Option::is_some) {
+                pushes = store.push([("w", &ones)]).map(|_| pushes + 1).unwrap();
+            }
+            pushes
         });
         frozen.recv_timeout(HANG).unwrap();
-        others = (0..2).map(|_| store.push([("w", &ones)]).unwrap()).count();
+        (0..2).for_each(|_| _ = store.push([("w", &ones)]).unwrap());
         thawer.send(()).unwrap();
         pusher.join().unwrap()
     });
-    let expected = 1.0 - (pushes + others) as f32;
+    let expected = 1.0 - (pushes + 2) as f32;
     assert!(store.snapshot().get("w").unwrap().iter().all(|&weight| weight == expected));
 }
 

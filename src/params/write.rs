@@ -57,11 +57,11 @@ impl Store {
     ) -> Result<Option<u64>> {
         let shared = &*self.0;
         let mut token: Option<Token<'_>> = None;
-        let mut losses = 0;
+        let (mut losses, mut tokens) = (0, 0..u32::MAX);
         loop {
             // No root is held while waiting, so a queue of writers pins no memory.
             let held = token.take().filter(Token::is_live).unwrap_or_else(|| {
-                let token = shared.seats.token();
+                let token = shared.seats.token(tokens.next().unwrap_or(u32::MAX));
                 write.tensors().for_each(|index| token.take(&model.slots[index].claim));
                 token
             });

@@ -167,6 +167,13 @@ fn half_precision_in_and_out_equals_converting_around_the_step() {
 }
 
 #[test]
+fn an_infinite_weight_of_the_callers_stays_out_of_the_moments() {
+    let (mut state, mut weights) = (State::new(Adam::new(0.1), 1).unwrap(), [f32::NEG_INFINITY]);
+    (0..40).for_each(|_| _ = state.step(&mut weights, &[1.0]).unwrap());
+    assert!(weights == [f32::NEG_INFINITY] && state.moments().all(|it| it[0].is_finite()));
+}
+
+#[test]
 fn a_state_of_no_weights_steps() {
     let mut state = State::new(AdamW::new(0.1), 0).unwrap();
     assert_eq!((state.step(&mut [], &[]).unwrap(), state.steps()), (0.0, 1));

@@ -72,7 +72,7 @@ fn a_refusal_reaches_its_ticket_or_else_the_flush() {
     drop(applier.submit(filled(&store, 1.0)).unwrap());
     assert_eq!(applier.flush(HANG).unwrap_err().to_string(), "a callback panicked: in the options");
     applier.flush(HANG).unwrap();
-    assert_eq!(values(&store, "a"), [-1.0; 2]);
+    assert_eq!((values(&store, "a"), store.stats().refusals.total()), (vec![-1.0; 2], 2));
 }
 
 #[test]

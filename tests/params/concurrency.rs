@@ -1,13 +1,18 @@
 //! Many threads at once: every version equals the pushes applied one by one in version order.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
+use std::time::Instant;
 
 use paceline::Threads;
 use paceline::optim::{AdamW, Clip, Schedule, Sgd};
 use paceline::params::{Receipt, Snapshot, Store};
 
-use crate::{pair, values};
+use crate::{HANG, pair, values};
 
 /// The last is large enough to be shared with helper threads.
 const SIZES: [usize; 20] =
@@ -82,6 +87,35 @@ fn a_serial_replay_gives_the_same_bits_for_every_snapshot_taken() {
             assert_eq!(seen, expected[seen.0 as usize]);
         }
     }
+}
+
+#[test]
+fn a_pusher_slower_than_the_patience_is_not_starved_by_a_quick_one() {
+    thread_local!(static SLOW: Cell<bool> = const { Cell::new(false) });
+    let (quick_pushes, done) = (Arc::new(AtomicU64::new(0)), AtomicBool::new(false));
+    let seen = quick_pushes.clone();
+    // The slow pusher shows no life for 20 ms, or until the quick one has overtaken it.
+    let schedule = Schedule::custom(move |_| {
+        let (start, before) = (Instant::now(), seen.load(Relaxed));
+        while SLOW.get() && seen.load(Relaxed) == before && start.elapsed().as_millis() < 20 {
+            thread::yield_now();
+        }
+        1.0
+    });
+    let (store, start) = (pair().schedule(schedule).build().unwrap(), Instant::now());
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                assert!(start.elapsed() < HANG, "the slow pusher starved");
+                store.push([("a", &[0.0; 2])]).unwrap();
+                quick_pushes.fetch_add(1, Relaxed);
+            }
+        });
+        SLOW.set(true);
+        (0..20).for_each(|_| _ = store.push([("a", &[1.0; 2])]).unwrap());
+        done.store(true, Relaxed);
+    });
+    assert_eq!(values(&store, "a"), [-20.0; 2]);
 }
 
 #[test]

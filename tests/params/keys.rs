@@ -48,14 +48,18 @@ fn a_floor_closes_gaps_and_a_retired_source_takes_no_more() {
     let store = pair().ledger(Ledger::with_max_runs(2).unwrap()).build().unwrap();
     [2, 4].into_iter().for_each(|number| _ = push(&store, &[(7, number)]).unwrap());
     assert!(matches!(push(&store, &[(7, 6)]), Err(Error::LedgerFull { source: 7, limit: 2, .. })));
-    store.raise_floor(7, 4).unwrap();
+    let before_restore = store.snapshot();
+    store.restore(store.to_builder()).unwrap();
+    let late = store.prepare().computed_on(&before_restore).raise_floor(7, 99).commit();
+    assert!(matches!(late, Err(Error::Incarnation)));
+    store.prepare().raise_floor(7, 4).commit().unwrap();
     assert_eq!(push(&store, &[(7, 0)]).unwrap(), Outcome::Duplicate);
     assert!(push(&store, &[(7, 6)]).unwrap().receipt().is_some());
 
-    store.retire(7).unwrap();
+    store.prepare().retire(7).commit().unwrap();
     assert_eq!(push(&store, &[(7, u64::MAX)]).unwrap(), Outcome::Duplicate);
     assert!(push(&store, &[(8, 0)]).unwrap().receipt().is_some());
-    assert_eq!((store.version(), store.snapshot().ledger().floor(7)), (4, None));
+    assert_eq!((store.version(), store.snapshot().ledger().floor(7)), (6, None));
 }
 
 #[test]
