@@ -1,26 +1,54 @@
 //! Shared state for multi-threaded trainers, without a lock.
+//!
+//! Two ideas carry all of it. Small, hot facts, such as a heartbeat or a device's load, are atomics
+//! in columns. Large or related facts, such as weights or a membership, are immutable values:
+//! readers keep the one that they hold, while writers build the next and swap it in.
+//!
+//! ```
+//! use paceline::optim::AdamW;
+//! use paceline::params::Store;
+//!
+//! let store = Store::builder().tensor("w", [2], [0.0; 2]).optimizer(AdamW::new(0.1)).build()?;
+//! let snapshot = store.snapshot(); // wait-free, and no copy
+//! store.push([("w", &[1.0, -1.0])])?; // lock-free, all or nothing
+//! assert_eq!((snapshot.version(), store.version()), (0, 1));
+//! # Ok::<(), paceline::Error>(())
+//! ```
+//!
+//! Start with [`params`]. Each module is useful alone.
+//!
+//! Bad input gets an [`Error`] that names the cause, and changes nothing. Every wait for another
+//! thread of yours has a bound, and every thread that the library starts stops with its handle.
+//! "Lock-free" means apart from the system allocator.
+//!
+//! The feature `zstd` adds compressed checkpoints.
 
 mod error;
 mod priority;
-
-pub mod clock;
-pub mod cluster;
-pub mod collective;
-pub mod scheduler;
-
+mod simd;
 #[cfg(not(paceline_loom))]
 mod sync;
 #[cfg(paceline_loom)]
 pub mod sync;
 
-mod simd;
-pub mod table;
-
 pub mod checkpoint;
+pub mod clock;
+pub mod cluster;
+pub mod collective;
 pub mod ledger;
 pub mod optim;
 pub mod params;
+pub mod scheduler;
+pub mod table;
 
 pub use error::{Error, Result};
 pub use simd::{InstructionSet, Values, ValuesMut};
 pub use sync::Threads;
+
+/// Runs the snippets of these pages as tests.
+#[cfg(all(doctest, not(paceline_loom)))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/checkpoints.md")]
+#[doc = include_str!("../docs/optimizers.md")]
+#[doc = include_str!("../docs/store.md")]
+struct Pages;

@@ -2,6 +2,7 @@
 //!
 //! Arguments name the sections to run; with none, all run.
 
+mod checkpoint;
 mod cluster;
 mod collective;
 mod contention;
@@ -42,6 +43,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("snapshot", read::snapshot),
     ("pushers", contention::pushers),
     ("train", train::train),
+    ("checkpoint", checkpoint::save_and_load),
 ];
 
 fn main() -> ExitCode {
