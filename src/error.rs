@@ -3,6 +3,7 @@
 mod checkpoint;
 pub(crate) mod cluster;
 pub(crate) mod collective;
+pub(crate) mod embedding;
 pub(crate) mod scheduler;
 pub(crate) mod table;
 
@@ -173,6 +174,8 @@ pub enum Error {
     Scheduler(scheduler::SchedulerError),
     /// A barrier, a message or a collective failed.
     Collective(collective::CollectiveError),
+    /// An embedding table refused a row or a bag.
+    Embedding(embedding::EmbeddingError),
 }
 
 impl Error {
@@ -275,6 +278,7 @@ impl fmt::Display for Error {
             Self::Cluster(cause) => cause.fmt(f),
             Self::Scheduler(cause) => cause.fmt(f),
             Self::Collective(cause) => cause.fmt(f),
+            Self::Embedding(cause) => cause.fmt(f),
         }
     }
 }

@@ -5,6 +5,7 @@ many times and prints a line that starts with "=" and gives the seconds that too
 """
 
 import gzip
+import itertools
 import os
 import sys
 import time
@@ -102,7 +103,54 @@ def train(folder: str) -> Work:
     return run
 
 
+# As in src/embedding.rs, which writes the batches to the file that these peers are given.
+TABLE = 1_000_000, 64
+BATCH = 1024
+BAG = 16
+
+
+def batches(path: str) -> torch.Tensor:
+    return torch.frombuffer(bytearray(Path(path).read_bytes()), dtype=torch.int64).view(-1, BATCH)
+
+
+def sparse_adagrad(path: str) -> Work:
+    """The step alone, on sparse gradients made beforehand as a backward pass leaves them."""
+    torch.sparse.check_sparse_tensor_invariants.disable()
+    weights = torch.nn.Parameter(torch.rand(TABLE) - 0.5)
+    optimizer = torch.optim.Adagrad([weights], lr=0.01)
+    values = torch.rand(BATCH, TABLE[1]) - 0.5
+    gradients = (torch.sparse_coo_tensor(rows[None], values, TABLE) for rows in batches(path))
+    turns = itertools.cycle(list(gradients))
+
+    def step() -> None:
+        weights.grad = next(turns)
+        optimizer.step()
+
+    return step
+
+
+def embedding_bag(path: str) -> Work:
+    weights, offsets = torch.rand(TABLE) - 0.5, torch.arange(0, BATCH, BAG)
+    turns = itertools.cycle(list(batches(path)))
+    return lambda: torch.nn.functional.embedding_bag(next(turns), weights, offsets, mode="sum")
+
+
+def fbgemm(path: str) -> Work:
+    """The backward pass alone, into which FBGEMM fuses its row-wise Adagrad."""
+    from fbgemm_gpu import split_table_batched_embeddings_ops_training as ops
+
+    table = ops.SplitTableBatchedEmbeddingBagsCodegen(
+        [(*TABLE, ops.EmbeddingLocation.HOST, ops.ComputeDevice.CPU)],
+        optimizer=ops.OptimType.EXACT_ROWWISE_ADAGRAD,
+        learning_rate=0.01,
+    )
+    gradient, offsets = torch.rand(BATCH, TABLE[1]) - 0.5, torch.arange(BATCH + 1)
+    turns = itertools.cycle([table(rows, offsets) for rows in batches(path)])
+    return lambda: next(turns).backward(gradient, retain_graph=True)
+
+
 PEERS = {peer.__name__: peer for peer in (fused, fused_bf16, clip_step_copy, deepspeed, train)}
+PEERS |= {peer.__name__: peer for peer in (sparse_adagrad, embedding_bag, fbgemm)}
 
 
 def main() -> None:

@@ -179,7 +179,7 @@ impl Kernel for Gradient<'_> {
 }
 
 #[inline(always)]
-pub(super) fn block_squares<I: Isa>(isa: I, block: &[f32]) -> f64 {
+pub(crate) fn block_squares<I: Isa>(isa: I, block: &[f32]) -> f64 {
     /// From here up, the squares that underflowed cannot have mattered.
     const TRUSTED: f32 = 1e-25;
 

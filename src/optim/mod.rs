@@ -31,7 +31,7 @@ pub use state::State;
 
 pub(crate) use clip::{Shaping, check_scale};
 pub(crate) use formula::Formula;
-pub(crate) use gradient::{Gradient, Term, all_finite};
+pub(crate) use gradient::{Gradient, Term, all_finite, block_squares};
 pub(crate) use optimizer::{Rule, check_rate};
 pub(crate) use schedule::Curve;
 pub(crate) use update::{Mode, Place, Update};

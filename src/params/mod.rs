@@ -28,6 +28,7 @@ mod builder;
 mod claim;
 mod compute;
 mod draft;
+mod embedding;
 mod gradients;
 mod history;
 mod layout;
@@ -45,6 +46,7 @@ mod write;
 
 pub use applier::{Applier, Full, Ticket};
 pub use builder::StoreBuilder;
+pub use embedding::{Bags, Embedding, EmbeddingBuilder, EmbeddingError};
 pub use gradients::{Gradients, GradientsIter};
 pub use history::GradNorm;
 pub use layout::{DataType, TensorId, TensorInfo, TensorKey};

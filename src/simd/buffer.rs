@@ -76,18 +76,17 @@ impl std::fmt::Debug for Buffer {
 /// misses on passes that are bound by memory.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-fn prefer_huge_pages(memory: &mut [f32]) {
+pub(crate) fn prefer_huge_pages<T>(memory: &mut [T]) {
     const HUGE_PAGE: usize = 2 << 20;
-    let bytes: &mut [u8] = bytemuck::cast_slice_mut(memory);
-    let skip = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());
-    let pages = &mut bytes[skip..];
-    let len = pages.len() / HUGE_PAGE * HUGE_PAGE;
+    let start = memory.as_mut_ptr().cast::<u8>();
+    let skip = start.align_offset(HUGE_PAGE);
+    let len = size_of_val(memory).saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
     if len > 0 {
         // SAFETY: the range lies within `memory`, and this advice changes no contents. A kernel
         // that declines it leaves small pages, which are as correct.
-        unsafe { libc::madvise(pages.as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE) };
+        unsafe { libc::madvise(start.wrapping_add(skip).cast(), len, libc::MADV_HUGEPAGE) };
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn prefer_huge_pages(_memory: &mut [f32]) {}
+pub(crate) fn prefer_huge_pages<T>(_memory: &mut [T]) {}

@@ -9,7 +9,7 @@ use std::ops::Deref;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::Ordering::{AcqRel, Acquire};
+use super::Ordering::{self, AcqRel, Acquire, Relaxed};
 
 pub(crate) use loom::hint::spin_loop;
 pub(crate) use loom::sync::Arc;
@@ -52,6 +52,30 @@ impl<T> Swap<T> {
         }
         drop(value);
         same
+    }
+}
+
+/// Stands in for atomic_float's `AtomicF32`, whose addition is also a loop that swaps bits.
+#[derive(Debug)]
+pub(crate) struct AtomicF32(loom::sync::atomic::AtomicU32);
+
+impl AtomicF32 {
+    pub(crate) fn new(value: f32) -> Self {
+        Self(loom::sync::atomic::AtomicU32::new(value.to_bits()))
+    }
+
+    pub(crate) fn load(&self, order: Ordering) -> f32 {
+        f32::from_bits(self.0.load(order))
+    }
+
+    pub(crate) fn store(&self, value: f32, order: Ordering) {
+        self.0.store(value.to_bits(), order);
+    }
+
+    pub(crate) fn fetch_add(&self, value: f32, order: Ordering) -> f32 {
+        let add = |bits| Some((f32::from_bits(bits) + value).to_bits());
+        // Relaxed: a failed attempt only tries again.
+        f32::from_bits(self.0.fetch_update(order, Relaxed, add).unwrap())
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
+pub(crate) use atomic_float::AtomicF32;
 pub(crate) use crossbeam::atomic::AtomicCell;
 pub(crate) use crossbeam::queue::ArrayQueue;
 pub(crate) use once_cell::race::OnceBox;

@@ -6,6 +6,7 @@ mod checkpoint;
 mod cluster;
 mod collective;
 mod contention;
+mod embedding;
 mod heap;
 mod measure;
 mod optim;
@@ -44,6 +45,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("pushers", contention::pushers),
     ("train", train::train),
     ("checkpoint", checkpoint::save_and_load),
+    ("embedding", embedding::against_pytorch),
+    ("fbgemm", embedding::against_fbgemm),
 ];
 
 fn main() -> ExitCode {

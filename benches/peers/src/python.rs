@@ -1,5 +1,6 @@
 //! A peer that runs in Python, one turn at a time.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -15,6 +16,16 @@ impl Python {
     /// Starts the function `name` of `peers.py`, and waits until it is set up.
     pub fn start(name: &str, threads: usize, argument: impl Display) -> Result<Self> {
         let python = std::env::var_os("PEERS_PYTHON").unwrap_or("python3".into());
+        Self::start_with(&python, name, threads, argument)
+    }
+
+    /// `start`, for a peer that needs an interpreter of its own.
+    pub fn start_with(
+        python: &OsStr,
+        name: &str,
+        threads: usize,
+        argument: impl Display,
+    ) -> Result<Self> {
         let mut child = Command::new(python)
             .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/peers.py"))
             .args([name, &threads.to_string(), &argument.to_string()])

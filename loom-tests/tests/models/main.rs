@@ -2,6 +2,7 @@
 
 mod barrier;
 mod collective;
+mod embedding;
 mod health;
 mod scheduler;
 mod signal;
