@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::embedding::EmbeddingRecord;
 use super::state::StateRecord;
 use super::store::StoreRecord;
 use crate::error::{Result, require};
@@ -22,6 +23,8 @@ pub(super) struct Manifest {
     pub(super) store: Option<StoreRecord>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) states: BTreeMap<String, StateRecord>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) embeddings: BTreeMap<String, EmbeddingRecord>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) ledgers: BTreeMap<String, LedgerRecord>,
 }

@@ -22,6 +22,7 @@
 //! ```
 
 mod compress;
+mod embedding;
 mod export;
 mod folder;
 mod header;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::embedding::{self, LoadingEmbedding};
 use super::header::{escape, unescape};
 use super::manifest::{self, LedgerRecord, Manifest};
 use super::model::{self, Location};
@@ -13,7 +14,7 @@ use super::writer::Writer;
 use crate::error::{Error, Result};
 use crate::ledger::Ledger;
 use crate::optim::State;
-use crate::params::{Store, StoreBuilder};
+use crate::params::{Embedding, Store, StoreBuilder};
 
 /// All that a run needs to resume, in sections. Adding one copies no tensor, and replaces any
 /// section of the same kind and name.
@@ -39,6 +40,7 @@ use crate::params::{Store, StoreBuilder};
 pub struct Checkpoint<'a> {
     store: Option<StoreBuilder>,
     states: BTreeMap<String, StateSection<'a>>,
+    embeddings: BTreeMap<String, Embedding>,
     ledgers: BTreeMap<String, Ledger>,
     metadata: BTreeMap<String, String>,
 }
@@ -66,6 +68,13 @@ impl<'a> Checkpoint<'a> {
         self
     }
 
+    /// Adds the weights, accumulators and settings of `table`. They are read during
+    /// [`save`](Self::save), while pushes go on, so the file may hold part of a push.
+    pub fn embedding(mut self, name: impl Into<String>, table: &Embedding) -> Self {
+        self.embeddings.insert(name.into(), table.clone());
+        self
+    }
+
     /// Adds progress that no store records. A store's own ledger is saved with it.
     pub fn ledger(mut self, name: impl Into<String>, ledger: &Ledger) -> Self {
         self.ledgers.insert(name.into(), ledger.clone());
@@ -89,6 +98,9 @@ impl<'a> Checkpoint<'a> {
                 StateSection::Loaded(state) => state,
             };
             manifest.states.insert(name.clone(), state::write(name, state, &mut writer));
+        }
+        for (name, table) in &self.embeddings {
+            manifest.embeddings.insert(name.clone(), embedding::write(name, table, &mut writer));
         }
         for (name, ledger) in &self.ledgers {
             manifest.ledgers.insert(name.clone(), LedgerRecord::new(ledger));
@@ -130,6 +142,11 @@ impl<'a> Checkpoint<'a> {
         }
     }
 
+    /// Takes an embedding table out.
+    pub fn take_embedding(&mut self, name: &str) -> Result<Embedding> {
+        self.embeddings.remove(name).ok_or_else(|| missing("embedding", Some(name)))
+    }
+
     /// Takes a ledger out.
     pub fn take_ledger(&mut self, name: &str) -> Result<Ledger> {
         self.ledgers.remove(name).ok_or_else(|| missing("ledger", Some(name)))
@@ -160,14 +177,23 @@ impl<'a> Checkpoint<'a> {
         for (name, record) in manifest.states {
             states.push((LoadingState::new(&mut reader, &name, &record)?, name));
         }
+        let mut tables = Vec::new();
+        for (name, record) in manifest.embeddings {
+            tables.push((LoadingEmbedding::new(&mut reader, &name, &record)?, name));
+        }
         let mut destinations = Vec::new();
         destinations.extend(store.iter_mut().flat_map(LoadingStore::destinations));
         destinations.extend(states.iter_mut().flat_map(|(state, _)| state.destinations()));
+        destinations.extend(tables.iter_mut().flat_map(|(table, _)| table.destinations()));
         reader.fill(destinations)?;
 
         this.store = store.map(LoadingStore::finish);
         for (state, name) in states {
             this.states.insert(name, StateSection::Loaded(state.finish()));
+        }
+        for (table, name) in tables {
+            let table = table.finish(&reader, &name)?;
+            this.embeddings.insert(name, table);
         }
         Ok(this)
     }

@@ -44,6 +44,13 @@ impl Buffer {
         Ok(buffer)
     }
 
+    /// The allocation, cut off where the values end, and where in it they start.
+    pub(crate) fn into_parts(self) -> (Vec<f32>, usize) {
+        let mut memory = self.memory.into_vec();
+        memory.truncate(self.start + self.len);
+        (memory, self.start)
+    }
+
     /// The size of the allocation.
     pub(crate) fn bytes(&self) -> usize {
         size_of_val(&*self.memory)
@@ -76,17 +83,18 @@ impl std::fmt::Debug for Buffer {
 /// misses on passes that are bound by memory.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-pub(crate) fn prefer_huge_pages<T>(memory: &mut [T]) {
+fn prefer_huge_pages(memory: &mut [f32]) {
     const HUGE_PAGE: usize = 2 << 20;
-    let start = memory.as_mut_ptr().cast::<u8>();
-    let skip = start.align_offset(HUGE_PAGE);
-    let len = size_of_val(memory).saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
+    let bytes: &mut [u8] = bytemuck::cast_slice_mut(memory);
+    let skip = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());
+    let pages = &mut bytes[skip..];
+    let len = pages.len() / HUGE_PAGE * HUGE_PAGE;
     if len > 0 {
         // SAFETY: the range lies within `memory`, and this advice changes no contents. A kernel
         // that declines it leaves small pages, which are as correct.
-        unsafe { libc::madvise(start.wrapping_add(skip).cast(), len, libc::MADV_HUGEPAGE) };
+        unsafe { libc::madvise(pages.as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE) };
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn prefer_huge_pages<T>(_memory: &mut [T]) {}
+fn prefer_huge_pages(_memory: &mut [f32]) {}

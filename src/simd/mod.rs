@@ -22,7 +22,7 @@ use std::sync::OnceLock;
 
 use crate::error::{Error, Result};
 
-pub(crate) use buffer::{Buffer, STAGGERED, prefer_huge_pages};
+pub(crate) use buffer::{Buffer, STAGGERED};
 pub(crate) use pair::Doubled;
 pub(crate) use portable::Scalar;
 pub use values::{Values, ValuesMut};

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use paceline::Error;
 use paceline::checkpoint::{self, Checkpoint, CheckpointError};
 use paceline::ledger::Ledger;
-use paceline::optim::{Adam, State};
+use paceline::optim::{Adagrad, Adam, State};
 
 use crate::{Scratch, file, parts, resealed, trained};
 
@@ -49,6 +49,7 @@ fn load(scratch: &Scratch, bytes: &[u8]) -> paceline::Result<Checkpoint<'static>
 fn ours(scratch: &Scratch) -> [Vec<u8>; 2] {
     let (store, state) = (trained(4), State::new(Adam::new(0.1), 2).unwrap());
     let all = Checkpoint::new().store(&store).state("s", &state).ledger("l", &Ledger::new());
+    let all = all.embedding("e", &crate::embedding::trained(Adagrad::new(0.5), 2));
     all.metadata("key", "value").save(scratch.path("saved")).unwrap();
     checkpoint::export(&store.snapshot(), scratch.path("exported")).unwrap();
     ["saved", "exported"].map(|name| std::fs::read(scratch.path(name)).unwrap())

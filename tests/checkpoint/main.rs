@@ -3,6 +3,7 @@
 #[cfg(unix)]
 mod crash;
 mod damage;
+mod embedding;
 mod folder;
 mod foreign;
 mod format;

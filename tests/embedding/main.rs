@@ -5,6 +5,7 @@ mod allocations;
 mod builder;
 mod concurrency;
 mod gather;
+mod memory;
 mod push;
 mod pytorch;
 mod refusals;

@@ -7,6 +7,7 @@ use std::cell::Cell;
 
 thread_local! {
     static COUNT: Cell<usize> = const { Cell::new(0) };
+    static BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 /// How often this thread allocates while `work` runs.
@@ -14,6 +15,14 @@ pub fn during(work: impl FnOnce()) -> usize {
     let before = COUNT.get();
     work();
     COUNT.get() - before
+}
+
+/// How many bytes this thread asks for, in all, while `work` runs.
+#[allow(dead_code, reason = "each test binary uses its own part of this file")]
+pub fn bytes_during(work: impl FnOnce()) -> usize {
+    let before = BYTES.get();
+    work();
+    BYTES.get().wrapping_sub(before)
 }
 
 struct Counting;
@@ -25,6 +34,7 @@ static ALLOCATOR: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         COUNT.set(COUNT.get() + 1);
+        BYTES.set(BYTES.get().wrapping_add(layout.size()));
         // SAFETY: the caller keeps this method's contract.
         unsafe { System.alloc(layout) }
     }

@@ -3,13 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::cells::Cells;
 use super::{Embedding, Inner, step};
 use crate::error::{Error, Result, require, require_len};
 use crate::optim::{Optimizer, Sgd, all_finite};
 use crate::simd::{Buffer, InstructionSet};
 use crate::sync::AtomicU64;
-use crate::sync::Ordering::Relaxed;
 
 /// Sets up an [`Embedding`]. From [`Embedding::builder`].
 #[must_use]
@@ -54,50 +52,54 @@ impl<'a> EmbeddingBuilder<'a> {
     /// Makes the table, unless a setting is out of range or a weight is not finite.
     pub fn build(self) -> Result<Embedding> {
         let Self { rows, width, optimizer, source } = self;
-        require(width > 0, "width", width, "at least 1")?;
-        step::check(&optimizer)?;
-        InstructionSet::active()?;
+        Embedding::check_settings(width, &optimizer)?;
         let len = rows.saturating_mul(width);
-        if let Source::Slice(weights) = source {
-            require_len(weights.len(), len, || "slice of weights".into())?;
-        }
-        let table = Inner {
-            rows,
-            width,
-            optimizer,
-            rate: AtomicU64::new(optimizer.rate.to_bits()),
-            weights: Cells::zeroed(len)?,
-            accumulators: Cells::zeroed(rows * optimizer.moments())?,
-        };
-        match source {
-            Source::Zeros => {}
+        let weights = match source {
+            Source::Zeros => Buffer::zeroed(len)?,
             Source::Slice(weights) => {
-                for (row, values) in weights.chunks_exact(width).enumerate() {
-                    start_row(&table, row, values)?;
-                }
+                require_len(weights.len(), len, || "slice of weights".into())?;
+                Buffer::copy_of(weights)?
             }
             Source::Fill(mut fill) => {
-                let mut values = Buffer::zeroed(width.min(len))?;
-                for row in 0..rows {
-                    values.fill(0.0);
-                    fill(row, &mut values);
-                    start_row(&table, row, &values)?;
-                }
+                let mut weights = Buffer::zeroed(len)?;
+                weights.chunks_exact_mut(width).enumerate().for_each(|(row, it)| fill(row, it));
+                weights
             }
-        }
-        Ok(Embedding(Arc::new(table)))
+        };
+        Embedding::assemble(width, optimizer, weights, Buffer::zeroed(rows * optimizer.moments())?)
     }
 }
 
-fn start_row(table: &Inner, row: usize, values: &[f32]) -> Result<()> {
-    if !all_finite(values) {
-        return Err(Error::NonFinite { what: format!("row {row} of the weights") });
+impl Embedding {
+    pub(crate) fn check_settings(width: usize, optimizer: &Optimizer) -> Result<()> {
+        InstructionSet::active()?;
+        require(width > 0, "width", width, "at least 1")?;
+        step::check(optimizer)
     }
-    for (cell, &value) in table.weights.row(row, table.width).iter().zip(values) {
-        // Relaxed: no other thread has the table yet.
-        cell.store(value, Relaxed);
+
+    /// Turns buffers into a table, with no copy. The settings and the lengths have been checked.
+    pub(crate) fn assemble(
+        width: usize,
+        optimizer: Optimizer,
+        weights: Buffer,
+        accumulators: Buffer,
+    ) -> Result<Self> {
+        if !all_finite(&weights) {
+            let row = weights.iter().take_while(|it| it.is_finite()).count() / width;
+            return Err(Error::NonFinite { what: format!("row {row} of the weights") });
+        }
+        if let Some(bad) = accumulators.iter().find(|it| !(0.0..f32::INFINITY).contains(*it)) {
+            return Err(Error::setting("an accumulator", bad, "a finite number of at least 0"));
+        }
+        Ok(Self(Arc::new(Inner {
+            rows: weights.len() / width,
+            width,
+            optimizer,
+            rate: AtomicU64::new(optimizer.rate.to_bits()),
+            weights: weights.into(),
+            accumulators: accumulators.into(),
+        })))
     }
-    Ok(())
 }
 
 impl fmt::Debug for EmbeddingBuilder<'_> {

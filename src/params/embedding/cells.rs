@@ -2,12 +2,11 @@
 
 use std::ops::Deref;
 
-use crate::error::{Error, Result};
-use crate::simd::{prefer_huge_pages, prefetch};
-use crate::sync::{AtomicF32, LOOM};
+use crate::simd::{Buffer, prefetch};
+use crate::sync::AtomicF32;
 
 /// Values in a cache line.
-const LINE: usize = if LOOM { 1 } else { 16 };
+const LINE: usize = 16;
 /// The most values of a row to ask for ahead of use. Past them the hardware sees a stream.
 const PREFETCHED: usize = 256;
 
@@ -20,17 +19,16 @@ pub(super) struct Cells {
     start: usize,
 }
 
-impl Cells {
-    pub(super) fn zeroed(len: usize) -> Result<Self> {
-        let mut memory = Vec::<AtomicF32>::new();
-        reserve(&mut memory, len.saturating_add(LINE - 1))?;
-        // Rows are visited at random, so with small pages nearly every visit misses the TLB.
-        prefer_huge_pages(memory.spare_capacity_mut());
-        let start = (memory.as_ptr().addr() / size_of::<f32>()).wrapping_neg() & (LINE - 1);
-        memory.resize_with(start + len, || AtomicF32::new(0.0));
-        Ok(Self { memory, start })
+impl From<Buffer> for Cells {
+    fn from(buffer: Buffer) -> Self {
+        let (memory, start) = buffer.into_parts();
+        // The two types have one layout, so this reuses the allocation, with its alignment and its
+        // huge pages. A test holds the standard library to that.
+        Self { memory: memory.into_iter().map(AtomicF32::new).collect(), start }
     }
+}
 
+impl Cells {
     #[inline(always)]
     pub(super) fn row(&self, row: usize, width: usize) -> &[AtomicF32] {
         &self.memory[self.start + row * width..][..width]
@@ -55,11 +53,4 @@ impl Deref for Cells {
     fn deref(&self) -> &[AtomicF32] {
         &self.memory[self.start..]
     }
-}
-
-/// Empties `items`, and makes room for `len` of them.
-pub(super) fn reserve<T>(items: &mut Vec<T>, len: usize) -> Result<()> {
-    items.clear();
-    let bytes = len.saturating_mul(size_of::<T>());
-    items.try_reserve(len).map_err(|_| Error::OutOfMemory { bytes })
 }

@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::optim::{Optimizer, check_rate};
-use crate::sync::AtomicU64;
 use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicF32, AtomicU64};
 
 pub use crate::error::embedding::EmbeddingError;
 pub use bags::Bags;
@@ -95,6 +95,11 @@ impl Embedding {
         check_rate(rate)?;
         self.0.rate.store(rate.to_bits(), Relaxed);
         Ok(())
+    }
+
+    /// The weights and the accumulators, to be read.
+    pub(crate) fn cells(&self) -> [&[AtomicF32]; 2] {
+        [&self.0.weights, &self.0.accumulators]
     }
 
     /// The rule, at the current learning rate.

@@ -6,7 +6,6 @@
 use std::cell::Cell;
 
 use super::Bags;
-use super::cells::reserve;
 use super::step::Step;
 use crate::error::{Error, Result};
 use crate::optim::{all_finite, block_squares};
@@ -148,4 +147,11 @@ impl Kernel for Add<'_> {
         }
         true
     }
+}
+
+/// Empties `items`, and makes room for `len` of them.
+fn reserve<T>(items: &mut Vec<T>, len: usize) -> Result<()> {
+    items.clear();
+    let bytes = len.saturating_mul(size_of::<T>());
+    items.try_reserve(len).map_err(|_| Error::OutOfMemory { bytes })
 }
