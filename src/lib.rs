@@ -49,6 +49,7 @@ pub use sync::Threads;
 #[cfg(all(doctest, not(paceline_loom)))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/checkpoints.md")]
+#[doc = include_str!("../docs/embeddings.md")]
 #[doc = include_str!("../docs/optimizers.md")]
 #[doc = include_str!("../docs/store.md")]
 struct Pages;

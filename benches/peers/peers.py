@@ -149,8 +149,10 @@ def fbgemm(path: str) -> Work:
     return lambda: next(turns).backward(gradient, retain_graph=True)
 
 
-PEERS = {peer.__name__: peer for peer in (fused, fused_bf16, clip_step_copy, deepspeed, train)}
-PEERS |= {peer.__name__: peer for peer in (sparse_adagrad, embedding_bag, fbgemm)}
+PEERS: dict[str, Callable[[str], Work]] = {
+    peer.__name__: peer for peer in (fused, fused_bf16, clip_step_copy, deepspeed, train)
+}
+PEERS.update({peer.__name__: peer for peer in (sparse_adagrad, embedding_bag, fbgemm)})
 
 
 def main() -> None:

@@ -2,7 +2,8 @@
 //!
 //! A [`Snapshot`] is the whole model at one version, and taking one is wait-free. A push applies
 //! gradients to any subset of the tensors, all or nothing, and is never lost: every version equals
-//! the pushes applied one by one in version order, bit for bit.
+//! the pushes applied one by one in version order, bit for bit. For a table too large to copy for
+//! each push, there is [`Embedding`].
 //!
 //! ```
 //! use paceline::optim::Sgd;
