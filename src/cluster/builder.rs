@@ -76,8 +76,8 @@ impl ClusterBuilder {
     /// Declares how often sweeps run, and sets the pace of a [`Sweeper`](super::Sweeper).
     ///
     /// A sweep that comes more than two intervals after the last takes the gap for a pause of the
-    /// whole process, and does not hold it against the nodes. With no interval declared, a call
-    /// of [`Cluster::sweep`] counts all the time that has passed.
+    /// whole process, and does not hold it against the nodes. With no interval declared and no
+    /// sweeper running, [`Cluster::sweep`] counts all the time that has passed.
     pub fn sweep_interval(mut self, interval: Duration) -> Self {
         self.settings.sweep_interval = Some(interval);
         self

@@ -88,13 +88,6 @@ impl Pulse {
         let advance = |old| (old & RETIRED == 0 && old < new).then_some(new);
         self.beat.fetch_update(Relaxed, Relaxed, advance).map(Beat).map_err(Beat)
     }
-
-    /// Marks the node as silent, unless it has beaten or left since `judged` was read.
-    pub(super) fn mark(&self, judged: Beat) -> bool {
-        // Relaxed: the commit and the verdict that follow publish it.
-        let marked = self.beat.compare_exchange(judged.0, judged.0 | MARKED, Relaxed, Relaxed);
-        marked.is_ok() || marked == Err(judged.0 | MARKED)
-    }
 }
 
 /// The columns. All but `pulse` are dense: they are scanned more than they are written.
@@ -150,6 +143,19 @@ impl Health {
     pub(super) fn state(&self, slot: Slot) -> State {
         // Acquire: pairs with `apply`, so the mark behind a `Silent` verdict is seen.
         State::unpack(self.verdict.at(slot).load(Acquire))
+    }
+
+    /// Marks the node as silent, unless it has beaten or left since `judged` was read.
+    pub(super) fn mark(&self, slot: Slot, judged: Beat) -> bool {
+        let (beat, marked) = (&self.pulse.at(slot).beat, judged.0 | MARKED);
+        // Relaxed: the refresh, the commit and the verdict that follow publish it.
+        let found = beat.compare_exchange(judged.0, marked, Relaxed, Relaxed);
+        if found.is_ok() {
+            // Another sweep's `Silent` verdict may be there by now, and then this mark fails the
+            // node with no commit of its own.
+            self.refresh(slot);
+        }
+        found.is_ok() || found == Err(marked)
     }
 
     /// Stores the verdict of journal commit number `commit`, unless a later one is there.

@@ -59,7 +59,7 @@ pub use view::{Metric, View};
 
 use crate::clock::Clock;
 use crate::error::Result;
-use crate::sync::Swap;
+use crate::sync::{AtomicUsize, Swap};
 use crate::table::{Column, Roster, Row, Table, Value};
 use builder::Settings;
 use health::Health;
@@ -76,6 +76,8 @@ struct Shared {
     health: Health,
     journal: Journal,
     pauses: Swap<Pauses>,
+    /// The background sweepers that are running.
+    sweepers: AtomicUsize,
     view: Swap<View>,
 }
 
@@ -96,6 +98,7 @@ impl Cluster {
         Self(Arc::new(Shared {
             journal: Journal::new(settings.event_capacity),
             pauses: Swap::new(Pauses::new(now)),
+            sweepers: AtomicUsize::new(0),
             view: Swap::new(View::of(&table, &health, now)),
             settings,
             table,

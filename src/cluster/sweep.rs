@@ -22,27 +22,10 @@ impl Cluster {
     /// Judges every node, publishes a [view](Self::last_view), and returns the changes that this
     /// call made. Followers get them too. Any threads may sweep at once.
     pub fn sweep(&self) -> Vec<Event> {
-        self.sweep_due_every(self.0.settings.sweep_interval)
-    }
-
-    /// Starts a thread that sweeps at the [declared interval](super::ClusterBuilder::sweep_interval)
-    /// of real time. With none declared that is a fifth of the heartbeat timeout, from 1 ms to 1 s.
-    pub fn start_sweeper(&self) -> Result<Sweeper> {
-        let (cluster, settings) = (self.clone(), &self.0.settings);
-        let fifth = (settings.timeout / 5).clamp(Duration::from_millis(1), Duration::from_secs(1));
-        let interval = settings.sweep_interval.unwrap_or(fifth);
-        let thread = Background::spawn("sweeper", move |control| {
-            while !control.stopping() {
-                let next = Deadline::after(interval);
-                cluster.sweep_due_every(Some(interval));
-                control.wait(next, || None::<()>);
-            }
-        });
-        thread.map(Sweeper)
-    }
-
-    fn sweep_due_every(&self, interval: Option<Duration>) -> Vec<Event> {
         let (shared, now) = (&*self.0, self.clock().now());
+        // Relaxed: the count publishes nothing.
+        let paced = shared.settings.sweep_interval.is_some() || shared.sweepers.load(Relaxed) > 0;
+        let interval = paced.then(|| self.sweep_interval());
         shared.pauses.update(|pauses| pauses.after_sweep(now, interval));
         let sweep = Sweep { shared, pauses: &shared.pauses.load_full(), now };
 
@@ -55,6 +38,48 @@ impl Cluster {
         let events = shared.journal.commit(&shared.health, now, decide);
         self.view();
         events
+    }
+
+    /// Starts a thread that sweeps at the [declared interval](super::ClusterBuilder::sweep_interval)
+    /// of real time. With none declared that is a fifth of the heartbeat timeout, from 1 ms to 1 s.
+    /// While it runs, calls of [`sweep`](Self::sweep) allow for pauses by that interval too.
+    pub fn start_sweeper(&self) -> Result<Sweeper> {
+        let (cluster, interval) = (Paced::new(self), self.sweep_interval());
+        let thread = Background::spawn("sweeper", move |control| {
+            while !control.stopping() {
+                let next = Deadline::after(interval);
+                cluster.sweep();
+                control.wait(next, || None::<()>);
+            }
+        });
+        thread.map(Sweeper)
+    }
+
+    fn sweep_interval(&self) -> Duration {
+        let settings = &self.0.settings;
+        let fifth = (settings.timeout / 5).clamp(Duration::from_millis(1), Duration::from_secs(1));
+        settings.sweep_interval.unwrap_or(fifth)
+    }
+}
+
+/// A cluster that counts one more sweeper for as long as this lives.
+struct Paced(Cluster);
+
+impl Paced {
+    fn new(cluster: &Cluster) -> Self {
+        // Relaxed, here and in `drop`: the count publishes nothing.
+        cluster.0.sweepers.fetch_add(1, Relaxed);
+        Self(cluster.clone())
+    }
+
+    fn sweep(&self) {
+        self.0.sweep();
+    }
+}
+
+impl Drop for Paced {
+    fn drop(&mut self) {
+        self.0.0.sweepers.fetch_sub(1, Relaxed);
     }
 }
 
@@ -77,8 +102,7 @@ impl Sweep<'_> {
         let Some((state, beat)) = settle(health, row, changes) else { return };
         if let Some((next, cause)) = self.judge(row.slot(), state, beat) {
             // A node that returned in this commit is not marked before that return is on record.
-            let silence =
-                || health.state(row.slot()) == state && health.pulse.at(row.slot()).mark(beat);
+            let silence = || health.state(row.slot()) == state && health.mark(row.slot(), beat);
             if next != State::Silent || silence() {
                 changes.add(row, state, next, cause);
             }

@@ -116,6 +116,25 @@ fn a_pause_of_the_whole_process_fails_nobody() {
 }
 
 #[test]
+fn a_sweep_by_hand_allows_for_pauses_while_any_sweeper_runs() {
+    let (time, cluster, node) = one_node(Cluster::builder());
+    let [first, second] = [(); 2].map(|()| {
+        time.advance(ms(1));
+        let sweeper = cluster.start_sweeper().unwrap();
+        // Its next sweep is then a second away, so the one by hand finds the pause.
+        while cluster.last_view().time() != time.clock().now() {
+            std::thread::yield_now();
+        }
+        sweeper
+    });
+    drop(first);
+    assert_eq!(after(&time, &cluster, 30_000), []);
+    drop(second);
+    after(&time, &cluster, 30_000);
+    assert_eq!(node.status(), Failed);
+}
+
+#[test]
 fn a_node_that_died_in_a_pause_fails_a_timeout_later() {
     let (time, cluster, _) = one_node(Cluster::builder().sweep_interval(ms(1_000)));
     after(&time, &cluster, 30_000);

@@ -10,12 +10,12 @@ use paceline_loom::cluster::{Cluster, Node, NodeSpec, Sample, Status};
 use crate::model;
 
 /// A cluster whose one node, of 8 bytes, the next sweep would fail.
-fn overdue() -> (Cluster, Node) {
+fn overdue() -> (ManualClock, Cluster, Node) {
     let time = ManualClock::new();
     let cluster = Cluster::builder().clock(time.clock()).smoothing(0.5).build().unwrap();
     let node = cluster.register("a", NodeSpec::new().gpu_memory_bytes(8)).unwrap();
     time.advance(Duration::from_secs(6));
-    (cluster, node)
+    (time, cluster, node)
 }
 
 /// Runs `first` and `second` at once. loom looks back only to the last access of an atomic, so
@@ -27,7 +27,7 @@ fn race(
 ) {
     for (ours, theirs) in [(first, second), (second, first)] {
         model(2, move || {
-            let (cluster, node) = overdue();
+            let (_, cluster, node) = overdue();
             let (events, clones) = (cluster.events(), (cluster.clone(), node.clone()));
             let other = thread::spawn(move || theirs(&clones.0, &clones.1));
             ours(&cluster, &node);
@@ -58,6 +58,22 @@ fn heartbeat_against_the_sweep_that_would_fail_it() {
 fn two_sweeps_make_one_event() {
     race(sweep, sweep, |_, node, events| {
         assert_eq!((node.status(), events), (Failed, &[Failed][..]))
+    });
+}
+
+#[test]
+fn a_stalled_sweep_against_a_second_silence() {
+    model(2, || {
+        let (time, cluster, node) = overdue();
+        let theirs = (cluster.clone(), node.clone());
+        let other = thread::spawn(move || {
+            theirs.1.heartbeat().unwrap();
+            time.advance(Duration::from_secs(6));
+            theirs.0.sweep();
+        });
+        cluster.sweep();
+        other.join().unwrap();
+        assert_eq!(cluster.census().failed, usize::from(node.status() == Failed));
     });
 }
 
