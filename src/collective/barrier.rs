@@ -16,6 +16,9 @@ use crate::sync::{AtomicU64, CachePadded, Ordering};
 const MAX_SEATS: usize = 1024;
 /// The names that are remembered, besides two for each member.
 const SPARE_NAMES: usize = 64;
+/// The times that a wait may start over whatever its deadline, since it may have to catch up with
+/// the newest epoch and then declare its name before it can arrive at all.
+const FREE_RESTARTS: usize = 2;
 const _: () = assert!(2 * MAX_SEATS + SPARE_NAMES < FIELD);
 
 /// Any number of named, reusable barriers that share their members. Clones share them too.
@@ -223,23 +226,26 @@ impl Seat {
         // Relaxed, here and below: only the order of this one counter matters.
         let start = timeouts.load(Ordering::Relaxed);
         let mut patience = Patience::new(timeout);
-        loop {
-            if let Some(index) = cursor.epoch.value.index(name) {
-                let round = cursor.round();
+        let mut restarts = 0;
+        let (ranks, index) = loop {
+            let (round, index) = (cursor.round(), cursor.epoch.value.index(name));
+            let came = |it: &Presence, at| it.waits_at(round, at) || it.gave_up_since(start, at);
+            let missing = |all: &Members<Presence>| {
+                let mut ranks = all.select(|it| !index.is_some_and(|index| came(it, index)));
+                ranks.retain(|other| other != rank);
+                ranks
+            };
+            // Without this, epochs that end faster than an arrival takes would have no limit.
+            if restarts > FREE_RESTARTS && patience.deadline().passed() {
+                break (missing(&cursor.epoch.members), index);
+            }
+            if let Some(index) = index {
                 let waiting = || presence.show(mark(round.into(), index));
-                let away =
-                    |it: &Presence| !it.waits_at(round, index) && !it.gave_up_since(start, index);
                 let place = Place { index, tells: true };
-                match cursor.meet(gate, place, &mut patience, waiting, |all| all.select(away)) {
+                match cursor.meet(gate, place, &mut patience, waiting, missing) {
                     Ok(()) => return Ok(()),
                     Err(Halt::Sealed) => {}
-                    Err(Halt::Late(ranks)) => {
-                        let now = timeouts.fetch_add(1, Ordering::Relaxed);
-                        // Relaxed: the next `show` publishes it.
-                        presence.gave_up.store(mark(now, index), Ordering::Relaxed);
-                        let at = format!("barrier {name:?}");
-                        return Err(CollectiveError::Missing { at, ranks, after: timeout }.into());
-                    }
+                    Err(Halt::Late(ranks)) => break (ranks, Some(index)),
                 }
             } else if !cursor.epoch.sealed() {
                 gate.change(|epoch| {
@@ -248,7 +254,15 @@ impl Seat {
                 })?;
             }
             *cursor = Cursor::enter(gate, *rank, presence)?;
+            restarts += 1;
+        };
+        if let Some(index) = index {
+            let now = timeouts.fetch_add(1, Ordering::Relaxed);
+            // Relaxed: the next `show` publishes it.
+            presence.gave_up.store(mark(now, index), Ordering::Relaxed);
         }
+        let at = format!("barrier {name:?}");
+        Err(CollectiveError::Missing { at, ranks, after: timeout }.into())
     }
 }
 
@@ -283,5 +297,30 @@ impl<'a> Round<'a> {
     /// The members that have gone since the round before, at whichever barrier, oldest first.
     pub fn departures(self) -> &'a [Departure] {
         self.departures
+    }
+}
+
+#[cfg(all(test, not(paceline_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_ends_at_its_deadline_although_every_epoch_ends_first() {
+        for name in ["known", "new"] {
+            let barriers = Barriers::new();
+            let mut seat = barriers.join(0).unwrap();
+            seat.wait("known").unwrap();
+            let _absent = barriers.join(1).unwrap();
+            // With a sealed epoch put back as the newest, the waiter loses every race.
+            let gate = &barriers.0.gate;
+            let sealed = gate.change(|it| Ok((it.members.same(), Arc::clone(&it.value)))).unwrap();
+            assert!(gate.epoch.compare_and_swap(&gate.epoch.load_full(), sealed));
+
+            let (sender, outcome) = std::sync::mpsc::channel();
+            let brief = Duration::from_millis(1);
+            std::thread::spawn(move || sender.send(seat.wait_timeout(name, brief).map(drop)));
+            let error = outcome.recv_timeout(Duration::from_secs(10)).unwrap().unwrap_err();
+            assert!(error.to_string().ends_with("waiting for ranks [1]"), "{error}");
+        }
     }
 }
