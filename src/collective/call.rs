@@ -10,8 +10,10 @@
 //!
 //! A direct all-reduce sends its data with the notice, and so needs no commit.
 //!
-//! A member that gives up records the call's number as abandoned in a new epoch. That fails the
-//! call for the others too, even for one that has yet to make it, so the numbers stay in step.
+//! A member that gives up adds one to the group's count of abandoned calls, in a new epoch. Each
+//! member fails one call for each of those, even a call that it has yet to make. No other call
+//! can end without all members in it, so that one count keeps them in step, and a newcomer starts
+//! from the count at its join.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -76,8 +78,6 @@ impl Operation {
 pub(super) struct Notice {
     operation: AtomicU64,
     len: AtomicU64,
-    /// The number of its first call in the epoch, or 0 if it has just joined and knows none.
-    number: AtomicU64,
 }
 
 impl Notice {
@@ -94,10 +94,11 @@ impl Notice {
     }
 }
 
-/// The latest call that a member gave up. No call up to it can succeed any more.
+/// The latest call that a member gave up.
 #[derive(Clone, Debug)]
 pub(super) struct Abandoned {
-    pub(super) call: u64,
+    /// The calls given up so far, with this one.
+    pub(super) count: u64,
     cause: Cause,
 }
 
@@ -116,18 +117,17 @@ impl From<Cause> for Error {
     }
 }
 
-/// Values of `Desk::waiting`, besides the number of a call. Every access is relaxed, since no
+/// The value of `Desk::waiting` that is no `Caller::mark`. Every access is relaxed, since no
 /// outcome depends on it.
 const BUSY: u64 = 0;
-const JOINING: u64 = u64::MAX;
 
 /// A member's side of its collectives.
 pub(super) struct Caller<T> {
     pub(super) rank: usize,
     pub(super) desk: Arc<Desk<T>>,
     cursor: Cursor<Desk<T>, Roster>,
-    /// The call that is under way or next, from 1. A newcomer learns it when it first opens.
-    number: Option<u64>,
+    /// The group's abandoned calls that it has failed, or that came before its join.
+    abandoned: u64,
     /// The opening rounds that it has passed in this epoch.
     openings: usize,
     workspace: Workspace,
@@ -139,11 +139,11 @@ impl<T> Caller<T> {
         shared: &Shared<T>,
         rank: usize,
         desk: Arc<Desk<T>>,
-        number: Option<u64>,
+        abandoned: u64,
     ) -> Result<Self> {
         let cursor = Cursor::enter(&shared.gate, rank, &desk)?;
         let (workspace, direct) = Default::default();
-        Ok(Self { rank, desk, cursor, number, openings: 0, workspace, direct })
+        Ok(Self { rank, desk, cursor, abandoned, openings: 0, workspace, direct })
     }
 
     pub(super) fn call(
@@ -156,7 +156,6 @@ impl<T> Caller<T> {
         let outcome = self.settle(shared, operation, values, Patience::new(timeout));
         self.desk.waiting.store(BUSY, Relaxed);
         self.workspace.release();
-        self.number = self.number.map(|number| number + 1);
         outcome
     }
 
@@ -174,9 +173,10 @@ impl<T> Caller<T> {
                 self.cursor = Cursor::enter(&shared.gate, self.rank, &self.desk)?;
                 self.openings = 0;
             }
-            if let Some(Abandoned { call, cause }) = &self.cursor.epoch.value.abandoned
-                && self.number.is_some_and(|number| number <= *call)
+            if let Some(Abandoned { count, cause }) = &self.cursor.epoch.value.abandoned
+                && self.abandoned < *count
             {
+                self.abandoned += 1;
                 return Err(cause.clone().into());
             }
             // Without this, epochs that end faster than an attempt takes would have no limit.
@@ -199,15 +199,9 @@ impl<T> Caller<T> {
                 again = true;
                 continue;
             };
-            let abandoned = self.number.map(|call| Abandoned { call, cause: cause.clone() });
-            shared.change(abandoned.as_ref(), |all| {
-                all.find(self.rank, &self.desk).map(|_| all.same())
-            })?;
-            // Nobody counts on a newcomer's call before it has a number. Any other member reads
-            // the cause back in the next turn, so that the first to give up speaks for all.
-            if abandoned.is_none() {
-                return Err(cause.into());
-            }
+            // The next turn reads the cause back, so that the first to give up speaks for all.
+            let call = Abandoned { count: self.abandoned + 1, cause };
+            shared.abandon(self.rank, &self.desk, &call)?;
         }
     }
 
@@ -222,9 +216,6 @@ impl<T> Caller<T> {
         let (me, turn) = (self.cursor.position, self.openings % 2);
         let Roster { notices, plan, .. } = &self.cursor.epoch.value;
         notices[me][turn].post((operation.pack(), values.len() as u64));
-        if self.openings == 0 {
-            notices[me][0].number.store(self.number.unwrap_or(0), Relaxed);
-        }
         let direct = matches!(operation, Operation::AllReduce(_))
             && plan.as_ref().is_ok_and(|plan| plan.direct(values.len()));
         if direct {
@@ -233,11 +224,6 @@ impl<T> Caller<T> {
         self.meet(shared, OPEN, patience)?;
         self.openings += 1;
 
-        let Roster { notices, abandoned, inboxes, .. } = &self.cursor.epoch.value;
-        let number = *self.number.get_or_insert_with(|| {
-            let posted = notices.iter().map(|notices| notices[0].number.load(Relaxed));
-            posted.chain(abandoned.as_ref().map(|it| it.call + 1)).fold(1, u64::max)
-        });
         let wire = Wire { shared, epoch: &self.cursor.epoch, me };
         let members = wire.epoch.members.ranks.len();
         let divisor = (operation == Operation::AllReduce(Reduce::Mean)).then_some(members as f32);
@@ -248,8 +234,9 @@ impl<T> Caller<T> {
             }
             Ok((plan, source)) => {
                 let route = plan.route(values.len(), source);
+                let mark = self.mark();
                 let show =
-                    |waits| self.desk.waiting.store(if waits { number } else { BUSY }, Relaxed);
+                    |waits| self.desk.waiting.store(if waits { mark } else { BUSY }, Relaxed);
                 let missing = self.missing();
                 let exchange = Exchange { wire, route, source, divisor };
                 exchange.run(&mut self.workspace, values, patience, show, missing)?;
@@ -257,6 +244,7 @@ impl<T> Caller<T> {
             }
             Err(cause) => {
                 // Offers for a direct all-reduce. No more can come before the commit.
+                let inboxes = &wire.epoch.value.inboxes;
                 while inboxes.get(me).is_some_and(|inbox| inbox.pop().is_some()) {}
                 Err(cause)
             }
@@ -270,19 +258,21 @@ impl<T> Caller<T> {
     }
 
     fn meet(&mut self, shared: &Shared<T>, at: Place, patience: &mut Patience) -> Result<(), Halt> {
-        let (number, missing) = (self.number.unwrap_or(JOINING), self.missing());
-        let waiting = || self.desk.waiting.store(number, Relaxed);
+        let (mark, missing) = (self.mark(), self.missing());
+        let waiting = || self.desk.waiting.store(mark, Relaxed);
         self.cursor.meet(&shared.gate, at, patience, waiting, missing)
     }
 
-    /// Finds the others that are not waiting in this call, and so hold it up.
+    /// The same for all members that wait for the same round of the same call. It wraps.
+    fn mark(&self) -> u64 {
+        self.abandoned << 33 | u64::from(self.cursor.round()) << 1 | 1
+    }
+
+    /// Finds the others that are not waiting with this member, and so hold it up.
     fn missing(&self) -> impl Fn(&Members<Desk<T>>) -> Vec<usize> + use<T> {
-        let (rank, number) = (self.rank, self.number);
+        let (rank, mark) = (self.rank, self.mark());
         move |members| {
-            let mut ranks = members.select(|desk| match desk.waiting.load(Relaxed) {
-                BUSY => true,
-                theirs => number.is_some_and(|ours| theirs < ours),
-            });
+            let mut ranks = members.select(|desk| desk.waiting.load(Relaxed) != mark);
             ranks.retain(|other| *other != rank);
             ranks
         }
@@ -313,5 +303,25 @@ fn judge<T>(
             Some(members.position(rank).ok_or(CollectiveError::RankVacant { rank })?)
         }
     };
-    Ok((plan.as_ref().map_err(Clone::clone)?, source))
+    Ok((plan.as_deref().map_err(Clone::clone)?, source))
+}
+
+#[cfg(all(test, not(paceline_loom)))]
+mod tests {
+    use super::*;
+    use crate::collective::{Group, Topology};
+
+    #[test]
+    fn giving_up_a_call_begins_one_epoch_with_the_same_plan() {
+        let (group, _members) = Group::builder(Topology::mesh(2).unwrap()).build().unwrap();
+        let before = group.0.gate.epoch.load_full();
+        let [first, second] = [0, 1].map(|rank| {
+            let call = Abandoned { count: 1, cause: Cause::OutOfMemory { bytes: rank } };
+            group.0.abandon(rank, &before.members.each[rank], &call).unwrap();
+            group.0.gate.epoch.load_full()
+        });
+        assert!(before.sealed() && Arc::ptr_eq(&first, &second));
+        let plans = [before, first].map(|epoch| epoch.value.plan.clone().unwrap());
+        assert!(Arc::ptr_eq(&plans[0], &plans[1]));
+    }
 }

@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use super::gate::{Halt, Members, Patience};
 use super::group::Desk;
+use super::inbox::Parcel;
 use super::plan::Route;
 use super::sum::Sum;
-use super::wire::{Buffer, Parcel, Stop, Wire, writable};
+use super::wire::{Buffer, Stop, Wire, writable};
 use crate::simd::dispatch;
 
 /// A member's part in one segment.

@@ -146,8 +146,16 @@ impl<M, T> Gate<M, T> {
     /// Begins an epoch made by `next`, which may run more than once. Gives the one that ended.
     pub(super) fn change(
         &self,
-        mut next: impl FnMut(&Epoch<M, T>) -> Result<(Members<M>, T)>,
+        next: impl FnMut(&Epoch<M, T>) -> Result<(Members<M>, T)>,
     ) -> Result<sync::Arc<Epoch<M, T>>> {
+        self.try_change(next)
+    }
+
+    /// As [`change`](Self::change), where `next` may decline for any reason.
+    pub(super) fn try_change<E>(
+        &self,
+        mut next: impl FnMut(&Epoch<M, T>) -> Result<(Members<M>, T), E>,
+    ) -> Result<sync::Arc<Epoch<M, T>>, E> {
         loop {
             let old = self.epoch.load_full();
             let previous = Some((Arc::clone(&old.tally), old.history()));

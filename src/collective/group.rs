@@ -94,7 +94,7 @@ impl<T> GroupBuilder<T> {
         let gate = Roster::new(&settings, &links, &members.ranks, None)
             .map(|it| Gate::new(members, it))?;
         let group = Group(Arc::new(Shared { gate, links, settings }));
-        let member = |(rank, desk)| Member::new(group.clone(), rank, desk, Some(1));
+        let member = |(rank, desk)| Member::new(group.clone(), rank, desk, 0);
         let members = desks.into_iter().enumerate().map(member).collect::<Result<_>>()?;
         Ok((group, members))
     }
@@ -105,7 +105,7 @@ pub(super) struct Desk<T> {
     pub(super) mailbox: Mailbox<T>,
     /// For a message or a parcel that came, room in the mailbox, and the end of an epoch.
     pub(super) signal: Signal,
-    /// In which call it waits for others. Only a timeout reads it, to say who does not.
+    /// For which round it waits for others. Only a timeout reads it, to say who does not.
     pub(super) waiting: CachePadded<AtomicU64>,
 }
 
@@ -124,23 +124,41 @@ pub(super) struct Shared<T> {
 
 impl<T> Shared<T> {
     /// Begins an epoch with the members that `next` gives, and wakes whoever waited in the last.
+    /// Gives the number of calls abandoned before it.
     pub(super) fn change(
         &self,
-        abandoned: Option<&Abandoned>,
         next: impl Fn(&Members<Desk<T>>) -> Result<Members<Desk<T>>>,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let ended = self.gate.change(|Epoch { members, value, .. }| {
             let members = next(members)?;
-            let mut roster = Roster::new(&self.settings, &self.links, &members.ranks, Some(value))?;
-            if let Some(new) = abandoned
-                && roster.abandoned.as_ref().is_none_or(|old| old.call < new.call)
-            {
-                roster.abandoned = Some(new.clone());
-            }
+            let roster = Roster::new(&self.settings, &self.links, &members.ranks, Some(value))?;
             Ok((members, roster))
         })?;
-        ended.members.each.iter().for_each(|desk| desk.signal.notify());
+        ended.members.wake();
+        Ok(ended.value.abandoned_calls())
+    }
+
+    /// Records in a new epoch that the member at `desk` gives `call` up, unless another has.
+    pub(super) fn abandon(&self, rank: usize, desk: &Arc<Desk<T>>, call: &Abandoned) -> Result<()> {
+        let ended = self.gate.try_change(|Epoch { members, value, .. }| {
+            members.find(rank, desk).map_err(Some)?;
+            match value.abandoned_calls() < call.count {
+                true => Ok((members.same(), value.abandoning(call.clone()))),
+                false => Err(None),
+            }
+        });
+        match ended {
+            Ok(ended) => ended.members.wake(),
+            Err(None) => {}
+            Err(Some(evicted)) => return Err(evicted),
+        }
         Ok(())
+    }
+}
+
+impl<T> Members<Desk<T>> {
+    fn wake(&self) {
+        self.each.iter().for_each(|desk| desk.signal.notify());
     }
 }
 
@@ -175,18 +193,19 @@ impl<T> Group<T> {
     }
 
     /// Fills a rank whose member has gone. The new member has an empty mailbox, and is awaited in
-    /// every collective that has not yet succeeded or failed.
+    /// every collective that has not yet succeeded or failed: if the others give one up from now
+    /// on, it fails for the new member too.
     pub fn join(&self, rank: usize) -> Result<Member<T>> {
         require(rank < self.topology().size(), "rank", rank, "a rank of the topology")?;
         let desk = Desk::new(self.0.settings.mailbox_capacity);
-        self.0.change(None, |members| members.with(rank, &desk))?;
-        Member::new(self.clone(), rank, desk, None)
+        let abandoned = self.0.change(|members| members.with(rank, &desk))?;
+        Member::new(self.clone(), rank, desk, abandoned)
     }
 
     /// Removes the member at `rank`, which gets [`Evicted`](super::CollectiveError::Evicted) from
     /// then on. The others are told as if it had left.
     pub fn evict(&self, rank: usize) -> Result<()> {
-        self.0.change(None, |members| members.evicting(rank))
+        self.0.change(|members| members.evicting(rank)).map(drop)
     }
 
     /// Every link, in order of sender and then of receiver.
@@ -211,7 +230,7 @@ impl<T> Group<T> {
     /// that is down refuses messages, and collectives take other links, starting over if need be.
     pub fn set_link_state(&self, a: usize, b: usize, state: LinkState) -> Result<()> {
         self.0.links.set_state(self.0.gate.epoch.load().value.wiring.pair(a, b)?, state)?;
-        self.0.change(None, |members| Ok(members.same()))
+        self.0.change(|members| Ok(members.same())).map(drop)
     }
 }
 

@@ -53,9 +53,9 @@ impl<T> Member<T> {
         group: Group<T>,
         rank: usize,
         desk: Arc<Desk<T>>,
-        calls: Option<u64>,
+        abandoned: u64,
     ) -> Result<Self> {
-        let caller = Caller::new(&group.0, rank, desk, calls)?;
+        let caller = Caller::new(&group.0, rank, desk, abandoned)?;
         Ok(Self { timeout: group.0.settings.timeout, group, caller })
     }
 
@@ -184,8 +184,7 @@ fn is_full(error: &Error) -> bool {
 impl<T> Drop for Member<T> {
     fn drop(&mut self) {
         // It fails only if the member was evicted, which leaves nothing to give back.
-        let _ =
-            self.group.0.change(None, |members| members.dropping(self.rank(), &self.caller.desk));
+        let _ = self.group.0.change(|members| members.dropping(self.rank(), &self.caller.desk));
     }
 }
 

@@ -29,6 +29,7 @@ mod direct;
 mod exchange;
 mod gate;
 mod group;
+mod inbox;
 mod link;
 mod mailbox;
 mod member;

@@ -1,19 +1,19 @@
 //! What a group's members agree on during one epoch: links, plan and given-up calls.
 //!
-//! The queues for a collective's data belong to the epoch too. Every interruption begins a new
+//! The inboxes for a collective's data belong to the epoch too. Every interruption begins a new
 //! one, so nothing left over from an attempt can reach a later one.
 
 use std::sync::Arc;
 
 use super::call::{Abandoned, Notice};
 use super::group::Settings;
+use super::inbox::Inbox;
 use super::link::{LinkRow, LinkTable};
 use super::plan::Plan;
 use super::topology::Graph;
-use super::wire::Parcel;
 use super::{CollectiveError, LinkState, Topology};
 use crate::error::Result;
-use crate::sync::{ArrayQueue, CachePadded};
+use crate::sync::CachePadded;
 
 /// The links that exist: the topology's, and those that mend it.
 pub(super) struct Wiring {
@@ -53,11 +53,11 @@ impl Wiring {
 pub(super) struct Roster {
     pub(super) wiring: Arc<Wiring>,
     /// How data moves, or why it cannot.
-    pub(super) plan: Result<Plan, CollectiveError>,
+    pub(super) plan: Result<Arc<Plan>, CollectiveError>,
     /// Calls take turns, since a member may post the next while another still reads the last.
     pub(super) notices: Vec<CachePadded<[Notice; 2]>>,
     /// Empty if there is no plan.
-    pub(super) inboxes: Vec<ArrayQueue<Parcel>>,
+    pub(super) inboxes: Vec<Inbox>,
     pub(super) abandoned: Option<Abandoned>,
 }
 
@@ -86,11 +86,30 @@ impl Roster {
         }
         let plan =
             usable.require_connected(ranks).map(|()| Plan::new(settings.algorithm, &usable, ranks));
-        let inboxes = plan.as_ref().map_or(Vec::new(), |plan| {
-            (0..ranks.len()).map(|member| ArrayQueue::new(plan.parcels(member))).collect()
-        });
-        let notices = ranks.iter().map(|_| CachePadded::default()).collect();
         let abandoned = previous.and_then(|it| it.abandoned.clone());
-        Ok(Self { wiring, plan, notices, inboxes, abandoned })
+        Ok(Self::empty(ranks.len(), wiring, plan.map(Arc::new), abandoned))
+    }
+
+    /// The roster that follows when a member gives `call` up. Nothing needs planning again.
+    pub(super) fn abandoning(&self, call: Abandoned) -> Self {
+        Self::empty(self.notices.len(), Arc::clone(&self.wiring), self.plan.clone(), Some(call))
+    }
+
+    pub(super) fn abandoned_calls(&self) -> u64 {
+        self.abandoned.as_ref().map_or(0, |it| it.count)
+    }
+
+    /// With nothing posted or sent yet.
+    fn empty(
+        members: usize,
+        wiring: Arc<Wiring>,
+        plan: Result<Arc<Plan>, CollectiveError>,
+        abandoned: Option<Abandoned>,
+    ) -> Self {
+        let inboxes = plan.as_ref().map_or(Vec::new(), |plan| {
+            (0..members).map(|member| Inbox::new(plan.parcels(member))).collect()
+        });
+        let notices = (0..members).map(|_| CachePadded::default()).collect();
+        Self { wiring, plan, notices, inboxes, abandoned }
     }
 }

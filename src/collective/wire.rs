@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::gate::{Epoch, Halt};
 use super::group::{Desk, Shared};
+use super::inbox::Parcel;
 use super::roster::Roster;
-use crate::clock::Time;
 
 /// It may be longer than what it carries.
 pub(super) type Buffer = Arc<Vec<f32>>;
@@ -38,15 +38,6 @@ pub(super) fn writable(buffer: &mut Buffer, len: usize) -> Result<&mut [f32], St
     Ok(&mut Arc::make_mut(buffer)[..len])
 }
 
-/// A segment on its way over one link.
-#[derive(Debug)]
-pub(super) struct Parcel {
-    pub(super) segment: usize,
-    pub(super) from: usize,
-    pub(super) buffer: Buffer,
-    sent: Time,
-}
-
 /// One member's links during an epoch that has a plan. Members are numbered by position here.
 pub(super) struct Wire<'a, T> {
     pub(super) shared: &'a Shared<T>,
@@ -59,8 +50,7 @@ impl<T> Wire<'_, T> {
     pub(super) fn send(&self, to: usize, segment: usize, buffer: Buffer) {
         let parcel =
             Parcel { segment, from: self.me, buffer, sent: self.shared.settings.clock.now() };
-        let pushed = self.epoch.value.inboxes[to].push(parcel);
-        debug_assert!(pushed.is_ok(), "an inbox has room for every parcel that can be under way");
+        self.epoch.value.inboxes[to].push(parcel);
     }
 
     /// The oldest parcel for this member, if any. `len` gives the number of values in a segment.

@@ -136,23 +136,52 @@ fn a_late_member_is_never_summed_into_a_later_call() {
     assert_eq!(each(&mut members, |member| roll_call(member, 1).unwrap()), [0b11; 2]);
 }
 
-#[test]
-fn a_newcomer_falls_into_step() {
+/// A mesh of three with a sum and a departure behind it, whose rank 2 is vacant.
+fn with_a_vacancy() -> (Group, Vec<Member>) {
     let (group, mut members) = mesh(3);
     each(&mut members, |member| roll_call(member, 1).unwrap());
     members.pop();
     each(&mut members, |member| departed(roll_call(member, 1)));
-    members.push(group.join(2).unwrap());
-    members[2].set_timeout(Duration::ZERO);
-    assert_eq!(missing(roll_call(&mut members[2], 1)), [0, 1]);
-    members[2].set_timeout(Duration::MAX);
-    assert_eq!(each(&mut members, |member| roll_call(member, 1).unwrap()), [0b111; 3]);
+    (group, members)
+}
 
-    // It has learnt the number of the call: exactly one of everybody's fails when it gives up.
-    members[2].set_timeout(Duration::ZERO);
-    members.iter_mut().rev().for_each(|member| assert_eq!(missing(roll_call(member, 1)), [0, 1]));
-    members[2].set_timeout(Duration::MAX);
-    assert_eq!(each(&mut members, |member| roll_call(member, 1).unwrap()), [0b111; 3]);
+/// Makes a call that cannot wait, and gives the ranks that its error names.
+fn hasty(member: &mut Member) -> Vec<usize> {
+    member.set_timeout(Duration::ZERO);
+    let ranks = missing(roll_call(member, 1));
+    member.set_timeout(500 * BRIEF);
+    ranks
+}
+
+fn assert_in_step(members: &mut [Member]) {
+    assert_eq!(each(members, |member| roll_call(member, 1).unwrap()), [0b111; 3]);
+}
+
+#[test]
+fn a_newcomer_that_gives_up_its_first_call_fails_it_for_all() {
+    let (group, mut members) = with_a_vacancy();
+    members.push(group.join(2).unwrap());
+    members.iter_mut().rev().for_each(|member| assert_eq!(hasty(member), [0, 1]));
+    assert_in_step(&mut members);
+}
+
+#[test]
+fn a_newcomer_fails_the_calls_given_up_since_it_joined() {
+    let (group, mut members) = with_a_vacancy();
+    members.push(group.join(2).unwrap());
+    for rank in [0, 0, 2, 2, 1, 1] {
+        assert_eq!(hasty(&mut members[rank]), [1, 2]);
+    }
+    assert_in_step(&mut members);
+}
+
+#[test]
+fn a_newcomer_has_no_part_in_a_call_given_up_before_it_joined() {
+    let (group, mut members) = with_a_vacancy();
+    assert_eq!(hasty(&mut members[0]), [1]);
+    members.push(group.join(2).unwrap());
+    assert_eq!(hasty(&mut members[1]), [1]);
+    assert_in_step(&mut members);
 }
 
 #[test]

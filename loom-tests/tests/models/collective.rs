@@ -88,6 +88,35 @@ fn timeout_against_every_stage_of_a_call() {
 }
 
 #[test]
+fn a_join_against_a_timeout() {
+    model(2, || {
+        let (group, [mut a, b]) = pair(Algorithm::Auto);
+        drop(b);
+        assert_eq!(sum(&mut a, 1.0), None);
+        let newcomer = thread::spawn(move || {
+            let mut b = group.join(1).unwrap();
+            // It skips a call that fails, as the other does.
+            (sum(&mut b, 1.0).ok_or_else(|| sum(&mut b, 10.0)), b)
+        });
+        a.set_timeout(Duration::ZERO);
+        let first = sum(&mut a, 1.0);
+        a.set_timeout(Duration::MAX);
+        match first {
+            None => {
+                assert_eq!(sum(&mut a, 10.0), Some(30.0));
+                assert_eq!(newcomer.join().unwrap().0, Err(Some(30.0)));
+            }
+            // The join came later. The newcomer hears of this departure, unless that came first.
+            Some(1.0) => {
+                drop(a);
+                assert!([Err(Some(20.0)), Ok(2.0)].contains(&newcomer.join().unwrap().0));
+            }
+            Some(both) => assert_eq!((both, newcomer.join().unwrap().0), (3.0, Ok(3.0))),
+        }
+    });
+}
+
+#[test]
 fn a_full_mailbox_against_an_empty_one() {
     model(2, || {
         let (_, [a, b]) = pair(Algorithm::Auto);
