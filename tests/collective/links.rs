@@ -49,7 +49,7 @@ fn a_link_shows_each_state() {
         group.set_link_state(1, 0, state).unwrap();
         assert_eq!(states(), [state; 2]);
         assert!(matches!(cause(members[0].send(1, message())), CollectiveError::LinkDown { .. }));
-        assert_eq!(members[1].neighbours(), []);
+        assert!(members[1].neighbours().is_empty());
     }
     group.set_link_state(0, 1, LinkState::Active).unwrap();
     assert_eq!(refused_setting(group.set_link_state(0, 1, LinkState::Congested)), "link state");

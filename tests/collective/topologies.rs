@@ -12,12 +12,12 @@ fn shapes_have_the_links_that_their_names_say() {
     assert_eq!(lists(Topology::mesh(3)), [[1, 2], [0, 2], [0, 1]]);
     assert_eq!(lists(Topology::ring(4)), [[1, 3], [0, 2], [1, 3], [0, 2]]);
     assert_eq!(lists(Topology::ring(2)), [[1], [0]]);
-    assert_eq!(lists(Topology::ring(1)), [[]]);
+    assert_eq!(lists(Topology::ring(1)), [[0_usize; 0]]);
     assert_eq!(lists(Topology::tree(5, 2)), [&[1, 2][..], &[0, 3, 4], &[0], &[1], &[1]]);
     assert_eq!(lists(Topology::torus([3, 4]))[7], [3, 4, 6, 11]);
     assert_eq!(lists(Topology::torus([2, 1, 2, 2]))[0], [1, 2, 4]);
     assert_eq!(lists(Topology::custom(3, [(2, 0), (0, 2), (1, 2)])), [&[2][..], &[2], &[0, 1]]);
-    assert_eq!(Topology::mesh(3).unwrap().neighbours(3), []);
+    assert!(Topology::mesh(3).unwrap().neighbours(3).is_empty());
 }
 
 #[test]
