@@ -8,6 +8,8 @@ use crate::error::{CheckpointError, Result};
 
 pub(super) const EXTENSION: &str = "zst";
 pub(super) const MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
+/// A block takes at least 4 bytes, and stands for at most 128 KiB.
+pub(super) const MAX_RATIO: u64 = 32 << 10;
 
 /// How the bytes of a file are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

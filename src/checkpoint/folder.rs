@@ -1,18 +1,22 @@
 //! A folder that keeps a run's last few checkpoints.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::compress::EXTENSION;
 use super::reader::{Reader, read_error};
-use super::replace::{remove_abandoned, sync_parent};
+use super::replace::sync_parent;
 use super::sections::Checkpoint;
 use crate::clock::Clock;
 use crate::error::{CheckpointError, Error, Result, require};
 
 /// The checkpoints of one run, as numbered files. Other files in the folder are left alone.
+///
+/// Saves through one `Folder` and its clones take turns. Nothing else should save into the folder.
 ///
 /// ```
 /// use paceline::checkpoint::Folder;
@@ -36,6 +40,8 @@ pub struct Folder {
     path: PathBuf,
     keep: usize,
     compress: bool,
+    /// The files that `resume` found damaged. A save holds the lock throughout.
+    damaged: Arc<Mutex<HashSet<PathBuf>>>,
     pub(super) interval: Duration,
     pub(super) versions: u64,
     pub(super) clock: Clock,
@@ -56,11 +62,18 @@ pub struct Resumed {
 impl Folder {
     /// The folder at `path`. It is created when there is something to save.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        let (interval, clock) = (Duration::from_secs(300), Clock::system());
-        Self { path: path.into(), keep: 3, compress: false, interval, versions: u64::MAX, clock }
+        Self {
+            path: path.into(),
+            keep: 3,
+            compress: false,
+            damaged: Arc::default(),
+            interval: Duration::from_secs(300),
+            versions: u64::MAX,
+            clock: Clock::system(),
+        }
     }
 
-    /// How many checkpoints to keep. Default 3.
+    /// How many checkpoints to keep, apart from those found damaged. Default 3.
     pub fn keep(self, count: usize) -> Self {
         Self { keep: count, ..self }
     }
@@ -88,15 +101,24 @@ impl Folder {
 
     /// Saves `checkpoint` as the newest file and gives its path. Only then are old ones removed.
     pub fn save(&self, checkpoint: &Checkpoint<'_>) -> Result<PathBuf> {
+        self.save_with(|path| checkpoint.save(path))
+    }
+
+    /// Lets `save` write the next file, in its turn.
+    pub(super) fn save_with(&self, save: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+        let damaged = self.damaged();
         self.prepare()?;
         let files = self.files()?;
         let number = files.first().map_or(1, |(number, _)| u128::from(*number) + 1);
         require(number <= u64::MAX.into(), "the next checkpoint's number", number, "a u64")?;
         let extension = if self.compress { format!(".{EXTENSION}") } else { String::new() };
         let path = self.path.join(format!("checkpoint-{number:08}.safetensors{extension}"));
-        checkpoint.save(&path)?;
-        for (_, old) in files.iter().skip(self.keep - 1) {
-            if let Some(source) = fs::remove_file(old).err().filter(|it| !is_absent(it)) {
+        save(&path)?;
+        let mut kept = 1;
+        for (_, old) in &files {
+            if kept < self.keep {
+                kept += usize::from(!damaged.contains(old));
+            } else if let Some(source) = fs::remove_file(old).err().filter(|it| !is_absent(it)) {
                 return Err(Error::io(format!("remove {} after saving", old.display()), source));
             }
         }
@@ -106,10 +128,8 @@ impl Folder {
     /// Loads the newest intact checkpoint, or gives `None` if the folder has none at all.
     ///
     /// Damaged files are skipped and reported. If all are damaged that is an error, and so is a
-    /// sound file that this build cannot read: going on from an older state would lose work.
+    /// file that the system or this build cannot read: going on from an older state would lose work.
     pub fn resume(&self) -> Result<Option<Resumed>> {
-        use CheckpointError::{NewerFormat, NoneIntact, Unsupported};
-
         let mut skipped = Vec::new();
         for (_, path) in self.files()? {
             let loaded = Reader::open(&path).and_then(|reader| match reader.is_ours() {
@@ -118,18 +138,20 @@ impl Folder {
             });
             match loaded {
                 Ok(checkpoint) => return Ok(Some(Resumed { checkpoint, path, skipped })),
-                Err(
-                    error @ Error::Checkpoint {
-                        cause: NewerFormat { .. } | Unsupported { .. }, ..
-                    },
-                ) => {
-                    return Err(error);
-                }
-                Err(error @ (Error::Checkpoint { .. } | Error::Io { .. })) => skipped.push(error),
+                Err(error) if is_damage(&error) => skipped.push(error),
                 Err(error) => return Err(error),
             }
+            self.damaged().insert(path);
         }
-        if skipped.is_empty() { Ok(None) } else { Err(NoneIntact { skipped }.at(&self.path)) }
+        if skipped.is_empty() {
+            Ok(None)
+        } else {
+            Err(CheckpointError::NoneIntact { skipped }.at(&self.path))
+        }
+    }
+
+    fn damaged(&self) -> MutexGuard<'_, HashSet<PathBuf>> {
+        self.damaged.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Checks the settings, and makes the folder ready to save in.
@@ -142,7 +164,6 @@ impl Folder {
                 .and_then(|()| sync_parent(&std::path::absolute(&self.path)?))
                 .map_err(|source| Error::io(format!("create {}", self.path.display()), source))?;
         }
-        remove_abandoned(&self.path);
         Ok(())
     }
 
@@ -163,6 +184,19 @@ impl Folder {
         let mut files: Vec<_> = entries.into_iter().filter_map(numbered).collect();
         files.sort_unstable_by(|a, b| b.cmp(a));
         Ok(files)
+    }
+}
+
+/// Whether the fault lies in the file's contents, rather than in the system or this build.
+fn is_damage(error: &Error) -> bool {
+    use CheckpointError::{NewerFormat, Unsupported};
+    match error {
+        Error::Checkpoint { cause, .. } => {
+            !matches!(cause, NewerFormat { .. } | Unsupported { .. })
+        }
+        // An error with no code is the decompressor's.
+        Error::Io { source, .. } => source.raw_os_error().is_none() || is_absent(source),
+        _ => false,
     }
 }
 

@@ -18,6 +18,7 @@ const FORMAT: u64 = 1;
 /// The `safetensors` library's own limit.
 pub(super) const MAX_BYTES: u64 = 100_000_000;
 pub(super) const MAX_TENSORS: usize = 1_000_000;
+const MAX_DIMENSIONS: usize = 64;
 
 /// Every name of ours, of a tensor or of a metadata key, starts with this.
 pub(super) const OURS: &str = "paceline.";
@@ -72,7 +73,7 @@ impl Header {
         let len = (SEAL.len() + 8 + rest.len()).next_multiple_of(8);
         rest.extend(std::iter::repeat_n(' ', len - SEAL.len() - 8 - rest.len()));
         check_len(len as u64)?;
-        check_count(self.tensors.len())?;
+        self.check_limits()?;
         let header = format!("{SEAL}{:08x}{rest}", crc32fast::hash(rest.as_bytes()));
         Ok([&(len as u64).to_le_bytes(), header.as_bytes()].concat())
     }
@@ -93,7 +94,7 @@ impl Header {
         let mut header = Self { checksum, ..Self::default() };
         let mut json = serde_json::Deserializer::from_slice(bytes);
         let parsed = json.deserialize_map(&mut header).and_then(|()| json.end());
-        check_count(header.tensors.len())?;
+        header.check_limits()?;
         // The marker comes first, so it has been read even if a newer format's entries have not.
         let marks = [FORMAT_KEY, CHECKSUM_KEY].map(|key| header.metadata.remove(key));
         match (checksum, marks[0].as_deref().map(str::parse)) {
@@ -114,6 +115,14 @@ impl Header {
     /// The length of the data.
     pub(super) fn data_bytes(&self) -> u64 {
         self.tensors.iter().map(|(_, info)| info.data_offsets.1 as u64).max().unwrap_or(0)
+    }
+
+    fn check_limits(&self) -> Result<()> {
+        if self.tensors.iter().any(|(_, info)| info.shape.len() > MAX_DIMENSIONS) {
+            let (what, limit) = ("dimensions in a tensor", MAX_DIMENSIONS as u64);
+            return Err(CheckpointError::TooLarge { what, limit });
+        }
+        check_count(self.tensors.len())
     }
 
     /// Each tensor must have the bytes that its shape needs, with no gap or overlap between them.

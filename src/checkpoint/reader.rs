@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
 
-use super::compress::{Coding, MAGIC};
+use super::compress::{Coding, MAGIC, MAX_RATIO};
 use super::header::{Header, MAX_BYTES, check_len};
 use crate::error::{CheckpointError, Error, Result};
 use crate::simd::Values;
@@ -52,8 +52,8 @@ impl Reader {
         let compressed = read_up_to(&mut file, 4).map_err(failed)? == MAGIC;
         file.rewind().map_err(failed)?;
         let mut input = Coding::new(compressed, path)?.reader(file).map_err(failed)?;
-        // A stream does not tell its length, so there a cut shows only when it is reached.
-        let size = if compressed { None } else { Some(size) };
+        // A stream does not tell its length, but it cannot expand by more than this.
+        let most = size.saturating_mul(if compressed { MAX_RATIO } else { 1 });
 
         let start = read_up_to(&mut input, 8).map_err(failed)?;
         let len = start[..].try_into().map_or(u64::MAX, u64::from_le_bytes);
@@ -62,14 +62,13 @@ impl Reader {
         }
         check_len(len).map_err(|cause| cause.at(path))?;
         let cut = |expected_bytes| CheckpointError::Truncated { expected_bytes }.at(path);
-        let fits = size.is_none_or(|size| 8 + len <= size);
-        let text = read_up_to(&mut input, if fits { len } else { 0 }).map_err(failed)?;
+        let text = read_up_to(&mut input, if 8 + len <= most { len } else { 0 }).map_err(failed)?;
         if (text.len() as u64) < len {
             return Err(cut(8 + len));
         }
         let header = Header::decode(&text).map_err(|cause| cause.at(path))?;
         let expected_bytes = header.data_bytes().saturating_add(8 + len);
-        if size.is_some_and(|size| size < expected_bytes) {
+        if most < expected_bytes {
             return Err(cut(expected_bytes));
         }
         let names = header.tensors.iter().map(|(name, _)| name.clone());

@@ -1,6 +1,6 @@
 //! Replacing a file atomically and durably.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -23,12 +23,18 @@ impl Replacement {
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
         }
-        let name = format!("{PREFIX}{:016x}{SUFFIX}", RandomState::new().hash_one(path));
-        let temporary = destination.with_file_name(name);
-        let this = Self { file: File::create_new(&temporary)?, temporary, destination };
-        // The lock tells `remove_abandoned` that the writer lives. Where the file system has no
-        // locks, that cannot take one either, and removes nothing.
-        let _ = this.file.try_lock();
+        destination.parent().into_iter().for_each(remove_abandoned);
+        let this = loop {
+            let name = format!("{PREFIX}{:016x}{SUFFIX}", RandomState::new().hash_one(path));
+            let (temporary, destination) = (destination.with_file_name(name), destination.clone());
+            let this = Self { file: File::create_new(&temporary)?, temporary, destination };
+            // The lock tells `remove_abandoned` that the writer lives; another save may have got
+            // there first. Where the file system has no locks, nothing is ever removed.
+            let taken = matches!(this.file.try_lock(), Err(TryLockError::WouldBlock));
+            if !taken && this.temporary.try_exists()? {
+                break this;
+            }
+        };
         if let Some(old) = old {
             this.file.set_permissions(old.permissions())?;
         }
@@ -64,12 +70,15 @@ pub(super) fn sync_parent(path: &Path) -> io::Result<()> {
 }
 
 /// Removes the temporary files that killed writers have left in `folder`, as far as it can.
-pub(super) fn remove_abandoned(folder: &Path) {
+fn remove_abandoned(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = entry.file_name();
         let ours = name.to_str().is_some_and(|it| it.starts_with(PREFIX) && it.ends_with(SUFFIX));
-        let unlocked = || File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok());
-        if ours && entry.file_type().is_ok_and(|kind| kind.is_file()) && unlocked() {
+        if ours
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+            && let Ok(file) = File::open(entry.path())
+            && file.try_lock().is_ok()
+        {
             let _ = fs::remove_file(entry.path());
         }
     }

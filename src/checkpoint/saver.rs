@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -116,15 +116,17 @@ impl Saver {
     pub fn finish(self) -> Result<PathBuf> {
         let Self { thread, job } = self;
         drop(thread);
-        let (earlier, last) = (job.check(), job.save());
-        last.and_then(|path| earlier.map(|()| path))
+        let path = job.save()?;
+        job.check().map(|()| path)
     }
 }
 
 impl Job {
     fn save(&self) -> Result<PathBuf> {
-        let capture = AssertUnwindSafe(|| (self.extend)(Checkpoint::new().store(&self.store)));
-        self.folder.save(&catch_unwind(capture).map_err(|panic| Error::panicked(&*panic))?)
+        // The version is taken in the folder's turn, so that a later file never holds an earlier one.
+        let save = |path: &Path| (self.extend)(Checkpoint::new().store(&self.store)).save(path);
+        let saved = catch_unwind(AssertUnwindSafe(|| self.folder.save_with(save)));
+        saved.unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
     }
 
     fn check(&self) -> Result<()> {

@@ -11,7 +11,7 @@ use super::reader::Reader;
 use super::state::{self, LoadingState};
 use super::store::{self, LoadingStore};
 use super::writer::Writer;
-use crate::error::{Error, Result};
+use crate::error::{CheckpointError, Error, Result};
 use crate::ledger::Ledger;
 use crate::optim::State;
 use crate::params::{Embedding, Store, StoreBuilder};
@@ -162,8 +162,12 @@ impl<'a> Checkpoint<'a> {
         let Some(manifest) = metadata.get(manifest::KEY).filter(|_| reader.is_ours()) else {
             return Ok(Self { store: Some(model::read(reader)?), metadata, ..Self::default() });
         };
-        let manifest: Manifest = serde_json::from_str(manifest)
-            .map_err(|error| reader.malformed(format!("its manifest is invalid: {error}")))?;
+        // It has passed its checksum, so it is as some release wrote it.
+        let manifest: Manifest = serde_json::from_str(manifest).map_err(|error| {
+            let detail =
+                format!("this release cannot read its manifest ({error}): upgrade paceline");
+            reader.error(CheckpointError::Unsupported { detail })
+        })?;
         let mut this = Self::default();
         while let Some((key, value)) = metadata.pop_first() {
             this.metadata.extend(unescape(&key).map(|key| (key.to_owned(), value)));

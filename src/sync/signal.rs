@@ -57,8 +57,9 @@ impl Signal {
         for round in (0..SPINS + YIELDS).take_while(|_| !LOOM) {
             match poll() {
                 Some(value) => return Some(value),
+                // While spinning, only now and then: the clock costs more than most polls.
+                None if (round >= SPINS || round % 8 == 3) && deadline.passed() => return None,
                 None if round < SPINS => spin_loop(),
-                None if deadline.passed() => return None,
                 None => thread::yield_now(),
             }
         }

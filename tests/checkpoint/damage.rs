@@ -60,7 +60,9 @@ fn each_kind_of_bad_file_gets_an_error_that_names_the_cause() {
     let entry = |name: &str, shape: &str, offsets: &str| {
         format!(r#""{name}":{{"dtype":"F32","shape":{shape},"data_offsets":{offsets}}}"#)
     };
-    let one = |shape, offsets, data| file(&format!("{{{}}}", entry("w", shape, offsets)), data);
+    let one = |shape: &str, offsets: &str, data: &[u8]| {
+        file(&format!("{{{}}}", entry("w", shape, offsets)), data)
+    };
     let two = |name, offsets| {
         file(&format!("{{{},{}}}", entry("w", "[]", "[0,4]"), entry(name, "[]", offsets)), &[0; 8])
     };
@@ -76,6 +78,7 @@ fn each_kind_of_bad_file_gets_an_error_that_names_the_cause() {
         (one("[1000000000000]", "[0,4000000000000]", &[0; 4]), "cut short"),
         (one("[1]", "[0,4]", &[0; 3]), "cut short"),
         (one("[1]", "[0,4]", &[0; 5]), "goes on past"),
+        (one(&format!("{:?}", [1; 65]), "[0,4]", &[0; 4]), "more than 64 dimensions"),
         (two("w", "[4,8]"), r#""w" is named twice"#),
         (two("v", "[2,6]"), "invalid offset for tensor `v`"),
         (file("[]", &[]), "expected an object of tensors"),
@@ -104,6 +107,14 @@ fn each_kind_of_bad_file_gets_an_error_that_names_the_cause() {
         .unwrap()
         .build()
         .unwrap();
+}
+
+#[cfg(feature = "zstd")]
+#[test]
+fn a_small_compressed_file_cannot_claim_a_large_tensor() {
+    let header = r#"{"w":{"dtype":"F32","shape":[8589934592],"data_offsets":[0,34359738368]}}"#;
+    let packed = zstd::encode_all(&file(header, &[])[..], 1).unwrap();
+    assert!(load(&Scratch::new(), &packed).unwrap_err().to_string().contains("cut short"));
 }
 
 #[test]

@@ -77,6 +77,48 @@ fn it_resumes_from_the_newest_intact_file_and_says_what_it_skipped() {
 }
 
 #[test]
+fn damaged_files_do_not_push_intact_ones_out() {
+    let scratch = Scratch::new();
+    let folder = Folder::new(scratch.path(""));
+    let paths = [1, 2, 3].map(|version| save(&folder, version));
+    paths[1..].iter().for_each(|path| std::fs::write(path, "").unwrap());
+    assert_eq!(newest_version(&folder), 1);
+    [4, 5].into_iter().for_each(|version| _ = save(&folder, version));
+    assert!(paths[0].exists());
+    save(&folder, 6);
+    assert_eq!(scratch.names().len(), 3);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_that_may_be_sound_is_not_passed_over() {
+    let scratch = Scratch::new();
+    let folder = Folder::new(scratch.path(""));
+    let [_, newest] = [1, 2].map(|version| save(&folder, version));
+    let bytes = std::fs::read(&newest).unwrap();
+    let (header, data) = parts(&bytes);
+    std::fs::write(&newest, resealed(&header.replace("store", "future"), data)).unwrap();
+    assert!(folder.resume().unwrap_err().to_string().contains("unknown field `future`"));
+
+    // A link to itself fails in the system, as a broken disk or a lack of permission would.
+    std::fs::remove_file(&newest).unwrap();
+    std::os::unix::fs::symlink(&newest, &newest).unwrap();
+    assert!(matches!(folder.resume(), Err(Error::Io { .. })));
+}
+
+#[test]
+fn simultaneous_saves_each_get_a_file() {
+    let scratch = Scratch::new();
+    let folder = Folder::new(scratch.path("")).keep(100);
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| (0..5).for_each(|version| _ = save(&folder.clone(), version)));
+        }
+    });
+    assert_eq!(scratch.names().len(), 15);
+}
+
+#[test]
 fn the_saver_goes_by_the_clock() {
     for (every, seconds) in [(None, 300), (Some(7), 7)] {
         let (scratch, time, store) = (Scratch::new(), ManualClock::new(), trained(1));
