@@ -33,9 +33,9 @@ pub enum SchedulerError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Misfit {
-    /// The fleet is empty.
+    /// The fleet is empty, but for devices whose nodes have been removed.
     NoDevices,
-    /// The required device is not in the fleet.
+    /// The required device is not in the fleet, or its node has been removed.
     RequiredDevice,
     /// This data type is not supported.
     DataType(DataType),

@@ -41,31 +41,31 @@ impl Timer {
     }
 }
 
-/// A sum of durations. Whole seconds are kept apart, since the waits of a thousand jobs at a time
-/// would overflow a sum of nanoseconds within a year.
+/// A sum of nanoseconds in two words, since the waits of a thousand jobs at a time would overflow
+/// one within a year. A reading in the instant of a carry misses it.
 #[derive(Default)]
 pub(super) struct Total {
-    seconds: AtomicU64,
-    nanos: AtomicU64,
+    low: AtomicU64,
+    high: AtomicU64,
 }
 
 impl Total {
     #[inline]
     pub(super) fn add(&self, duration: Duration) {
-        self.nanos.fetch_add(duration.subsec_nanos().into(), Relaxed);
-        if duration.as_secs() > 0 {
-            self.seconds.fetch_add(duration.as_secs(), Relaxed);
+        let nanos = nanos(duration);
+        if self.low.fetch_add(nanos, Relaxed).checked_add(nanos).is_none() {
+            self.high.fetch_add(1, Relaxed);
         }
     }
 
     pub(super) fn mean(&self, count: u64) -> Option<Duration> {
-        let [seconds, nanos] = [&self.seconds, &self.nanos].map(|it| u128::from(it.load(Relaxed)));
-        let mean = (seconds * 1_000_000_000 + nanos).checked_div(count.into())?;
+        let [high, low] = [&self.high, &self.low].map(|it| u128::from(it.load(Relaxed)));
+        let mean = (high << 64 | low).checked_div(count.into())?;
         Some(Duration::from_nanos(mean.try_into().unwrap_or(u64::MAX)))
     }
 
     pub(super) fn clear(&self) {
-        self.seconds.store(0, Relaxed);
-        self.nanos.store(0, Relaxed);
+        self.low.store(0, Relaxed);
+        self.high.store(0, Relaxed);
     }
 }

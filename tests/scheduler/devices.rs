@@ -199,3 +199,12 @@ fn bad_settings_are_refused_by_name() {
     }
     assert!(!device.is_removed());
 }
+
+#[test]
+fn a_mean_survives_a_sum_beyond_64_bits_of_nanoseconds() {
+    let (time, fleet, [device]) = equal(Policy::default());
+    let (held, century) = (place(&fleet, 20), ms(100 * 365 * 86_400_000));
+    time.advance(century);
+    held.into_iter().for_each(|it| _ = it.finish());
+    assert_eq!(device.mean_response_time(), Some(century));
+}

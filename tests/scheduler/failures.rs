@@ -2,10 +2,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
 use paceline::cluster::{Cluster, NodeSpec};
-use paceline::scheduler::{DeviceSpec, DeviceState, Fleet, Job, JobStatus, Policy, Scheduler};
+use paceline::scheduler::{
+    DeviceSpec, DeviceState, Fleet, Job, JobStatus, Misfit, Policy, Scheduler, SchedulerError,
+};
 
 use crate::simulation::presets;
-use crate::{equal, fleet_of, ms, place};
+use crate::{cause, equal, fleet_of, ms, place};
 
 #[test]
 fn a_device_that_fails_fast_does_not_draw_the_work() {
@@ -131,4 +133,82 @@ fn a_panic_is_a_failure_and_a_rejection_is_not_the_devices() {
     );
     scheduler.take().unwrap().reject();
     assert_eq!((ticket.status(), device.jobs(), device.counts().failed), (JobStatus::Failed, 0, 2));
+}
+
+#[test]
+fn a_job_fails_once_the_device_that_it_requires_is_gone_for_good() {
+    for loss in 0..4 {
+        let cluster = Cluster::new();
+        let node = cluster.register("node", NodeSpec::new()).unwrap();
+        let (_, fleet, [device]) = fleet_of(Fleet::builder(), [DeviceSpec::new().node(&node)]);
+        let scheduler = Scheduler::new(&fleet);
+        let jobs = [Job::new(()).device(&device), Job::new(()).device(&device), Job::new(())];
+        let tickets = jobs.map(|job| scheduler.submit(job).unwrap());
+        let _hung = scheduler.take().unwrap();
+        match loss {
+            0 => assert!(fleet.remove("0")),
+            1 => drop(fleet.register("0", DeviceSpec::new())),
+            2 => _ = cluster.remove("node"),
+            _ => assert!(node.fail().is_ok()),
+        }
+        scheduler.sweep();
+        let pinned = if loss < 3 { JobStatus::Failed } else { JobStatus::Waiting };
+        assert_eq!(tickets.map(|it| it.status()), [pinned, pinned, JobStatus::Waiting]);
+        assert_eq!(fleet.stats().counts.failed, 1);
+    }
+}
+
+#[test]
+fn a_device_whose_node_was_removed_fits_nothing() {
+    let cluster = Cluster::new();
+    let node = cluster.register("node", NodeSpec::new()).unwrap();
+    let (_, fleet, [device]) = fleet_of(Fleet::builder(), [DeviceSpec::new().node(&node)]);
+    let jobs = [Job::new(()), Job::new(()).device(&device)];
+    let causes = || jobs.each_ref().map(|job| cause(&fleet.place(job).unwrap_err()));
+    node.fail().unwrap();
+    assert_eq!(causes(), [SchedulerError::NoRoom, SchedulerError::NoRoom]);
+    cluster.remove("node");
+    assert_eq!(causes(), [Misfit::NoDevices, Misfit::RequiredDevice].map(SchedulerError::Unfit));
+}
+
+#[test]
+fn a_long_probe_stays_the_only_one_until_it_is_let_go() {
+    let (time, fleet, [device]) = fleet_of(Fleet::builder().rest(1, ms(100)), [DeviceSpec::new()]);
+    let try_place = || fleet.place(&Job::new(())).ok();
+    let earlier = try_place().unwrap();
+    try_place().unwrap().fail();
+    time.advance(ms(100));
+    let probe = try_place().unwrap();
+    time.advance(ms(10_000));
+    drop(earlier);
+    assert!(device.is_resting() && try_place().is_none());
+    drop(probe);
+    let _next = try_place().unwrap();
+    assert!(try_place().is_none());
+}
+
+#[test]
+fn a_probe_that_loses_a_race_is_not_spent() {
+    // The policy runs between the look at a device and its reservation.
+    let (meanwhile, steps) = std::sync::mpsc::channel::<Box<dyn FnOnce() + Send>>();
+    let steps = Mutex::new(steps);
+    let policy = Policy::cost(move |_| {
+        steps.lock().unwrap().try_iter().for_each(|step| step());
+        0.0
+    });
+    let builder = Fleet::builder().policy(policy).rest(1, ms(100));
+    let (time, fleet, [device]) = fleet_of(builder, [DeviceSpec::new()]);
+    fleet.place(&Job::new(())).unwrap().fail();
+    time.advance(ms(100));
+
+    let same = device.clone();
+    meanwhile.send(Box::new(move || same.set_state(DeviceState::Offline).unwrap())).unwrap();
+    assert!(fleet.place(&Job::new(())).is_err());
+    device.set_state(DeviceState::Idle).unwrap();
+    assert!(!device.is_resting());
+
+    let scheduler = Scheduler::new(&fleet);
+    let [first, second] = [(); 2].map(|()| scheduler.submit(Job::new(())).unwrap());
+    meanwhile.send(Box::new(move || assert!(first.cancel()))).unwrap();
+    assert_eq!(scheduler.take().unwrap().id(), second.id());
 }

@@ -202,3 +202,20 @@ fn a_users_policy_sees_the_job_and_its_predicted_finish() {
         assert!((seconds - expected).abs() < 1e-6, "{seconds}");
     }
 }
+
+#[test]
+fn a_job_with_no_room_costs_no_device_its_turn() {
+    for policy in [Policy::round_robin(), Policy::weighted_round_robin()] {
+        let specs = [(); 2].map(|()| DeviceSpec::new().memory_bytes(10));
+        let (_, fleet, devices) = fleet_of(Fleet::builder().policy(policy), specs);
+        let large = Job::new(()).memory_bytes(6);
+        let _held = [(); 2].map(|()| fleet.place(&large).unwrap());
+        let scheduler = Scheduler::new(&fleet);
+        scheduler.submit(large).unwrap();
+        for _ in 0..20 {
+            scheduler.submit(Job::new(())).unwrap();
+            assert!(scheduler.take().unwrap().finish());
+        }
+        assert_eq!(devices.map(|it| it.counts().finished), [10, 10]);
+    }
+}

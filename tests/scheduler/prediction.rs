@@ -99,3 +99,32 @@ fn extreme_timings_and_many_kinds_do_no_lasting_harm() {
     assert_near(&device, &usual, 7.0, 1e-6);
     assert!((0.0..=1.0).contains(&fleet.stats().confidence));
 }
+
+#[test]
+fn a_device_keeps_its_own_speed_for_a_new_size() {
+    let (_, _, [fast, slow]) = equal(Policy::default());
+    let [small, large] = [10, 1_000].map(|size| Job::new(()).size(size));
+    fast.observe(&large, ms(100));
+    slow.observe(&small, ms(8));
+    assert_near(&slow, &large, 800.0, 1e-6);
+}
+
+#[test]
+fn a_tiny_job_does_not_shut_a_device_out_of_large_ones() {
+    let (_, fleet, [a, b]) = equal(Policy::predictive());
+    let [tiny, large] = [1, 1 << 30].map(|size| Job::new(()).size(size));
+    [&a, &b].iter().for_each(|device| device.observe(&tiny, Duration::from_micros(100)));
+    a.observe(&large, ms(10));
+    assert_near(&b, &large, 10.0, 1e-6);
+    // The other is tried first, and its backlog is then that of a job of 10 ms.
+    let held = [(); 10].map(|()| fleet.place(&large).unwrap());
+    assert_eq!((held[0].device(), a.jobs(), b.jobs()), (&b, 5, 5));
+    drop(held);
+
+    // It is tried also when the fleet's mean speaks against it, and then goes by its own time.
+    a.observe(&large, ms(10));
+    fleet.register("slow", DeviceSpec::new()).unwrap().observe(&large, ms(1_000));
+    assert_eq!(fleet.place(&large).unwrap().device(), &b);
+    b.observe(&large, ms(50));
+    assert_eq!(fleet.place(&large).unwrap().device(), &a);
+}

@@ -178,3 +178,38 @@ fn taking_and_finishing_do_not_allocate() {
     let run = || (0..500).for_each(|_| assert!(scheduler.take().unwrap().finish()));
     assert_eq!(allocations::during(run), 0);
 }
+
+#[test]
+fn a_favour_that_finds_no_room_stays_owed() {
+    for (by_device, crowd) in [(false, 0), (true, 0), (false, 50), (true, 50)] {
+        let specs = [(); 3].map(|()| DeviceSpec::new().max_jobs(1));
+        let (_, fleet, devices) = fleet_of(Fleet::builder(), specs);
+        let scheduler = Scheduler::new(&fleet);
+        let submit = |job| scheduler.submit(job).unwrap();
+        (0..100).for_each(|_| drop(submit(Job::new(false).priority(Critical))));
+        (0..2).for_each(|_| drop(submit(Job::new(true).priority(Low).device(&devices[0]))));
+        (0..crowd).for_each(|_| drop(submit(Job::new(false).priority(Low))));
+        let mut running = devices.each_ref().map(|device| scheduler.take_on(device));
+        // The devices come free in rotation, so every favour falls on the last.
+        let turns = (3..100).filter(|turn| {
+            let (slot, device) = (&mut running[turn % 3], &devices[turn % 3]);
+            assert!(slot.take().unwrap().finish());
+            *slot = if by_device { scheduler.take_on(device) } else { scheduler.take() };
+            *slot.as_ref().unwrap().job().payload()
+        });
+        // One favour pays for one job. If the crowd used it, the next goes to the critical jobs.
+        assert_eq!(Vec::from_iter(turns), [33, if crowd == 0 { 66 } else { 99 }]);
+    }
+}
+
+#[test]
+fn a_favour_that_is_owed_for_long_changes_no_other_turn() {
+    let (_, fleet, [drained, _]) = equal(Policy::default());
+    drained.set_weight(0.0).unwrap();
+    let scheduler = Scheduler::builder(&fleet).patience(4).build().unwrap();
+    scheduler.submit(Job::new('l').priority(Low).device(&drained)).unwrap();
+    for (name, priority, count) in [('n', Normal, 3), ('c', Critical, 12)] {
+        (0..count).for_each(|_| drop(scheduler.submit(Job::new(name).priority(priority)).unwrap()));
+    }
+    assert_eq!(String::from_iter(drain(&scheduler)), "ccccnccccccccnn");
+}

@@ -12,6 +12,7 @@ use paceline_loom::scheduler::{
 use crate::model;
 
 const FOREVER: Duration = Duration::from_secs(3_600);
+const CAPACITY: u32 = 3;
 
 struct World {
     fleet: Fleet,
@@ -32,7 +33,9 @@ impl World {
         for name in 0..devices {
             fleet.register(&name.to_string(), DeviceSpec::new().memory_bytes(10)).unwrap();
         }
-        let scheduler = Scheduler::builder(&fleet).order(Order::FirstCome).build().unwrap();
+        let builder =
+            Scheduler::builder(&fleet).order(Order::FirstCome).capacity(CAPACITY as usize);
+        let scheduler = builder.build().unwrap();
         // The first take sweeps, which only adds steps to a model.
         assert!(scheduler.take().is_none());
         let tickets = (0..jobs).map(|job| scheduler.submit(Job::new(job)).unwrap()).collect();
@@ -170,5 +173,37 @@ fn a_waiting_taker_and_a_waiting_owner_are_woken() {
         |world| world.scheduler.submit(Job::new(0)).unwrap().wait(FOREVER).unwrap(),
         |world| world.scheduler.wait(FOREVER).unwrap().finish(),
         |_, status, finished| assert!(finished && status == JobStatus::Finished),
+    );
+}
+
+#[test]
+fn an_owner_who_sees_the_end_finds_the_place_free() {
+    race(
+        Setup { devices: 1, jobs: CAPACITY },
+        |world| world.scheduler.take().unwrap().finish(),
+        |world| {
+            assert_eq!(world.tickets[0].wait(FOREVER).unwrap(), JobStatus::Finished);
+            world.scheduler.submit(Job::new(9)).unwrap();
+            assert_eq!(world.scheduler.stats().finished, 1);
+        },
+        |_, finished, ()| assert!(finished),
+    );
+}
+
+#[test]
+fn a_removal_before_the_claim_costs_no_retry() {
+    race(
+        Setup { devices: 2, jobs: 1 },
+        |world| world.scheduler.take().unwrap(),
+        |world| {
+            let device = world.fleet.find("0").unwrap();
+            world.fleet.remove("0");
+            (world.scheduler.running_on(&device).is_empty(), device)
+        },
+        |world, taken, (unclaimed, removed)| {
+            assert!(!unclaimed || taken.device() != &removed);
+            assert_eq!((taken.retries(), removed.jobs() + world.load()), (0, 1));
+            assert!(taken.finish() && world.rest().is_empty());
+        },
     );
 }

@@ -43,8 +43,8 @@ impl FleetBuilder {
     }
 
     /// A device that fails `after_failures` jobs in a row takes none for `length`, and is then
-    /// probed with one. Each failed probe doubles the rest, up to 32 times the length. The default
-    /// is 3 failures and 1 s.
+    /// probed with one at a time. Each failed probe doubles the rest, up to 32 times the length.
+    /// The default is 3 failures and 1 s.
     pub fn rest(self, after_failures: u32, length: Duration) -> Self {
         Self { rest: Rest { after_failures, length }, ..self }
     }

@@ -59,9 +59,10 @@ impl Lineup {
     #[inline]
     pub(super) fn misfit(&self, needs: &Needs) -> Option<Misfit> {
         let misfit = |device: &Device| device.0.data().abilities.misfit(needs);
+        let usable = |device: &&Device| !device.node_is_removed();
         match needs.device {
-            Some(id) => self.find(id).map_or(Some(Misfit::RequiredDevice), misfit),
-            None => self.devices().try_fold(Misfit::NoDevices, |closest, device| {
+            Some(id) => self.find(id).filter(usable).map_or(Some(Misfit::RequiredDevice), misfit),
+            None => self.devices().filter(usable).try_fold(Misfit::NoDevices, |closest, device| {
                 Some(std::cmp::max_by_key(closest, misfit(device)?, closeness))
             }),
         }
@@ -174,12 +175,27 @@ impl<'a> Choice<'a> {
     /// A cursor goes round the devices in laps. The device with the largest share takes its turn
     /// in every lap, and the others in their proportion of the laps, evenly spaced.
     ///
-    /// The largest share is remembered, and corrected whenever a walk finds it wrong.
+    /// The cursor moves only with a choice, so a job that finds no room costs no device its turn.
     #[inline(never)]
     fn rotate(&self, share: impl Fn(&Candidate<'a>) -> f64) -> Option<&'a Seat> {
+        let mut chosen = None;
+        let _ = self.core.cursor.fetch_update(Relaxed, Relaxed, |start| {
+            chosen = self.next_turn(start, &share);
+            chosen.map(|(step, _)| start + step + 1)
+        });
+        chosen.map(|(_, seat)| seat)
+    }
+
+    /// The device whose turn comes first from the cursor `start`, and the turns to skip for it.
+    ///
+    /// The largest share is remembered, and corrected whenever a walk finds it wrong.
+    fn next_turn(
+        &self,
+        start: u64,
+        share: impl Fn(&Candidate<'a>) -> f64,
+    ) -> Option<(u64, &'a Seat)> {
         let (seats, core) = (&self.lineup.seats, self.core);
         let count = seats.len() as u64;
-        let start = core.cursor.fetch_add(1, Relaxed);
         let mut largest = f64::from_bits(core.largest_share.load(Relaxed));
         let mut passed: Option<(f64, &Seat)> = None;
         for step in 0..count {
@@ -196,10 +212,7 @@ impl<'a> Choice<'a> {
             }
             let turns_before = |lap: u64| (lap as f64 * (share / largest)) as u64;
             if turns_before(lap + 1) > turns_before(lap) {
-                if step > 0 {
-                    core.cursor.fetch_add(step, Relaxed);
-                }
-                return Some(seat);
+                return Some((step, seat));
             }
             if passed.is_none_or(|(most, _)| share > most) {
                 passed = Some((share, seat));
@@ -208,7 +221,7 @@ impl<'a> Choice<'a> {
         // The largest share is full or gone, so the largest that is left takes its place.
         let (share, seat) = passed?;
         core.largest_share.store(share.to_bits(), Relaxed);
-        Some(seat)
+        Some((0, seat))
     }
 }
 

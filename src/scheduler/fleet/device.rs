@@ -11,7 +11,7 @@ use super::rest::Rest;
 use super::spec::{Abilities, check_weight};
 use super::{Core, Counts, DeviceSpec, Telemetry};
 use crate::clock::Time;
-use crate::cluster::Status;
+use crate::cluster::{Node, Status};
 use crate::error::Result;
 use crate::scheduler::job::Needs;
 use crate::scheduler::{Job, SchedulerError};
@@ -191,7 +191,7 @@ impl Device {
 
     /// How long `job` would take on it, once it has been timed on a job of that kind.
     pub fn predict<T>(&self, job: &Job<T>) -> Option<Duration> {
-        self.model().seconds(Shape::of(&job.work)).map(duration)
+        self.seconds(Shape::of(&job.work)).map(duration)
     }
 
     /// Teaches the predictor a time that was measured elsewhere, as if `job` had finished here.
@@ -199,10 +199,15 @@ impl Device {
         self.learn(Shape::of(&job.work), time);
     }
 
+    #[inline]
+    pub(super) fn seconds(&self, shape: Shape) -> Option<f64> {
+        self.model().seconds(shape, &self.core().rates)
+    }
+
     pub(super) fn learn(&self, shape: Shape, time: Duration) {
         let (core, time) = (self.core(), time.max(Duration::from_nanos(1)));
         let seconds = time.as_secs_f64();
-        core.accuracy.add(self.model().seconds(shape), seconds);
+        core.accuracy.add(self.seconds(shape), seconds);
         self.model().learn(shape, seconds, core.memory);
         core.rates.learn(shape, seconds, core.memory);
         self.history().add_time(time);
@@ -219,8 +224,15 @@ impl Device {
             && self.node_is_up()
     }
 
-    pub(super) fn is_up(&self) -> bool {
+    #[inline]
+    pub(in crate::scheduler) fn is_up(&self) -> bool {
         self.load().word().is_up() && self.node_is_up()
+    }
+
+    /// Unlike a failure of its node, this is for good.
+    #[inline]
+    pub(super) fn node_is_removed(&self) -> bool {
+        self.spec().node.as_ref().is_some_and(Node::is_removed)
     }
 
     #[inline(always)]

@@ -232,11 +232,14 @@ impl Fleet {
             let lineup = self.0.lineup.load();
             let Seat { device, load } = Choice { core, lineup: &lineup, work, now }.make(turn)?;
             let limits = &device.0.data().limits;
-            if core.rest.let_in(load, now) && load.reserve(limits, limits.demand(&work.needs), now)
-            {
+            if !Rest::let_in(load, now) {
+                continue;
+            }
+            if load.reserve(limits, limits.demand(&work.needs), now) {
                 began.inspect(|&began| core.decisions.add(Clock::system().now().since(began)));
                 return Some(device.clone());
             }
+            Rest::let_out(load, now);
         }
     }
 

@@ -19,7 +19,7 @@ const FULL_LOAD: u32 = 8;
 /// An idle device's times count half after this long, a third after twice this, and so on. So
 /// one that was slow once is tried again.
 const FORGIVENESS: Duration = Duration::from_secs(10);
-/// Makes an idle device that has not been timed on a kind cheaper than any that has.
+/// Makes an idle device that has not been timed on a kind and size cheaper than any that has.
 const CURIOSITY: f64 = 1e-9;
 
 type Rate = Arc<dyn Fn(&Candidate<'_>) -> f64 + Send + Sync>;
@@ -80,7 +80,7 @@ impl Policy {
     }
 
     /// The device where the job would [finish first](Candidate::predicted_finish), by the times
-    /// learned for each kind and size. An idle device not yet timed on the kind is tried first.
+    /// learned for each kind and size. An idle device not yet timed on both is tried first.
     pub fn predictive() -> Self {
         Self(Rule::Predictive)
     }
@@ -194,8 +194,7 @@ impl Candidate<'_> {
     /// the device has not been timed on it is a guess: from other devices, else from the job's
     /// estimate, else from the device's peak operations and bandwidth.
     pub fn predicted_finish(&self) -> Duration {
-        let learned = self.device.model().seconds(Shape::of(self.work));
-        duration(self.finish_after(learned.unwrap_or_else(|| self.guess())))
+        duration(self.finish_after(self.expected()))
     }
 
     #[inline(always)]
@@ -225,10 +224,10 @@ impl Candidate<'_> {
 
     #[inline]
     pub(super) fn predicted_cost(&self) -> f64 {
-        match self.device.model().seconds(Shape::of(self.work)) {
+        match self.device.model().timed(Shape::of(self.work)) {
             Some(seconds) => self.finish_after(seconds) * self.staleness(),
-            None if self.word.jobs() == 0 => self.guess() * CURIOSITY,
-            None => self.finish_after(self.guess()),
+            None if self.word.jobs() == 0 => self.expected() * CURIOSITY,
+            None => self.finish_after(self.expected()),
         }
     }
 
@@ -251,9 +250,11 @@ impl Candidate<'_> {
         (backlog - spent).max((backlog + spent) / 8.0) + seconds
     }
 
-    fn guess(&self) -> f64 {
-        let spec = self.device.spec();
-        self.device.core().guess(self.work, spec.peak_ops, spec.memory_bandwidth)
+    /// The seconds that the job takes here: predicted, or else guessed.
+    fn expected(&self) -> f64 {
+        let (device, spec) = (self.device, self.device.spec());
+        let guess = || device.core().guess(self.work, spec.peak_ops, spec.memory_bandwidth);
+        device.seconds(Shape::of(self.work)).unwrap_or_else(guess)
     }
 
     #[inline]

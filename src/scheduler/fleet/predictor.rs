@@ -2,7 +2,8 @@
 //!
 //! A prediction is `amount × rate × drift`. The amount is the job's size, or its estimate. The
 //! **rate** is a long mean for the device, the kind and the amount's power of two, so the time
-//! need not be linear in the size; for a power not seen yet, the mean of the whole kind stands in.
+//! need not be linear in the size; for a power that the device has not seen, its mean of the whole
+//! kind stands in, unless the fleet's mean for that power shows it to be far off.
 //! The **drift** is the device's speed now against those means. It stays put through noise, and
 //! jumps when a few timings in a row are all far off the same way. So a device that slows down is
 //! noticed within three jobs, for every kind at once, though the means remember a thousand.
@@ -27,6 +28,9 @@ const DEVIATIONS: f64 = 3.0;
 /// As a natural logarithm: about 22%.
 const MIN_SHIFT: f64 = 0.2;
 const ERROR_SMOOTHING: f64 = 0.05;
+/// A time scaled from other sizes is believed within this factor of the fleet's for the size. It
+/// knows the device's speed, which the fleet's does not.
+const SPREAD: f64 = 16.0;
 
 /// What the predictor knows a job by.
 #[derive(Clone, Copy, Debug)]
@@ -82,8 +86,19 @@ impl Rates {
     /// The seconds that a job of `shape` takes.
     #[inline]
     pub(super) fn seconds(&self, shape: Shape) -> Option<f64> {
-        let entry = self.find(shape.key).or_else(|| self.find(shape.kind_key()))?;
-        Some(entry.rate() * shape.amount)
+        self.of_class(shape).or_else(|| self.of_kind(shape))
+    }
+
+    /// The same, only from jobs of about its size.
+    #[inline]
+    pub(super) fn of_class(&self, shape: Shape) -> Option<f64> {
+        Some(self.find(shape.key)?.rate() * shape.amount)
+    }
+
+    /// The same, from jobs of every size. A fixed cost for each job can put it far off.
+    #[inline]
+    fn of_kind(&self, shape: Shape) -> Option<f64> {
+        Some(self.find(shape.kind_key())?.rate() * shape.amount)
     }
 
     pub(super) fn learn(&self, shape: Shape, seconds: f64, memory: u32) {
@@ -159,7 +174,7 @@ impl Trend {
 /// What is known of one device.
 #[derive(Default)]
 pub(super) struct Model {
-    pub(super) rates: Rates,
+    rates: Rates,
     trend: AtomicU64,
     /// The usual size of its errors, as logarithms.
     deviation: Average,
@@ -171,9 +186,20 @@ impl Model {
         Trend::unpack(self.trend.load(Relaxed)).drift.into()
     }
 
+    /// The seconds that a job of `shape` takes, if the device has been timed on its class.
     #[inline]
-    pub(super) fn seconds(&self, shape: Shape) -> Option<f64> {
-        Some(self.rates.seconds(shape)? * self.drift())
+    pub(super) fn timed(&self, shape: Shape) -> Option<f64> {
+        Some(self.rates.of_class(shape)? * self.drift())
+    }
+
+    /// The same, if it has been timed on the kind at all. `fleet` has the rates of all devices.
+    #[inline]
+    pub(super) fn seconds(&self, shape: Shape, fleet: &Rates) -> Option<f64> {
+        self.timed(shape).or_else(|| {
+            let scaled = self.rates.of_kind(shape)? * self.drift();
+            let contradicts = |usual: &f64| (usual / scaled).max(scaled / usual) > SPREAD;
+            Some(fleet.of_class(shape).filter(contradicts).unwrap_or(scaled))
+        })
     }
 
     /// Learns a timing above zero.

@@ -54,7 +54,8 @@ impl Reservation {
     pub(super) fn new(device: Device, work: &Work, now: Time) -> Self {
         let (core, demand) = (device.core(), device.0.data().limits.demand(&work.needs));
         let shape = Shape::of(work);
-        let pledge = match core.policy.predicts().then(|| device.model().rates.seconds(shape)) {
+        let before_drift = || Some(device.seconds(shape)? / device.model().drift());
+        let pledge = match core.policy.predicts().then(before_drift) {
             None => Pledge::Nothing,
             Some(None) => Pledge::Unpredicted,
             Some(Some(seconds)) => Pledge::Nanos((seconds * 1e9).min(MAX_BACKLOG_NANOS) as u64),
@@ -140,6 +141,7 @@ impl Reservation {
             device.history().active.fetch_sub(1, Relaxed);
         }
         load.release(self.demand, now, &core.clock);
+        Rest::let_out(load, self.placed);
         core.announce(false);
     }
 

@@ -1,8 +1,10 @@
 //! Resting a device that keeps failing, and probing it afterwards.
 //!
 //! A device that fails fast looks idle and quick, and would draw every job. After some failures in
-//! a row it gets a time before which it takes none. Whoever places the first job after that moves
-//! the time on by another rest, so one probe runs at a time; a success clears it.
+//! a row it gets a time before which it takes none. Whoever places the first job after that swaps
+//! the time for a mark that lies centuries ahead, so one probe runs at a time, however long it
+//! takes. A success clears the mark, a failure sets a new time, and a probe that ends with no
+//! verdict, or never began, leaves the next one due at once.
 //!
 //! Every access is relaxed: this only steers placement.
 
@@ -31,9 +33,17 @@ impl Rest {
 
     /// Whether a job may go to the device: it is trusted, or this caller won the probe.
     #[inline]
-    pub(super) fn let_in(&self, load: &Load, now: Time) -> bool {
-        let probe = |until| (1..=now.pack()).contains(&until).then(|| (now + self.length).pack());
+    pub(super) fn let_in(load: &Load, now: Time) -> bool {
+        let probe = |until| (1..=now.pack()).contains(&until).then(|| mark(now));
         matches!(load.rest_until.fetch_update(Relaxed, Relaxed, probe), Ok(_) | Err(0))
+    }
+
+    /// Makes a probe due again, if the job that was let in at `placed` still stands as the probe.
+    #[inline]
+    pub(super) fn let_out(load: &Load, placed: Time) {
+        if load.rest_until.load(Relaxed) == mark(placed) {
+            let _ = load.rest_until.compare_exchange(mark(placed), placed.pack(), Relaxed, Relaxed);
+        }
     }
 
     pub(super) fn failed(&self, load: &Load, record: &Record, placed: Time, now: Time) {
@@ -57,4 +67,11 @@ impl Rest {
             }
         }
     }
+}
+
+/// Stands for the probe that was let in at `placed`. A rest lies between it and any job before it,
+/// so the time tells them apart.
+#[inline]
+fn mark(placed: Time) -> u64 {
+    1 << 63 | placed.pack()
 }

@@ -3,12 +3,16 @@
 //! A taker reserves a device first and claims the job second, giving the room back if another
 //! taker or a cancellation came between. So a job is never hidden from others while one thread
 //! finds out whether it can run.
+//!
+//! A device may go down between the two steps. So the taker looks at the device again after its
+//! claim, and a sweep looks at the jobs after the loss, each behind a fence: one sees the other.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::builder::Settings;
 use super::entry::{Entry, State, Unfinished, Waiting};
+use super::favour::{Favours, Walk};
 use super::log::Log;
 use super::{JobStatus, Order, QueueStats};
 use crate::clock::Time;
@@ -16,8 +20,8 @@ use crate::scheduler::fleet::Count;
 use crate::scheduler::job::{Needs, Work};
 use crate::scheduler::timing::Timer;
 use crate::scheduler::{Fleet, Job, Priority, Reservation, SchedulerError};
-use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicBool, AtomicU64, CachePadded, Deadline, Signal};
+use crate::sync::Ordering::{Relaxed, SeqCst};
+use crate::sync::{AtomicBool, AtomicU64, CachePadded, Deadline, Signal, fence};
 use crate::table::Value;
 
 /// How often takers look for timeouts and failed nodes, and waiters wake to do so.
@@ -45,10 +49,6 @@ struct Outflow {
     /// Finished, failed, timed out, cancelled.
     ended: [AtomicU64; 4],
     retried: AtomicU64,
-    /// The jobs handed out since the last that went out of order.
-    in_order: AtomicU64,
-    /// The lane of that one.
-    favoured: AtomicU64,
     next_sweep: AtomicU64,
     /// The fleet's count of losses at the last sweep.
     losses: AtomicU64,
@@ -68,6 +68,7 @@ pub(super) struct Board<T> {
     pub(super) ends: Signal,
     intake: CachePadded<Intake>,
     outflow: CachePadded<Outflow>,
+    favours: CachePadded<Favours>,
 }
 
 impl<T> Board<T> {
@@ -79,6 +80,7 @@ impl<T> Board<T> {
         };
         Self {
             fleet,
+            favours: Favours::new(1 + classes, settings.patience).into(),
             settings,
             lanes: (0..=classes).map(|_| Log::new()).collect(),
             used_lanes: AtomicU64::new(0),
@@ -153,33 +155,13 @@ impl<T> Board<T> {
     pub(super) fn take(&self, only: Option<u64>) -> Option<Claim<T>> {
         let (now, outflow) = (self.now(), &*self.outflow);
         self.sweep_if_due(now);
-        let used = self.used_lanes.load(Relaxed);
-        // Racing takers may miscount, which only moves the next favour a little.
-        let in_order = outflow.in_order.load(Relaxed);
-        let favour = in_order >= self.settings.patience;
-        let after = if favour { outflow.favoured.load(Relaxed) } else { u64::BITS.into() };
-        let earlier = 1_u64.unbounded_shl(after as u32).wrapping_sub(1);
-
-        let mut search = Search { board: self, only, now, blocked: None };
-        // A favour walks the lanes backwards, from the one before the last that got it.
-        let (lane, claim) =
-            [used & earlier, used & !earlier].into_iter().find_map(|mut lanes| {
-                while lanes != 0 {
-                    let lane = if favour { lanes.ilog2() } else { lanes.trailing_zeros() };
-                    lanes ^= 1 << lane;
-                    if let Some(end) =
-                        self.lanes[lane as usize].find(|it| search.try_job(it.0, it.1))
-                    {
-                        return Some((lane, end));
-                    }
-                }
-                None
-            })?;
-        let claim = claim?;
-        if favour {
-            outflow.favoured.store(lane.into(), Relaxed);
-        }
-        outflow.in_order.store(if favour { 0 } else { in_order + 1 }, Relaxed);
+        let claim = loop {
+            let mut search = Search { board: self, only, now, blocked: None, again: false };
+            match self.favours.serve(self.used_lanes.load(Relaxed), &mut search) {
+                None if search.again => {}
+                claim => break claim?,
+            }
+        };
         claim.reservation.count(Count::Placed);
         if claim.state.attempt() == 0 {
             outflow.waits.add(now.since(claim.entry.submitted));
@@ -193,7 +175,7 @@ impl<T> Board<T> {
         self.end_counting(entry, from, status, || ())
     }
 
-    /// The same, and runs `count` before the owner is woken.
+    /// The same, and runs `count` before the owner can see the end.
     #[inline]
     pub(super) fn end_counting(
         &self,
@@ -202,11 +184,12 @@ impl<T> Board<T> {
         status: JobStatus,
         count: impl FnOnce(),
     ) -> bool {
-        let ended = entry.change(from, from.with(status));
-        if ended {
+        let ended = entry.end(from, status, || {
             self.outflow.ended[status as usize - JobStatus::Finished as usize]
                 .fetch_add(1, Relaxed);
             count();
+        });
+        if ended {
             self.ends.notify();
         }
         ended
@@ -228,7 +211,7 @@ impl<T> Board<T> {
     pub(super) fn refresh(&self, entry: &Entry<T>) -> State {
         loop {
             let state = entry.state();
-            if state.status().is_final() || !self.expire(entry, state, self.now()) {
+            if state.is_over() || !self.expire(entry, state, self.now()) {
                 return state;
             }
         }
@@ -248,13 +231,31 @@ impl<T> Board<T> {
         }
     }
 
-    /// Applies timeouts, and takes back the jobs of lost devices.
+    /// Takes back a claim that nobody was given, at no cost in retries.
+    #[cold]
+    fn put_back(&self, entry: &Arc<Entry<T>>, from: State) {
+        match from.put_back() {
+            Some(next) if entry.change(from, next) => self.offer(0, entry, next),
+            Some(_) => {}
+            None => self.retry(entry, from, || ()),
+        }
+    }
+
+    /// Applies timeouts, takes back the jobs of lost devices, and fails those that require a device
+    /// that is gone for good.
     pub(super) fn sweep(&self, now: Time) {
+        // SeqCst: pairs with the fence in `Search::try_job`.
+        fence(SeqCst);
         self.jobs.for_each(|(entry, state)| {
-            if !self.expire(&entry, state, now)
-                && let Some(device) = state.device().filter(|&id| !self.fleet.is_up(id))
-            {
-                self.retry(&entry, state, || self.fleet.count(device, Count::Failed));
+            if self.expire(&entry, state, now) {
+                return;
+            }
+            let (needs, device) = (&entry.job.work.needs, state.device());
+            let count = || device.into_iter().for_each(|id| self.fleet.count(id, Count::Failed));
+            if needs.device.is_some() && self.fleet.misfit(needs).is_some() {
+                self.end_counting(&entry, state, JobStatus::Failed, count);
+            } else if device.is_some_and(|id| !self.fleet.is_up(id)) {
+                self.retry(&entry, state, count);
             }
         });
     }
@@ -337,6 +338,21 @@ struct Search<'a, T> {
     now: Time,
     /// What the last job that had to wait needed. Equal jobs behind it need not be tried.
     blocked: Option<Needs>,
+    /// Whether it put a job back, which a new walk may place elsewhere.
+    again: bool,
+}
+
+impl<T> Walk for Search<'_, T> {
+    type End = Option<Claim<T>>;
+
+    #[inline]
+    fn walk(&mut self, lane: usize, mut goes_on: impl FnMut(u64) -> bool) -> Option<Self::End> {
+        let board = self.board;
+        board.lanes[lane].find(|(entry, state)| match goes_on(entry.id) {
+            true => self.try_job(entry, state).map(Some),
+            false => Some(None),
+        })?
+    }
 }
 
 impl<T> Search<'_, T> {
@@ -359,6 +375,14 @@ impl<T> Search<'_, T> {
         if !entry.change(waiting, state) {
             reservation.release(now);
             return None;
+        }
+        // SeqCst: pairs with the fence in `Board::sweep`.
+        fence(SeqCst);
+        if !reservation.device().is_up() {
+            reservation.release(now);
+            board.put_back(&entry, state);
+            self.again = true;
+            return Some(None);
         }
         Some(Some(Claim { entry, state, reservation }))
     }

@@ -1,26 +1,38 @@
 //! A submitted job and its state.
 //!
-//! The state is one word, `device << 11 | attempt << 3 | status`, and every change is a
-//! compare-and-swap of it:
+//! The state is one word:
+//!
+//! | bits | holds |
+//! |---|---|
+//! | 0 to 2 | the status |
+//! | 3 to 10 | the attempt |
+//! | 11 | whether a thread is ending the job |
+//! | 12 to 14 | how often this attempt was put back before anyone got it |
+//! | 15 to 63 | the device |
 //!
 //! ```text
-//! Waiting(n) -> Running(n, device) -> Waiting(n + 1)
+//! Waiting(n) -> Running(n, device) -> Waiting(n + 1), or Waiting(n) put back once more
 //!      \              \
-//!       `--------------`-> Finished | Failed | TimedOut | Cancelled
+//!       `--------------`-> ending -> Finished | Failed | TimedOut | Cancelled
 //! ```
 //!
-//! No value ever comes back. So each attempt is handed out once, a holder whose attempt was taken
-//! away can change nothing, and a job ends once.
+//! Every step but the last is a compare-and-swap, and no value ever comes back. So each attempt is
+//! handed out once, a holder whose attempt was taken away can change nothing, and a job ends once.
+//! The thread that ends it counts it before the last step: an owner who sees a final status also
+//! finds the place in the queue free.
 
 use std::sync::{Arc, Weak};
 
 use super::log::Item;
 use crate::clock::Time;
 use crate::scheduler::Job;
-use crate::sync::Ordering::{AcqRel, Acquire};
+use crate::sync::Ordering::{AcqRel, Acquire, Release};
 use crate::sync::{AtomicCell, AtomicU64};
 
 pub(super) const MAX_RETRIES: u32 = u8::MAX as u32;
+const ENDING: u64 = 1 << 11;
+const PUT_BACK: u32 = 12;
+const DEVICE: u32 = 15;
 
 /// Where a job stands. All but the first two are final.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +44,8 @@ pub enum JobStatus {
     Running,
     /// It was done.
     Finished,
-    /// It was rejected, or failed or was lost on its last allowed attempt.
+    /// It was rejected, or failed or was lost on its last allowed attempt, or the device that it
+    /// requires is gone for good.
     Failed,
     /// Its timeout passed first.
     TimedOut,
@@ -59,11 +72,23 @@ impl State {
 
     #[inline]
     pub(super) fn running_on(self, device: u64) -> Self {
-        Self(device << 11 | self.with(JobStatus::Running).0)
+        Self(device << DEVICE | self.with(JobStatus::Running).0)
+    }
+
+    /// Waiting again for the same attempt, unless that has happened too often to tell apart.
+    pub(super) fn put_back(self) -> Option<Self> {
+        let next = self.with(JobStatus::Waiting).0 % (1 << DEVICE) + (1 << PUT_BACK);
+        (next < 1 << DEVICE).then_some(Self(next))
+    }
+
+    /// Whether the job has ended, or is being ended.
+    #[inline]
+    pub(super) fn is_over(self) -> bool {
+        self.0 & ENDING != 0 || self.status().is_final()
     }
 
     #[inline]
-    pub(super) fn with(self, status: JobStatus) -> Self {
+    fn with(self, status: JobStatus) -> Self {
         Self(self.0 & !7 | status as u64)
     }
 
@@ -82,7 +107,7 @@ impl State {
     /// The id of the device, while the job is running.
     #[inline]
     pub(super) fn device(self) -> Option<u64> {
-        (self.status() == JobStatus::Running).then_some(self.0 >> 11)
+        (self.status() == JobStatus::Running).then_some(self.0 >> DEVICE)
     }
 }
 
@@ -107,7 +132,7 @@ impl<T> Entry<T> {
 
     #[inline]
     pub(super) fn state(&self) -> State {
-        // Acquire: pairs with `change`, so an owner that sees the end sees what the job wrote.
+        // Acquire: pairs with `change` and `end`, so an owner that sees the end sees what the job wrote.
         State(self.state.load(Acquire))
     }
 
@@ -115,11 +140,20 @@ impl<T> Entry<T> {
     #[inline]
     pub(super) fn change(&self, from: State, to: State) -> bool {
         // AcqRel: pairs with `state` and with other changes.
-        let changed = self.state.compare_exchange(from.0, to.0, AcqRel, Acquire).is_ok();
-        if changed && to.status().is_final() {
+        self.state.compare_exchange(from.0, to.0, AcqRel, Acquire).is_ok()
+    }
+
+    /// Ends the job, if the state is still `from`. It runs `count` before `status` shows.
+    #[inline]
+    pub(super) fn end(&self, from: State, status: JobStatus, count: impl FnOnce()) -> bool {
+        let won = self.change(from, State(from.0 | ENDING));
+        if won {
+            count();
             self.itself.swap(None);
+            // Release: pairs with `state`. Nobody else changes a job that is ending.
+            self.state.store(from.with(status).0, Release);
         }
-        changed
+        won
     }
 }
 
@@ -151,7 +185,7 @@ impl<T> Item for Unfinished<T> {
     fn live(&self) -> Option<Self::Live> {
         let entry = self.0.upgrade()?;
         let state = entry.state();
-        (!state.status().is_final()).then_some((entry, state))
+        (!state.is_over()).then_some((entry, state))
     }
 }
 

@@ -29,7 +29,7 @@ impl<T> Ticket<T> {
     }
 
     /// Where the job stands. After [`Finished`](JobStatus::Finished), all that the runner wrote
-    /// is visible.
+    /// is visible. After any final status, the job is counted and its place in the queue is free.
     pub fn status(&self) -> JobStatus {
         self.board.refresh(&self.entry).status()
     }
@@ -40,12 +40,12 @@ impl<T> Ticket<T> {
             .ok_or_else(|| Error::timeout(format!("job {}", self.id()), timeout))
     }
 
-    /// Cancels the job, unless it has ended. A runner that already has it
-    /// [can tell](Assignment::is_wanted), and its finish no longer counts.
+    /// Cancels the job, unless it has ended or another thread is just ending it. A runner that
+    /// already has it [can tell](Assignment::is_wanted), and its finish no longer counts.
     pub fn cancel(&self) -> bool {
         loop {
             let state = self.board.refresh(&self.entry);
-            if state.status().is_final() {
+            if state.is_over() {
                 return false;
             }
             if self.board.end(&self.entry, state, JobStatus::Cancelled) {

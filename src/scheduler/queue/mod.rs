@@ -3,6 +3,7 @@
 mod board;
 mod builder;
 mod entry;
+mod favour;
 mod handles;
 mod log;
 
@@ -105,8 +106,9 @@ impl<T> Scheduler<T> {
         self.wait_where(Some(device.id()), timeout)
     }
 
-    /// Applies timeouts, and takes back the jobs of lost devices. Taking does this by itself:
-    /// every 50 ms, and at once after a device is removed or set to error or offline.
+    /// Applies timeouts, takes back the jobs of lost devices, and fails those that require a device
+    /// that is gone for good. Taking does this by itself: every 50 ms, and at once after a device
+    /// is removed or set to error or offline.
     pub fn sweep(&self) {
         self.board().sweep(self.board().now());
     }
