@@ -4,7 +4,9 @@ mod checkpoint;
 pub(crate) mod cluster;
 pub(crate) mod collective;
 pub(crate) mod embedding;
+pub(crate) mod pod;
 pub(crate) mod scheduler;
+pub(crate) mod shards;
 pub(crate) mod table;
 
 use std::path::PathBuf;
@@ -176,6 +178,10 @@ pub enum Error {
     Collective(collective::CollectiveError),
     /// An embedding table refused a row or a bag.
     Embedding(embedding::EmbeddingError),
+    /// Shards refused a worker, or saved progress.
+    Shards(shards::ShardsError),
+    /// A pod refused something, or its run has stopped.
+    Pod(pod::PodError),
 }
 
 impl Error {
@@ -279,6 +285,8 @@ impl fmt::Display for Error {
             Self::Scheduler(cause) => cause.fmt(f),
             Self::Collective(cause) => cause.fmt(f),
             Self::Embedding(cause) => cause.fmt(f),
+            Self::Shards(cause) => cause.fmt(f),
+            Self::Pod(cause) => cause.fmt(f),
         }
     }
 }

@@ -15,7 +15,7 @@
 //! # Ok::<(), paceline::Error>(())
 //! ```
 //!
-//! Start with [`params`]. Each module is useful alone.
+//! Start with [`params`], or with [`pod`] for a whole training run. Each module is useful alone.
 //!
 //! Bad input gets an [`Error`] that names the cause, and changes nothing. Every wait for another
 //! thread of yours has a bound, and every thread that the library starts stops with its handle.
@@ -38,7 +38,9 @@ pub mod collective;
 pub mod ledger;
 pub mod optim;
 pub mod params;
+pub mod pod;
 pub mod scheduler;
+pub mod shards;
 pub mod table;
 
 pub use error::{Error, Result};
@@ -51,5 +53,7 @@ pub use sync::Threads;
 #[doc = include_str!("../docs/checkpoints.md")]
 #[doc = include_str!("../docs/embeddings.md")]
 #[doc = include_str!("../docs/optimizers.md")]
+#[doc = include_str!("../docs/pod.md")]
+#[doc = include_str!("../docs/shards.md")]
 #[doc = include_str!("../docs/store.md")]
 struct Pages;

@@ -1,0 +1,114 @@
+//! Who is in the pod, what has failed and what is being done about it: a value, and pure functions
+//! that change it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::PodError;
+use super::builder::Settings;
+use super::failure::{Failure, Recovery};
+use super::member::Member;
+use crate::clock::Time;
+
+/// The most warnings that are kept. The first ones mostly explain the rest.
+const MAX_WARNINGS: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Crew {
+    /// The latest worker of each rank.
+    pub(super) ranks: BTreeMap<usize, Rank>,
+    pub(super) failures: Vec<Failure>,
+    /// The ranks that a recovery waits for, each with the index of its failure.
+    pub(super) vacancies: BTreeMap<usize, usize>,
+    /// The spare ranks that have been called on or found taken.
+    spares_used: usize,
+    /// When a failure left no worker, unless one has joined since.
+    pub(super) deserted: Option<Time>,
+    /// Why the run stopped. The first cause stays.
+    pub(super) error: Option<PodError>,
+    pub(super) warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Rank {
+    pub(super) member: Arc<Member>,
+    /// It stays set until the worker's departure is on record, with any recovery.
+    pub(super) present: bool,
+}
+
+impl Crew {
+    pub(super) fn present(&self) -> impl Iterator<Item = &Arc<Member>> {
+        self.ranks.values().filter(|rank| rank.present).map(|rank| &rank.member)
+    }
+
+    pub(super) fn is_present(&self, rank: usize) -> bool {
+        self.ranks.get(&rank).is_some_and(|rank| rank.present)
+    }
+
+    pub(super) fn join(&mut self, member: &Arc<Member>) {
+        self.ranks.insert(member.place.rank, Rank { member: member.clone(), present: true });
+        self.vacancies.remove(&member.place.rank);
+        self.deserted = None;
+    }
+
+    pub(super) fn leave(&mut self, member: &Arc<Member>) {
+        let rank = self.ranks.get_mut(&member.place.rank);
+        if let Some(rank) = rank.filter(|rank| Arc::ptr_eq(&rank.member, member)) {
+            rank.present = false;
+        }
+    }
+
+    /// Records the failure of a worker that has left, and the recovery if the run is to go on.
+    pub(super) fn fail(&mut self, failure: &Failure, settings: &Settings, workers: usize) {
+        let (index, limit) = (self.failures.len(), settings.failure_limit);
+        let mut failure = failure.clone();
+        if failure.recovery.is_some() && index >= limit {
+            failure.recovery = None;
+            let last = Box::new(failure.clone());
+            self.error.get_or_insert(PodError::TooManyFailures { limit, last });
+        }
+        let vacancy = match failure.recovery {
+            Some(Recovery::Restart | Recovery::Rollback) => Some(failure.rank),
+            Some(Recovery::Spare) => self.next_spare(workers..workers + settings.spares),
+            Some(Recovery::Reassign) | None => None,
+        };
+        match vacancy {
+            Some(rank) if !self.is_present(rank) => _ = self.vacancies.insert(rank, index),
+            Some(_) => {}
+            None => failure.recovery = failure.recovery.and(Some(Recovery::Reassign)),
+        }
+        if failure.recovery.is_some() && self.present().next().is_none() {
+            self.deserted = Some(failure.time);
+        }
+        self.failures.push(failure);
+    }
+
+    fn next_spare(&mut self, spares: std::ops::Range<usize>) -> Option<usize> {
+        let rank = spares.clone().skip(self.spares_used).find(|it| !self.ranks.contains_key(it))?;
+        self.spares_used = rank + 1 - spares.start;
+        Some(rank)
+    }
+
+    /// Gives up on the recoveries that have taken longer than `timeout`.
+    pub(super) fn expire(&mut self, now: Time, timeout: Duration) {
+        let Self { vacancies, failures, .. } = self;
+        vacancies.retain(|_, &mut index| {
+            let Failure { time, recovery, .. } = &mut failures[index];
+            let late = now.since(*time) > timeout;
+            if late && *recovery != Some(Recovery::Rollback) {
+                *recovery = Some(Recovery::Reassign);
+            }
+            !late
+        });
+        if self.deserted.is_some_and(|since| now.since(since) > timeout) {
+            self.error.get_or_insert(PodError::NoWorkers { after: timeout });
+        }
+    }
+
+    pub(super) fn warn(&mut self, warning: String) {
+        if self.warnings.len() < MAX_WARNINGS {
+            self.warnings.push(warning);
+        }
+    }
+}

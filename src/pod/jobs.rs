@@ -1,0 +1,103 @@
+//! One-off jobs, which workers run on their devices between batches.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::member::{Member, Phase};
+use super::{BoxError, Shared};
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::scheduler::{Device, DeviceSpec, DeviceState, Fleet, Scheduler};
+
+type Work = dyn Fn(&Device) -> Result<(), BoxError> + Send + Sync;
+
+/// The payload of a job for a pod's [scheduler](super::Pod::scheduler).
+///
+/// ```
+/// use paceline::params::Store;
+/// use paceline::pod::{Pod, Task};
+/// use paceline::scheduler::{DeviceSpec, Job, JobStatus};
+/// use paceline::shards::Shards;
+///
+/// let store = Store::builder().tensor("w", [], [0.0]).build()?;
+/// let pod = Pod::builder(&store, Shards::builder(10)).devices([DeviceSpec::new()]).build()?;
+/// let task = Task::new(|device| Ok(println!("warming up {}", device.name())));
+/// let ticket = pod.scheduler().submit(Job::new(task))?;
+///
+/// let _lease = pod.join(0)?.take()?;
+/// assert_eq!(ticket.status(), JobStatus::Finished);
+/// # Ok::<(), paceline::Error>(())
+/// ```
+pub struct Task(Box<Work>);
+
+impl Task {
+    /// A task that calls `work` on the thread of the device's worker. If that fails or panics, the
+    /// scheduler tries it again and the pod adds a [warning](super::Pod::warnings).
+    pub fn new(work: impl Fn(&Device) -> Result<(), BoxError> + Send + Sync + 'static) -> Self {
+        Self(Box::new(work))
+    }
+}
+
+impl fmt::Debug for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Task")
+    }
+}
+
+pub(super) struct Devices {
+    pub(super) scheduler: Scheduler<Task>,
+    by_rank: Vec<Device>,
+}
+
+impl Devices {
+    /// Each is offline until its worker joins.
+    pub(super) fn new(specs: Vec<DeviceSpec>, clock: &Clock) -> Result<Self> {
+        let fleet = Fleet::builder().clock(clock.clone()).build()?;
+        let register = |(rank, spec)| {
+            let device = fleet.register(&format!("worker-{rank}"), spec)?;
+            device.set_state(DeviceState::Offline).map(|()| device)
+        };
+        let by_rank = specs.into_iter().enumerate().map(register).collect::<Result<_>>()?;
+        Ok(Self { scheduler: Scheduler::new(&fleet), by_rank })
+    }
+
+    pub(super) fn set_state(&self, rank: usize, state: DeviceState) {
+        // It is refused only if the device has been removed from the fleet.
+        let _ = self.by_rank.get(rank).map(|device| device.set_state(state));
+    }
+}
+
+impl Shared {
+    /// Runs the jobs that wait for a worker's device. Jobs that come meanwhile wait for the next
+    /// call, so that a stream of them cannot stop the training.
+    #[inline]
+    pub(super) fn run_jobs(&self, member: &Member) {
+        if let Some(device) = self.devices.by_rank.get(member.place.rank) {
+            self.run_jobs_on(device, member);
+        }
+    }
+
+    fn run_jobs_on(&self, device: &Device, member: &Member) {
+        let (scheduler, mut left) = (&self.devices.scheduler, None);
+        while left != Some(0)
+            && let Some(mut assignment) = scheduler.take_on(device)
+        {
+            left = Some(left.map_or_else(|| scheduler.stats().waiting, |left| left - 1));
+            member.enter(Phase::Job, self.dealer.clock.now());
+            // As in `Worker::beat`.
+            let _ = member.node.heartbeat();
+            assignment.start();
+            let result = catch_unwind(AssertUnwindSafe(|| assignment.job().payload().0(device)));
+            match result.unwrap_or_else(|panic| Err(Error::panicked(&*panic).into())) {
+                Ok(()) => _ = assignment.finish(),
+                Err(error) => {
+                    let (id, device) = (assignment.id(), device.name());
+                    self.amend_crew(|crew| {
+                        crew.warn(format!("job {id} failed on {device}: {error}"))
+                    });
+                    assignment.fail();
+                }
+            }
+        }
+    }
+}

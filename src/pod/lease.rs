@@ -1,0 +1,96 @@
+//! A batch on its way through a worker.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::buffer::Buffer;
+use super::worker::Handle;
+use crate::clock::Time;
+use crate::params::{Gradients, Snapshot};
+use crate::shards::{Batch, Grant};
+use crate::sync::Ordering::SeqCst;
+
+/// A batch, the snapshot to compute its gradient on, and a buffer for that gradient.
+///
+/// If it is dropped or expires, the batch is issued again.
+#[must_use = "a batch counts only once its lease is committed"]
+pub struct Lease {
+    pub(super) claim: Claim,
+    pub(super) snapshot: Snapshot,
+    pub(super) buffer: Box<Buffer>,
+    pub(super) taken: Time,
+}
+
+impl Lease {
+    /// The batch.
+    pub fn batch(&self) -> Batch<'_> {
+        self.claim.batch()
+    }
+
+    /// The weights to compute on.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// The buffer to fill with the gradient of the batch's mean loss. It starts all zero.
+    pub fn gradients(&mut self) -> &mut Gradients {
+        &mut self.buffer.gradients
+    }
+
+    /// All three at once.
+    pub fn parts(&mut self) -> (Batch<'_>, &Snapshot, &mut Gradients) {
+        (self.claim.batch(), &self.snapshot, &mut self.buffer.gradients)
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Lease").field(&self.batch()).field(&self.snapshot).finish()
+    }
+}
+
+/// Where a batch was taken from.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Token {
+    Shard(Grant),
+    Slot { step: u64, serial: u64 },
+}
+
+/// A worker's hold on a batch. It owns one count of the member's `held`.
+pub(super) struct Claim {
+    pub(super) handle: Arc<Handle>,
+    pub(super) number: u64,
+    /// `None` once there is nothing to give back.
+    pub(super) token: Option<Token>,
+}
+
+impl Claim {
+    #[inline]
+    pub(super) fn batch(&self) -> Batch<'_> {
+        self.handle.pod.shared.dealer.plan.batch(self.number)
+    }
+
+    /// The batch is done, or in a step, so it is not to be issued again.
+    #[inline]
+    pub(super) fn settle(&mut self) {
+        self.token = None;
+    }
+}
+
+impl Drop for Claim {
+    #[inline]
+    fn drop(&mut self) {
+        let shared = &self.handle.pod.shared;
+        // SeqCst: pairs with the load in `Shared::drain`, which then sees the push before it.
+        self.handle.member.held.fetch_sub(1, SeqCst);
+        match (self.token, &shared.steps) {
+            (Some(Token::Shard(grant)), _) => shared.dealer.release(grant),
+            (Some(Token::Slot { serial, .. }), Some(steps)) => {
+                steps.release(|hold| hold.serial == serial);
+            }
+            (_, None) => shared.dealer.signal.notify(),
+            // A filled slot is of no use to those who wait, and the next step wakes them.
+            (None, Some(_)) => {}
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! What the pod knows of one worker, and what it shows of it.
+
+use std::time::Duration;
+
+use crate::clock::{Time, nanos};
+use crate::cluster::Node;
+use crate::shards::{self, Place};
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
+use crate::sync::{AtomicU64, Statistic};
+use crate::table::Value;
+
+/// What a worker is doing. The pod sets every phase but `Backward`, which it cannot see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Phase {
+    /// It is between batches, or has gone.
+    Idle,
+    /// It has taken a batch.
+    Forward,
+    /// It has [said](super::Worker::enter) that it is in the backward pass.
+    Backward,
+    /// It is pushing to the store.
+    Update,
+    /// It is adding its gradient to others: those of a step, or its own earlier ones.
+    AllReduce,
+    /// It is saving a checkpoint.
+    Checkpoint,
+    /// It is waiting for other workers: for a batch, or at a barrier.
+    Waiting,
+    /// It is running a one-off job.
+    Job,
+}
+
+impl Phase {
+    const ALL: [Self; PHASES] = [
+        Self::Idle,
+        Self::Forward,
+        Self::Backward,
+        Self::Update,
+        Self::AllReduce,
+        Self::Checkpoint,
+        Self::Waiting,
+        Self::Job,
+    ];
+}
+
+const PHASES: usize = 8;
+
+/// One rank's figures.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct WorkerStats {
+    /// Its rank, status, samples and throughput.
+    pub shard: shards::WorkerStats,
+    /// What it is doing.
+    pub phase: Phase,
+    times: [Duration; PHASES],
+}
+
+impl WorkerStats {
+    pub(super) fn new(shard: shards::WorkerStats, member: Option<&Member>, now: Time) -> Self {
+        let (phase, times) = member.map_or((Phase::Idle, [0; PHASES]), |it| it.times(now));
+        Self { shard, phase, times: times.map(Duration::from_nanos) }
+    }
+
+    /// The time that workers of this rank have spent in `phase`, up to now.
+    pub fn time(&self, phase: Phase) -> Duration {
+        self.times[phase as usize]
+    }
+
+    /// Every phase, with its [`time`](Self::time).
+    pub fn times(&self) -> impl Iterator<Item = (Phase, Duration)> + use<> {
+        Phase::ALL.into_iter().zip(self.times)
+    }
+}
+
+/// How a worker's time in the pod ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Exit {
+    Left = 1,
+    /// It may only be slow, so what it commits still counts and it can come back.
+    Silent,
+    Failed,
+}
+
+#[derive(Debug)]
+#[repr(align(128))]
+pub(super) struct Member {
+    pub(super) place: Place,
+    pub(super) node: Node,
+    /// The call of `run` whose thread it is, or 0.
+    pub(super) run: u64,
+    /// Its leases that are not settled, and one more while it looks for one.
+    pub(super) held: AtomicU64,
+    /// An `Exit`, or 0.
+    exit: AtomicU64,
+    // The rest are statistics, written by the worker alone and relaxed.
+    /// 1 while it cannot be expected to send heartbeats.
+    excused: Statistic,
+    begun: Statistic,
+    /// `since << 3 | phase`.
+    phase: Statistic,
+    times: [Statistic; PHASES],
+    /// When it went, which is when its times stop.
+    went: Statistic,
+}
+
+impl Member {
+    /// It carries on the times of the `last` worker of its rank.
+    pub(super) fn new(place: Place, node: Node, run: u64, last: Option<&Self>, now: Time) -> Self {
+        Self {
+            place,
+            node,
+            run,
+            held: AtomicU64::new(0),
+            exit: AtomicU64::new(0),
+            excused: 0.into(),
+            begun: u64::from(last.is_some_and(Self::has_begun)).into(),
+            phase: (now.pack() << 3).into(),
+            times: last.map_or([0; PHASES], |last| last.times(now).1).map(Statistic::new),
+            went: u64::MAX.into(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn enter(&self, phase: Phase, now: Time) {
+        let (before, since) = self.phase();
+        self.phase.store(now.max(since).pack() << 3 | phase as u64, Relaxed);
+        if self.went.load(Relaxed) == u64::MAX {
+            let time = &self.times[before as usize];
+            time.store(time.load(Relaxed) + nanos(now.since(since)), Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn phase(&self) -> (Phase, Time) {
+        let word = self.phase.load(Relaxed);
+        (Phase::ALL[word as usize % PHASES], Time::unpack(word >> 3))
+    }
+
+    fn times(&self, now: Time) -> (Phase, [u64; PHASES]) {
+        let mut times = self.times.each_ref().map(|time| time.load(Relaxed));
+        let ((phase, since), went) = (self.phase(), self.went.load(Relaxed));
+        times[phase as usize] += nanos(now.min(Time::unpack(went)).since(since));
+        (if went == u64::MAX { phase } else { Phase::Idle }, times)
+    }
+
+    /// Whether it has ever held a batch.
+    pub(super) fn has_begun(&self) -> bool {
+        self.begun.load(Relaxed) != 0
+    }
+
+    #[inline]
+    pub(super) fn begin(&self, now: Time) {
+        self.begun.store(1, Relaxed);
+        self.excuse(false);
+        self.enter(Phase::Forward, now);
+    }
+
+    #[inline]
+    pub(super) fn excuse(&self, excused: bool) {
+        self.excused.store(excused.into(), Relaxed);
+    }
+
+    pub(super) fn is_excused(&self) -> bool {
+        self.excused.load(Relaxed) != 0
+    }
+
+    #[inline]
+    pub(super) fn exit(&self) -> Option<Exit> {
+        // Acquire: pairs with `end`.
+        [None, Some(Exit::Left), Some(Exit::Silent), Some(Exit::Failed)]
+            [self.exit.load(Acquire) as usize % 4]
+    }
+
+    /// Of several callers, one gets `true`.
+    pub(super) fn end(&self, exit: Exit, now: Time) -> bool {
+        // AcqRel: pairs with `exit`, and with the other callers.
+        let first = self.exit.compare_exchange(0, exit as u64, AcqRel, Acquire).is_ok();
+        if first {
+            self.went.store(now.pack(), Relaxed);
+        }
+        first
+    }
+}

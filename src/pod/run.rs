@@ -1,0 +1,117 @@
+//! Workers on threads of the pod's own.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::crew::Crew;
+use super::failure::FailureKind;
+use super::member::Exit;
+use super::worker::Worker;
+use super::{BoxError, Pod, Stage};
+use crate::error::{Error, Result};
+use crate::shards::ShardsError;
+use crate::sync::Ordering::{Acquire, Release};
+use crate::sync::{AtomicBool, Deadline, thread, unique};
+
+/// How often a run that has lost all its threads looks whether other workers have finished.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+/// A thread, and whether it has come out of the caller's closure.
+struct Thread(thread::JoinHandle<()>, Arc<AtomicBool>);
+
+impl Pod {
+    /// Calls `work` on a thread for each worker whose rank is free, and again for each restart and
+    /// spare. It returns when they have all ended, after a [shutdown](Self::shutdown) if the run is
+    /// over, and with the error that stopped the run if any did.
+    ///
+    /// A panic or an error from `work` is a [failure](Self::failures) of that worker. A thread that
+    /// hangs while training is left behind, which is why `work` cannot borrow. To borrow, use
+    /// threads of your own and [`join`](Self::join).
+    pub fn run(
+        &self,
+        work: impl Fn(&mut Worker) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let (shared, work, run) = (&*self.shared, Arc::new(work), unique());
+        let (mut ranks, mut threads) = (Vec::from_iter(0..shared.dealer.rules.workers), Vec::new());
+        let started = loop {
+            if let Err(error) = self.start(&ranks, run, &work, &mut threads) {
+                self.stop();
+                break Err(error);
+            }
+            let next = || self.next_ranks(&shared.crew.load(), run);
+            let wait = || shared.crew_changed.wait(Deadline::after(LOOK_EVERY), next);
+            ranks = std::iter::repeat_with(wait).flatten().next().unwrap_or_default();
+            if ranks.is_empty() {
+                break Ok(());
+            }
+        };
+        // Acquire: pairs with the release in `start`.
+        for Thread(thread, _) in threads.into_iter().filter(|thread| thread.1.load(Acquire)) {
+            // The closure's panics have been caught.
+            let _ = thread.join();
+        }
+        let over = shared.stage() != Stage::Running || shared.is_finished();
+        let ended = if over { self.shutdown() } else { Ok(()) };
+        started.and(shared.check()).and(ended)
+    }
+
+    /// The ranks to start next, none once the call is over, or `None` to go on waiting.
+    fn next_ranks(&self, crew: &Crew, run: u64) -> Option<Vec<usize>> {
+        let goes_on = self.shared.stage() == Stage::Running && !self.shared.is_finished();
+        let goes_on = goes_on && crew.error.is_none();
+        if goes_on && !crew.vacancies.is_empty() {
+            return Some(crew.vacancies.keys().copied().collect());
+        }
+        let working = crew.present().any(|member| member.run == run);
+        let may_recover = goes_on && crew.deserted.is_some();
+        (!working && !may_recover).then(Vec::new)
+    }
+
+    fn start(
+        &self,
+        ranks: &[usize],
+        run: u64,
+        work: &Arc<impl Fn(&mut Worker) -> Result<(), BoxError> + Send + Sync + 'static>,
+        threads: &mut Vec<Thread>,
+    ) -> Result<()> {
+        // All join before any starts, so that none passes a barrier without the rest.
+        let mut workers = Vec::new();
+        for &rank in ranks {
+            match Worker::join(self, rank, run) {
+                Ok(worker) => workers.push(worker),
+                Err(Error::Shards(ShardsError::RankTaken { .. }) | Error::Pod(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        for mut worker in workers {
+            let (work, ended) = (work.clone(), Arc::new(AtomicBool::new(false)));
+            let (name, theirs) = (format!("paceline-worker-{}", worker.rank()), ended.clone());
+            let body = move || {
+                let result = catch_unwind(AssertUnwindSafe(|| work(&mut worker)));
+                // Release: pairs with the acquire in `run`.
+                theirs.store(true, Release);
+                let (kind, message) = match result {
+                    Ok(Ok(())) => return,
+                    // It is only passing on why the run has stopped.
+                    Ok(Err(error))
+                        if matches!(error.downcast_ref(), Some(Error::Pod(_)))
+                            && worker.pod().shared.stage() != Stage::Running =>
+                    {
+                        return;
+                    }
+                    Ok(Err(error)) => (FailureKind::of(&*error), error.to_string()),
+                    Err(panic) => match Error::panicked(&*panic) {
+                        Error::Panicked { message } => (FailureKind::Software, message),
+                        other => (FailureKind::Software, other.to_string()),
+                    },
+                };
+                worker.pod().shared.fail(&worker.handle.member, Exit::Failed, kind, message);
+            };
+            let thread = thread::Builder::new().name(name).spawn(body);
+            let thread = thread.map_err(|source| Error::io("start a worker's thread", source))?;
+            threads.push(Thread(thread, ended));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! Status, phases, barriers and one-off jobs.
+
+use std::sync::mpsc::channel;
+
+use paceline::collective::CollectiveError;
+use paceline::scheduler::{DeviceSpec, Job, JobStatus};
+
+use super::*;
+
+#[test]
+fn the_status_and_the_time_in_each_phase_follow_the_workers() {
+    let (run, time) = (Run::singles(4), ManualClock::new());
+    let pod = run.pod(Mode::sync(1), 2, &time).build().unwrap();
+    let mut first = pod.join(0).unwrap();
+    assert_eq!(pod.status(), Status::Initialising);
+    let mut second = pod.join(1).unwrap();
+    assert_eq!(pod.status(), Status::Ready);
+
+    let lease = run.take(&mut first).unwrap();
+    assert!(run.take(&mut second).is_none());
+    time.advance(SECOND);
+    first.enter(Phase::Backward);
+    time.advance(2 * SECOND);
+    let phases = || Vec::from_iter(pod.workers().iter().map(|worker| worker.phase));
+    assert_eq!(
+        (pod.status(), phases()),
+        (Status::Computing, vec![Phase::Backward, Phase::Waiting])
+    );
+    first.commit(lease).unwrap();
+    assert_eq!((pod.status(), pod.step()), (Status::Synchronising, 1));
+
+    drop((first, second));
+    time.advance(9 * SECOND);
+    let _again = pod.join(0).unwrap();
+    let [first, second] = &pod.workers()[..] else { panic!() };
+    let spent: Vec<_> = first.times().filter(|(_, time)| !time.is_zero()).collect();
+    assert_eq!(spent, [(Phase::Forward, SECOND), (Phase::Backward, 2 * SECOND)]);
+    assert_eq!(
+        (second.time(Phase::Waiting), second.shard.status),
+        (3 * SECOND, shards::Status::Absent)
+    );
+}
+
+#[test]
+fn pushing_accumulating_and_saving_show_as_their_phases() {
+    let run = Run::singles(4);
+    for (mode, adds) in [(Mode::default(), false), (Mode::sync(2), true), (Mode::bulk(2), true)] {
+        let folder = tempfile::tempdir().unwrap();
+        let pod = Pod::builder(&run.store(), run.shards(1)).mode(mode);
+        let [mut worker] = join(&pod.checkpoints(Folder::new(folder.path())).build().unwrap());
+        run.train(&mut worker).unwrap();
+        worker.save().unwrap();
+        let stats = &worker.pod().workers()[0];
+        let spent = [Phase::Update, Phase::Checkpoint, Phase::AllReduce].map(|it| stats.time(it));
+        assert_eq!(spent.map(|time| !time.is_zero()), [true, true, adds]);
+    }
+}
+
+#[test]
+fn workers_meet_at_barriers_which_a_failure_releases_and_waiting_is_no_silence() {
+    let (run, time) = (Run::singles(9), ManualClock::new());
+    let pod = run.pod(Mode::bulk(5), 3, &time).build().unwrap();
+    let [mut first, mut second, _hung] = join(&pod);
+    let Err(Error::Collective(CollectiveError::Missing { ranks, .. })) =
+        first.barrier("x", Duration::ZERO)
+    else {
+        panic!("it passed")
+    };
+    assert_eq!(ranks, [1, 2]);
+
+    std::thread::scope(|scope| {
+        let waits = [&mut first, &mut second].map(|worker| {
+            run.work(worker, 1);
+            scope.spawn(|| worker.barrier("x", 60 * SECOND).unwrap())
+        });
+        while pod.workers()[..2].iter().any(|worker| worker.phase != Phase::Waiting) {}
+        time.advance(SILENCE);
+        pod.sweep();
+        assert_eq!(waits.map(|wait| wait.join().unwrap()), [[0, 1], [0, 1]]);
+    });
+    assert_eq!((pod.failures().len(), pod.batches_done()), (1, 2));
+}
+
+#[test]
+fn jobs_run_on_the_device_that_fits_and_a_bad_one_fails_no_worker() {
+    let run = Run::singles(20);
+    let devices = [1, 8].map(|gib| DeviceSpec::new().memory_bytes(gib << 30));
+    let pod = run.pod(Mode::default(), 2, &ManualClock::new()).devices(devices).build().unwrap();
+    let (sender, ran) = channel();
+    let task = Task::new(move |device| Ok(sender.send(device.name().to_owned())?));
+    let large = pod.scheduler().submit(Job::new(task).memory_bytes(4 << 30)).unwrap();
+    let [mut first, mut second] = join(&pod);
+    run.work(&mut first, 1);
+    assert!(ran.try_recv().is_err());
+    run.work(&mut second, 1);
+    assert_eq!((large.status(), ran.try_recv().unwrap()), (JobStatus::Finished, "worker-1".into()));
+
+    let bad = Task::new(|_| std::panic::resume_unwind(Box::new("no kernel")));
+    let bad = pod.scheduler().submit(Job::new(bad)).unwrap();
+    for _ in 0..5 {
+        run.work(&mut first, 1);
+        run.work(&mut second, 1);
+    }
+    assert_eq!((bad.status(), pod.failures()), (JobStatus::Failed, vec![]));
+    assert!(pod.warnings()[0].contains("no kernel"));
+
+    let never = pod.scheduler().submit(Job::new(Task::new(|_| Ok(())))).unwrap();
+    pod.shutdown().unwrap();
+    assert_eq!(never.status(), JobStatus::Cancelled);
+}
