@@ -1,4 +1,4 @@
-//! The data sets, and the order in which their samples are trained on.
+//! The data sets.
 //!
 //! `digits.csv.gz` is the test part of "Optical Recognition of Handwritten Digits" by E. Alpaydin
 //! and C. Kaynak, from the UCI Machine Learning Repository, under CC BY 4.0
@@ -11,7 +11,7 @@ use flate2::read::MultiGzDecoder;
 
 use crate::Result;
 
-const BATCH: usize = 64;
+pub const BATCH: usize = 64;
 
 /// Images with their labels.
 #[derive(Default)]
@@ -54,6 +54,22 @@ impl Dataset {
 
     pub fn batches_an_epoch(&self) -> u64 {
         self.train.len().div_ceil(BATCH) as u64
+    }
+
+    /// Tells data sets of one size apart, so that none resumes from another's checkpoint.
+    pub fn fingerprint(&self) -> u64 {
+        crc32fast::hash(&self.train.labels).into()
+    }
+
+    /// Copies the training samples with these indices to `batch`.
+    pub fn gather(&self, indices: impl Iterator<Item = usize>, batch: &mut Samples) {
+        let Self { train, features, .. } = self;
+        batch.pixels.clear();
+        batch.labels.clear();
+        for index in indices {
+            batch.pixels.extend_from_slice(&train.pixels[index * features..][..*features]);
+            batch.labels.push(train.labels[index]);
+        }
     }
 }
 
@@ -118,39 +134,5 @@ fn read_idx(path: &Path, dimensions: u8) -> Result<(usize, Vec<u8>)> {
         found if found == expected => Ok((sizes[0] as usize, values)),
         found if found > expected => Err(format!("it has more data than sizes {sizes:?}").into()),
         found => Err(format!("it is cut short: {found} bytes of data for sizes {sizes:?}").into()),
-    }
-}
-
-/// The numbered batches of a run. Batch `n` depends only on the seed and `n`, so any worker can
-/// take any batch.
-pub struct Batches<'a> {
-    data: &'a Dataset,
-    seed: u64,
-    epoch: Option<u64>,
-    order: Vec<usize>,
-    batch: Samples,
-}
-
-impl<'a> Batches<'a> {
-    pub fn new(data: &'a Dataset, seed: u64) -> Self {
-        Self { data, seed, epoch: None, order: Vec::new(), batch: Samples::default() }
-    }
-
-    pub fn batch(&mut self, number: u64) -> &Samples {
-        let Dataset { train, features, .. } = self.data;
-        let an_epoch = self.data.batches_an_epoch();
-        let (epoch, start) = (number / an_epoch, (number % an_epoch) as usize * BATCH);
-        if self.epoch.replace(epoch) != Some(epoch) {
-            self.order = (0..train.len()).collect();
-            let seed = fastrand::Rng::with_seed(self.seed).u64(..).wrapping_add(epoch);
-            fastrand::Rng::with_seed(seed).shuffle(&mut self.order);
-        }
-        self.batch.pixels.clear();
-        self.batch.labels.clear();
-        for &index in self.order[start..].iter().take(BATCH) {
-            self.batch.pixels.extend_from_slice(&train.pixels[index * features..][..*features]);
-            self.batch.labels.push(train.labels[index]);
-        }
-        &self.batch
     }
 }

@@ -1,4 +1,4 @@
-//! Trains a classifier from several threads through one store, while another thread evaluates it.
+//! Trains a classifier from several threads in one pod, while another thread evaluates it.
 //!
 //! This file is the tutorial. `cargo run --release --example train -- --help` lists the
 //! options.
@@ -7,62 +7,59 @@ mod data;
 mod model;
 mod options;
 mod report;
-mod resume;
 #[cfg(test)]
 mod tests;
 
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use clap::Parser;
-use paceline::checkpoint::{self, Checkpoint, Folder, Saver};
+use paceline::checkpoint::{self, Folder};
 use paceline::optim::{AdamW, Schedule};
+use paceline::pod::{BoxError, Pod, Worker};
+use paceline::shards::Shards;
 
-use data::{Batches, Dataset};
+use data::{BATCH, Dataset, Samples};
 use model::{Mlp, TENSORS};
 use options::Options;
-use report::{Progress, Summary};
+use report::Summary;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Result<T> = std::result::Result<T, BoxError>;
 
-fn train(options: &Options) -> Result<Summary> {
-    let data = Dataset::load(options.data.as_deref())?;
-    let batches = u64::from(options.epochs) * data.batches_an_epoch();
+fn train(options: &Options, on_start: impl FnOnce(&Pod) -> Result<()>) -> Result<Summary> {
+    options.check()?;
+    let data = Arc::new(Dataset::load(options.data.as_deref())?);
+    let (mode, epochs) = (options.mode(), options.epochs.into());
 
-    let folder = options.checkpoint.as_ref().map(Folder::new);
-    let run = resume::describe(options, &data);
-    let store = resume::saved_or_new(folder.as_ref(), &run, || model::new(&data, options.seed))?
+    let store = model::new(&data, options.seed)
         .optimizer(AdamW::new(options.learning_rate))
-        .schedule(Schedule::cosine(batches, 0.01))
+        .schedule(Schedule::cosine(mode.steps(data.batches_an_epoch(), epochs), 0.01))
         .build()?;
-    let describe = move |checkpoint: Checkpoint<'static>| checkpoint.metadata(resume::KEY, &run);
-    let saver = folder.map(|folder| folder.watch_with(&store, describe)).transpose()?;
+    let shards = Shards::builder(data.train.len())
+        .fingerprint(data.fingerprint())
+        .batch_size(BATCH)
+        .seed(options.seed)
+        .epochs(epochs)
+        .workers(options.workers.into());
+    let pod = Pod::builder(&store, shards)
+        .mode(mode)
+        .checkpoints(options.checkpoint.as_ref().map(Folder::new))
+        .build()?;
+    on_start(&pod)?;
 
-    // Each push carries its batch's number as a key, so the ledger says what a resumed run has left.
-    // Relaxed: the counter only deals out batch numbers.
-    let (next, done) = (AtomicU64::new(0), store.snapshot().ledger().clone());
-    let take_batch = || {
-        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        numbers.take_while(|&n| n < batches).find(|&n| !done.contains((0, n)))
-    };
-
-    // A worker reads the newest weights, computes a gradient on them, and pushes it.
-    let work = |rank: u16| -> Result<usize> {
-        let mut worker = store.worker(format!("worker-{rank}"))?;
-        let mut gradients = store.gradients()?;
-        let (mut mlp, mut order) = (Mlp::default(), Batches::new(&data, options.seed));
-        let mut samples = 0;
-        while let Some(number) = take_batch() {
-            let batch = order.batch(number);
-            let weights = model::weights(worker.pull())?;
-            mlp.gradient(weights, batch, gradients.get_disjoint_mut(TENSORS)?);
-            worker.prepare().gradients(&gradients).keys([(0, number)]).commit()?;
-            saver.as_ref().map_or(Ok(()), Saver::check)?;
-            samples += batch.len();
+    // A worker takes a batch, reads its snapshot, fills in the gradient, and commits.
+    let (dataset, fault) = (data.clone(), options.fail_worker.clone());
+    let work = move |worker: &mut Worker| {
+        let (mut mlp, mut samples) = (Mlp::default(), Samples::default());
+        while let Some(mut lease) = worker.take()? {
+            let (batch, snapshot, gradients) = lease.parts();
+            fault.iter().for_each(|fault| fault.strike(worker, snapshot.version()));
+            dataset.gather(batch.samples(), &mut samples);
+            mlp.gradient(model::weights(snapshot)?, &samples, gradients.get_disjoint_mut(TENSORS)?);
+            worker.commit(lease)?;
         }
-        Ok(samples)
+        Ok(())
     };
 
     // The evaluator reads whole versions while the workers go on, and slows none of them.
@@ -71,27 +68,25 @@ fn train(options: &Options) -> Result<Summary> {
         Ok((snapshot.version(), Mlp::default().accuracy(model::weights(&snapshot)?, &data.test)))
     };
 
-    let progress = Progress::new(batches, !options.json);
-    let start = Instant::now();
-    let (samples, seconds) = thread::scope(|scope| -> Result<(usize, Duration)> {
-        let _evaluator = progress.follow(scope, || store.version(), evaluate);
-        let workers: Vec<_> = (0..options.workers).map(|i| scope.spawn(move || work(i))).collect();
-        let samples = workers.into_iter().map(|worker| worker.join().expect("a worker panicked"));
-        Ok((samples.sum::<Result<usize>>()?, start.elapsed()))
-    })?;
+    let (before, start) = (report::samples(&pod), Instant::now());
+    let timed = || pod.run(work).map(|()| start.elapsed().as_secs_f64());
+    let seconds = report::follow(&pod, !options.json, evaluate, timed)?;
 
-    saver.map(Saver::finish).transpose()?;
     if let Some(file) = &options.export {
         checkpoint::export(&store.snapshot(), file)?;
     }
-    let (version, accuracy) = evaluate()?;
-    let checksum = model::checksum(model::weights(&store.snapshot())?);
-    Ok(Summary { accuracy, seconds: seconds.as_secs_f64(), samples, version, checksum })
+    Summary::new(&pod, evaluate()?.1, seconds, before)
+}
+
+/// The batches in flight are finished and the pod saves. A second Ctrl-C ends the process at once.
+fn stop_on_ctrl_c(pod: &Pod) -> Result<()> {
+    let mut pod = Some(pod.clone());
+    Ok(ctrlc::set_handler(move || pod.take().unwrap_or_else(|| std::process::exit(130)).stop())?)
 }
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    match train(&options) {
+    match train(&options, stop_on_ctrl_c) {
         Ok(summary) if options.json => println!("{}", summary.json()),
         Ok(summary) => println!("{summary}"),
         Err(error) => {

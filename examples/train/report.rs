@@ -1,55 +1,69 @@
 //! What the user sees: a progress bar, and the result.
 
 use std::fmt;
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::thread::Scope;
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use paceline::pod::Pod;
 
-use crate::Result;
+use crate::{Result, model};
 
-/// A bar on the terminal, with the newest test accuracy.
-pub struct Progress(ProgressBar);
+const TICK: Duration = Duration::from_millis(25);
 
-impl Progress {
-    pub fn new(batches: u64, visible: bool) -> Self {
-        let template = "{bar:30} {pos}/{len} batches, {eta} left  {msg}";
-        let style = ProgressStyle::with_template(template).expect("the template is valid");
-        let bar = if visible { ProgressBar::new(batches) } else { ProgressBar::hidden() };
-        Self(bar.with_style(style))
+/// Runs `train` while another thread shows a bar with the newest test accuracy, and tells of
+/// failures and warnings. `evaluate` gives a version with its accuracy.
+pub fn follow<T>(
+    pod: &Pod,
+    visible: bool,
+    evaluate: impl Fn() -> Result<(u64, f64)> + Send,
+    train: impl FnOnce() -> T,
+) -> T {
+    let template = "{bar:30} {pos}/{len} batches, {eta} left  {msg}";
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    let bar = if visible { ProgressBar::new(pod.batches()) } else { ProgressBar::hidden() };
+    let bar = bar.with_style(style).with_position(pod.batches_done());
+    if visible && pod.batches_done() > 0 {
+        eprintln!("resuming with {} of {} batches done", pod.batches_done(), pod.batches());
     }
-
-    /// Starts the evaluator thread, which runs until the result is dropped. `evaluate` gives a
-    /// version with its accuracy.
-    pub fn follow<'scope>(
-        &'scope self,
-        scope: &'scope Scope<'scope, '_>,
-        batches_done: impl Fn() -> u64 + Send + 'scope,
-        evaluate: impl Fn() -> Result<(u64, f64)> + Send + 'scope,
-    ) -> Sender<()> {
-        let (running, stopped) = channel();
-        scope.spawn(move || {
-            let mut due = Instant::now();
-            let tick = Duration::from_millis(25);
-            while stopped.recv_timeout(tick) == Err(RecvTimeoutError::Timeout) {
-                self.0.set_position(batches_done());
-                let start = Instant::now();
-                if start >= due {
-                    self.0.set_message(match evaluate() {
-                        Ok((version, accuracy)) => {
-                            format!("{:.1}% at version {version}", 100.0 * accuracy)
-                        }
-                        Err(error) => error.to_string(),
-                    });
-                    // A twentieth of a core at most, however large the test set.
-                    due = start + 20 * start.elapsed();
-                }
+    let (running, stopped) = channel::<()>();
+    let show = move || {
+        let (mut due, mut told) = (Instant::now(), (0, 0));
+        loop {
+            let over = stopped.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout);
+            let (failures, warnings) = (pod.failures(), pod.warnings());
+            let news = failures[told.0..].iter().map(ToString::to_string);
+            for line in news.chain(warnings[told.1..].iter().cloned()) {
+                bar.suspend(|| eprintln!("warning: {line}"));
             }
-            self.0.finish_and_clear();
-        });
-        running
-    }
+            told = (failures.len(), warnings.len());
+            if over {
+                return bar.finish_and_clear();
+            }
+            bar.set_position(pod.batches_done());
+            let start = Instant::now();
+            if start >= due {
+                bar.set_message(match evaluate() {
+                    Ok((version, accuracy)) => {
+                        format!("{:.1}% at version {version}", 100.0 * accuracy)
+                    }
+                    Err(error) => error.to_string(),
+                });
+                // A twentieth of a core at most, however large the test set.
+                due = start + 20 * start.elapsed();
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        let _running = running;
+        scope.spawn(show);
+        train()
+    })
+}
+
+/// The samples that have counted, in this run and those that it resumed.
+pub fn samples(pod: &Pod) -> u64 {
+    pod.workers().iter().map(|worker| worker.shard.samples).sum()
 }
 
 /// The result of a run.
@@ -60,25 +74,46 @@ pub struct Summary {
     /// Of training alone.
     pub seconds: f64,
     /// In the batches that this run pushed.
-    pub samples: usize,
+    pub samples: u64,
     pub version: u64,
     /// Of the final weights.
     pub checksum: u32,
+    /// Of workers, in this run.
+    pub failures: usize,
+    /// False after Ctrl-C.
+    pub finished: bool,
 }
 
 impl Summary {
+    /// Of a run that began with `samples_before` counted.
+    pub fn new(pod: &Pod, accuracy: f64, seconds: f64, samples_before: u64) -> Result<Self> {
+        Ok(Self {
+            accuracy,
+            seconds,
+            samples: samples(pod) - samples_before,
+            version: pod.step(),
+            checksum: model::checksum(model::weights(&pod.store().snapshot())?),
+            failures: pod.failures().len(),
+            finished: pod.batches_done() == pod.batches(),
+        })
+    }
+
     pub fn json(&self) -> String {
-        let Self { accuracy, seconds, samples, version, checksum } = self;
+        let Self { accuracy, seconds, samples, version, checksum, failures, finished } = self;
         format!(
             "{{\"accuracy\":{accuracy},\"seconds\":{seconds},\"samples\":{samples},\
-             \"version\":{version},\"checksum\":\"{checksum:08x}\"}}"
+             \"version\":{version},\"checksum\":\"{checksum:08x}\",\
+             \"failures\":{failures},\"finished\":{finished}}}"
         )
     }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { accuracy, seconds, samples, version, checksum } = self;
+        let Self { accuracy, seconds, samples, version, checksum, finished, .. } = self;
+        if !finished {
+            writeln!(f, "interrupted")?;
+        }
         writeln!(f, "test accuracy {:.2}%", 100.0 * accuracy)?;
         write!(f, "{samples} samples in {seconds:.2} s; version {version}, checksum {checksum:08x}")
     }

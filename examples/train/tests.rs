@@ -8,7 +8,11 @@ use flate2::write::GzEncoder;
 use super::*;
 
 fn run(arguments: &[&str]) -> Result<Summary> {
-    train(&Options::try_parse_from(["train", "--json"].iter().chain(arguments))?)
+    train(&options(arguments)?, |_| Ok(()))
+}
+
+fn options(arguments: &[&str]) -> Result<Options> {
+    Ok(Options::try_parse_from(["train", "--json"].iter().chain(arguments))?)
 }
 
 #[test]
@@ -51,8 +55,78 @@ fn it_resumes_from_its_folder_and_exports_the_final_weights() {
 }
 
 #[test]
+fn every_mode_learns_and_counts_every_sample_once() {
+    for (mode, steps) in
+        [("sync", 60..=60), ("quorum", 58..=58), ("bulk", 58..=70), ("stale", 230..=230)]
+    {
+        let summary = run(&["--mode", mode, "--workers", "3", "--epochs", "10"]).unwrap();
+        assert!(summary.accuracy > 0.85 && steps.contains(&summary.version), "{mode}: {summary}");
+        assert_eq!(summary.samples, 10 * 1438, "{mode}");
+    }
+    assert_eq!(run(&["--mode", "sync", "--mode-size", "8", "--epochs", "1"]).unwrap().version, 3);
+}
+
+#[test]
+fn sync_gives_the_same_bits_whoever_does_the_work() {
+    let sync = |more: &[&str]| run(&[&["--mode", "sync", "--epochs", "4"], more].concat()).unwrap();
+    let alone = sync(&["--workers", "1"]);
+    assert_eq!(sync(&["--workers", "4"]).checksum, alone.checksum);
+    assert_eq!(sync(&["--workers", "4", "--fail-worker", "2@3"]).checksum, alone.checksum);
+    let restarted = sync(&["--workers", "1", "--fail-worker", "0@9"]);
+    assert_eq!((restarted.failures, restarted.samples), (1, 4 * 1438));
+    assert_eq!(restarted.checksum, alone.checksum);
+}
+
+#[test]
+#[cfg(unix)]
+fn ctrl_c_saves_and_another_number_of_workers_ends_with_the_same_bits() {
+    let folder = tempfile::tempdir().unwrap();
+    let sync = ["--mode", "sync", "--epochs", "60"];
+    let saving = [&sync[..], &["--checkpoint", folder.path().to_str().unwrap()]].concat();
+    let interrupted = train(&options(&saving).unwrap(), |pod| {
+        stop_on_ctrl_c(pod)?;
+        // Holding a batch keeps the run from ending before the signal has come.
+        let (pod, mut holder) = (pod.clone(), pod.join(9)?);
+        for _ in 0..30 {
+            let mut lease = holder.take()?.unwrap();
+            let (data, mut samples) = (Dataset::load(None)?, Samples::default());
+            let (batch, snapshot, gradients) = lease.parts();
+            data.gather(batch.samples(), &mut samples);
+            Mlp::default().gradient(
+                model::weights(snapshot)?,
+                &samples,
+                gradients.get_disjoint_mut(TENSORS)?,
+            );
+            holder.commit(lease)?;
+        }
+        let held = holder.take()?;
+        std::thread::spawn(move || {
+            let interrupt = format!("kill -INT {}", std::process::id());
+            std::process::Command::new("sh").args(["-c", &interrupt]).status().unwrap();
+            while pod.join(10).is_ok() {
+                std::thread::yield_now();
+            }
+            drop((held, holder));
+        });
+        Ok(())
+    });
+    let interrupted = interrupted.unwrap();
+    assert!(!interrupted.finished && (7..=8).contains(&interrupted.version), "{interrupted}");
+    let resumed = run(&[&saving[..], &["--workers", "3"]].concat()).unwrap();
+    assert!(resumed.finished && resumed.samples < 59 * 1438);
+    assert_eq!(resumed.checksum, run(&sync).unwrap().checksum);
+}
+
+#[test]
 fn bad_options_are_refused() {
-    for (option, value) in [("--workers", "0"), ("--epochs", "0"), ("--learning-rate", "NaN")] {
+    for (option, value) in [
+        ("--workers", "0"),
+        ("--epochs", "0"),
+        ("--learning-rate", "NaN"),
+        ("--mode", "eager"),
+        ("--fail-worker", "1"),
+        ("--fail-worker", "2@5"),
+    ] {
         assert!(run(&[option, value]).is_err(), "{option} {value}");
     }
 }
@@ -60,14 +134,14 @@ fn bad_options_are_refused() {
 #[test]
 fn the_gradient_matches_finite_differences() {
     let data = Dataset::load(None).unwrap();
-    let mut order = Batches::new(&data, 0);
-    let batch = order.batch(0);
+    let mut batch = Samples::default();
+    data.gather(0..BATCH, &mut batch);
     let initial = model::new(&data, 0).build().unwrap().snapshot();
     let weights = model::weights(&initial).unwrap().map(<[f32]>::to_vec);
     let evaluate = |weights: &[Vec<f32>; 4]| {
         let mut gradient = weights.clone();
         let out = gradient.each_mut().map(|it| &mut it[..]);
-        (Mlp::default().gradient(weights.each_ref().map(|it| &it[..]), batch, out), gradient)
+        (Mlp::default().gradient(weights.each_ref().map(|it| &it[..]), &batch, out), gradient)
     };
     let (_, gradient) = evaluate(&weights);
     for (tensor, gradient) in gradient.iter().enumerate() {

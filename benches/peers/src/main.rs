@@ -10,6 +10,7 @@ mod embedding;
 mod heap;
 mod measure;
 mod optim;
+mod pod;
 mod push;
 mod python;
 mod read;
@@ -47,6 +48,11 @@ const SECTIONS: &[(&str, Section)] = &[
     ("checkpoint", checkpoint::save_and_load),
     ("embedding", embedding::against_pytorch),
     ("fbgemm", embedding::against_fbgemm),
+    ("pod", pod::overhead),
+    ("straggler", pod::straggler),
+    ("panic", pod::panic),
+    ("scale-async", train::scale_async),
+    ("scale-sync", train::scale_sync),
 ];
 
 fn main() -> ExitCode {

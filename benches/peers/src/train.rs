@@ -10,6 +10,10 @@ use crate::report::{Report, Target};
 /// Where Debian's `dataset-fashion-mnist` puts it. `FASHION_MNIST` names another folder.
 const FASHION_MNIST: &str = "/usr/share/datasets/fashion-mnist";
 
+fn fashion_mnist() -> String {
+    std::env::var("FASHION_MNIST").unwrap_or(FASHION_MNIST.into())
+}
+
 /// The test accuracy and the seconds of one run.
 fn example(arguments: &[&str]) -> Result<(f64, f64)> {
     let output = Command::new(env!("CARGO"))
@@ -33,7 +37,7 @@ pub fn train(report: &mut Report) -> Result {
     let (accuracy, seconds) = example(&[])?;
     errors(report, &format!("digits in {seconds:.2} s, test errors"), accuracy, 0.96);
 
-    let folder = std::env::var("FASHION_MNIST").unwrap_or(FASHION_MNIST.into());
+    let folder = fashion_mnist();
     let arguments = ["--data", &folder, "--epochs", "10", "--workers", "2"];
     let (mut worst, mut ours, mut theirs) = (1.0f64, Vec::new(), Vec::new());
     for _ in 0..3 {
@@ -46,5 +50,38 @@ pub fn train(report: &mut Report) -> Result {
     errors(report, "Fashion-MNIST, test errors, worst of 3", worst, 0.88);
     let work = "Fashion-MNIST, 10 epochs, 2 workers";
     report.time(work, ours, "PyTorch on 2 threads", theirs, Target::Ahead(2.0));
+    Ok(())
+}
+
+pub fn scale_async(report: &mut Report) -> Result {
+    scale(report, "async", 1.6)
+}
+
+pub fn scale_sync(report: &mut Report) -> Result {
+    scale(report, "sync", 1.4)
+}
+
+/// Two workers against one, in turns.
+fn scale(report: &mut Report, mode: &str, goal: f64) -> Result {
+    let (folder, mut worst, mut times) = (fashion_mnist(), 1.0f64, [Vec::new(), Vec::new()]);
+    for _ in 0..3 {
+        for (workers, times) in ["1", "2"].into_iter().zip(&mut times) {
+            let arguments =
+                ["--data", &folder, "--epochs", "10", "--mode", mode, "--workers", workers];
+            let (accuracy, seconds) = example(&arguments)?;
+            worst = worst.min(accuracy);
+            times.push(seconds);
+        }
+    }
+    let [one, two] = times.map(|mut times| quantile(&mut times, 0.5));
+    let work = format!("Fashion-MNIST, {mode}");
+    report.time(
+        &format!("{work}, 10 epochs, 2 workers"),
+        two,
+        "1 worker",
+        one,
+        Target::Ahead(goal),
+    );
+    errors(report, &format!("{work}, test errors, worst of 6"), worst, 0.88);
     Ok(())
 }
