@@ -63,6 +63,23 @@ impl Kernel for Peak<'_> {
     }
 }
 
+/// A worker's own spare buffers: one for a batch, and one for the mean that it accumulates.
+#[derive(Default)]
+pub(super) struct Own([Option<Box<Buffer>>; 2]);
+
+impl Own {
+    #[inline]
+    pub(super) fn take(&mut self) -> Option<Box<Buffer>> {
+        self.0.iter_mut().find_map(Option::take)
+    }
+
+    #[inline]
+    pub(super) fn give(&mut self, buffer: Box<Buffer>) {
+        let at = usize::from(self.0[0].is_some());
+        self.0[at] = Some(buffer);
+    }
+}
+
 /// Buffers that steps have finished with.
 pub(super) struct Spares(Box<[AtomicCell<Option<Box<Buffer>>>]>);
 

@@ -4,7 +4,7 @@
 //! its leases, so those batches are issued again.
 
 use super::Shared;
-use super::buffer::Buffer;
+use super::buffer::{Buffer, Own};
 use super::lease::{Claim, Lease};
 use super::member::{Member, Phase};
 use super::refusal::{Commit, attempt};
@@ -27,7 +27,7 @@ pub(super) struct Pusher<'a> {
     pub(super) shared: &'a Shared,
     pub(super) member: &'a Member,
     pub(super) reader: &'a params::Worker,
-    pub(super) spare: &'a mut Option<Box<Buffer>>,
+    pub(super) spare: &'a mut Own,
     pub(super) accumulated: &'a mut Option<Accumulated>,
 }
 
@@ -37,7 +37,7 @@ impl Pusher<'_> {
     pub(super) fn push(&mut self, lease: Lease) -> Result<Commit> {
         let Lease { claim, snapshot, buffer, .. } = lease;
         let commit = self.push_all(&mut [claim], &snapshot, &buffer, None);
-        *self.spare = Some(buffer);
+        self.spare.give(buffer);
         commit
     }
 
@@ -65,7 +65,7 @@ impl Pusher<'_> {
         accumulated.mean.blend(&buffer, (samples as f64 / accumulated.samples as f64) as f32);
         accumulated.largest = accumulated.largest.max(largest);
         accumulated.claims.push(claim);
-        *self.spare = Some(buffer);
+        self.spare.give(buffer);
         if accumulated.claims.len() >= most { self.flush() } else { Ok(Commit::Held) }
     }
 
@@ -78,7 +78,7 @@ impl Pusher<'_> {
         self.member.enter(Phase::Update, self.shared.dealer.clock.now());
         let blamed = claims.iter().position(|claim| claim.number == largest.1);
         let commit = self.push_all(&mut claims, &snapshot, &mean, blamed);
-        *self.spare = Some(mean);
+        self.spare.give(mean);
         commit
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::buffer::Buffer;
+use super::buffer::{Buffer, Own};
 use super::direct::{Accumulated, Pusher};
 use super::failure::FailureKind;
 use super::lease::{Claim, Lease, Token};
@@ -29,7 +29,7 @@ use crate::sync::Ordering::SeqCst;
 /// Dropping it passes its batches to the others. Dropping it in a panic also records a failure.
 pub struct Worker {
     accumulated: Option<Accumulated>,
-    spare: Option<Box<Buffer>>,
+    spare: Own,
     seat: Seat,
     reader: params::Worker,
     pub(super) handle: Arc<Handle>,
@@ -65,7 +65,7 @@ impl Worker {
         shared.devices.set_state(rank, DeviceState::Idle);
         shared.amend_crew(|crew| crew.join(&member));
         let handle = Arc::new(Handle { pod: pod.clone(), member });
-        Ok(Self { accumulated: None, spare: None, seat, reader, handle })
+        Ok(Self { accumulated: None, spare: Own::default(), seat, reader, handle })
     }
 
     /// The rank that it joined under.
