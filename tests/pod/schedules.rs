@@ -11,6 +11,8 @@ use super::*;
 /// Half are in `sync`, and the rest are spread over the other modes.
 const SCHEDULES: u64 = 400;
 
+type Fault<'a> = &'a dyn Fn(&mut Schedule, &mut Pod);
+
 struct Actor {
     lease: Option<Lease>,
     worker: Worker,
@@ -69,7 +71,7 @@ impl Schedule {
     /// Brings about one fault, and names it.
     fn fault(&mut self, pod: &mut Pod, at: usize, round: usize) -> &'static str {
         let rank = self.actors[at].worker.rank();
-        let (name, fault): (_, &dyn Fn(&mut Self, &mut Pod)) = match self.rng.usize(..10) {
+        let (name, fault): (_, Fault) = match self.rng.usize(..10) {
             0 => ("panic", &|this, _| panic_with(this.actors.swap_remove(at))),
             1 => ("hang", &|this, _| this.actors[at].hangs_until = round + this.rng.usize(20..300)),
             2 => ("join", &|this, pod| this.join(pod, round % 12)),

@@ -65,7 +65,7 @@ fn progress_of_other_batches_is_refused() {
     let shards = singles(10).build().unwrap();
     work(&shards.join(0).unwrap(), 10);
     let progress = Progress::from(shards.progress().ledger().clone());
-    let lists = Shards::of_lists([0..10]).batch_size(1).shuffle(false);
+    let lists = Shards::of_lists([Vec::from_iter(0..10)]).batch_size(1).shuffle(false);
     let ten = singles(10);
     for other in [
         singles(11),
