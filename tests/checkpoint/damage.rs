@@ -1,48 +1,20 @@
 //! Files that are damaged, hostile, or something else altogether.
 
-#![allow(unsafe_code)]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use paceline::Error;
 use paceline::checkpoint::{self, Checkpoint, CheckpointError};
 use paceline::ledger::Ledger;
 use paceline::optim::{Adagrad, Adam, State};
 
+use crate::allocations::largest_block;
 use crate::{Scratch, file, parts, resealed, trained};
-
-thread_local! {
-    /// The largest block that this thread has asked for.
-    static LARGEST: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Watching;
-
-#[global_allocator]
-static ALLOCATOR: Watching = Watching;
-
-// SAFETY: every call goes to the system allocator unchanged.
-unsafe impl GlobalAlloc for Watching {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LARGEST.set(LARGEST.get().max(layout.size()));
-        // SAFETY: the caller keeps this method's contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller keeps this method's contract.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 /// Loads a small file, which must take no large allocation whatever it claims.
 fn load(scratch: &Scratch, bytes: &[u8]) -> paceline::Result<Checkpoint<'static>> {
     let path = scratch.write("file", bytes);
-    LARGEST.set(0);
-    let loaded = Checkpoint::load(path);
-    assert!(LARGEST.get() <= 1 << 20, "a block of {} bytes", LARGEST.get());
-    loaded
+    let mut loaded = None;
+    let largest = largest_block(|| loaded = Some(Checkpoint::load(path)));
+    assert!(largest <= 1 << 20, "a block of {largest} bytes");
+    loaded.unwrap()
 }
 
 /// The bytes of a checkpoint with every section, and of an export.
@@ -222,9 +194,10 @@ fn a_save_holds_no_copy_of_a_tensor() {
     let (scratch, values) = (Scratch::new(), vec![1.0; 1 << 20]);
     let store =
         paceline::params::Store::builder().tensor("w", [values.len()], values).build().unwrap();
-    LARGEST.set(0);
-    checkpoint::save(&store, scratch.path("a")).unwrap();
-    checkpoint::export_as(&store.snapshot(), scratch.path("b"), checkpoint::Precision::F16)
-        .unwrap();
-    assert!(LARGEST.get() <= 256 << 10, "a block of {} bytes", LARGEST.get());
+    let largest = largest_block(|| {
+        checkpoint::save(&store, scratch.path("a")).unwrap();
+        checkpoint::export_as(&store.snapshot(), scratch.path("b"), checkpoint::Precision::F16)
+            .unwrap();
+    });
+    assert!(largest <= 256 << 10, "a block of {largest} bytes");
 }

@@ -1,5 +1,7 @@
 //! Checkpoints and model files, through the public API.
 
+#[path = "../support/allocations.rs"]
+mod allocations;
 #[cfg(unix)]
 mod crash;
 mod damage;

@@ -1,12 +1,14 @@
 //! The parameter store, through its public API.
 
-mod allocation;
+#[path = "../support/allocations.rs"]
+mod allocations;
 mod amend;
 mod applier;
 mod builder;
 mod concurrency;
 mod keys;
 mod ledger;
+mod memory;
 mod push;
 mod worker;
 

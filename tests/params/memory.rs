@@ -1,46 +1,13 @@
 //! What readers and steady pushers ask of the allocator.
 
-#![allow(unsafe_code)]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use paceline::optim::{AdamW, Clip, State};
 use paceline::params::Store;
 
+use crate::allocations::largest_block;
+
 const LEN: usize = 5000;
-
-thread_local! {
-    /// The largest block that this thread has allocated or freed.
-    static LARGEST: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Watching;
-
-#[global_allocator]
-static ALLOCATOR: Watching = Watching;
-
-// SAFETY: every call goes to the system allocator unchanged.
-unsafe impl GlobalAlloc for Watching {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LARGEST.set(LARGEST.get().max(layout.size()));
-        // SAFETY: the caller keeps this method's contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LARGEST.set(LARGEST.get().max(layout.size()));
-        // SAFETY: the caller keeps this method's contract.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-fn largest_block(work: impl FnOnce()) -> usize {
-    LARGEST.set(0);
-    work();
-    LARGEST.get()
-}
 
 fn store() -> Store {
     let builder = Store::builder().optimizer(AdamW::new(0.01)).clip(Clip::GlobalNorm(1.0));
