@@ -234,6 +234,11 @@ impl<A: Arithmetic> Step<A> {
             }
             third = [second[0], self.rule.divisor(isa, second[1])];
             if at + I::LANES <= len {
+                // The caller's buffers are mostly in small pages, where the hardware's prefetcher stops.
+                prefetch(gradient, at + 256);
+                if MODE == IN_PLACE {
+                    prefetch(w.to, at + 256);
+                }
                 let g = isa.load(&gradient[at..at + I::LANES]);
                 let mut g = self.shaping.apply::<I, PLAIN>(isa, g);
                 if !PLAIN && self.l2 != 0.0 {

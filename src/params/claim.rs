@@ -42,9 +42,11 @@ const NOBODY: u64 = 0;
 const PATIENCE: Duration = Duration::from_millis(1);
 /// Patience doubles this often at most, to about a second.
 const DOUBLINGS: u32 = 10;
-/// How long the heir polls before it sleeps too, and how long each sleep is.
-const EAGER: Duration = Duration::from_millis(2);
-const NAP: Duration = Duration::from_micros(100);
+/// How long the heir polls before it sleeps too, how long it then sleeps, and how long the rest do.
+/// Polling slows a holder that shares the core's hardware.
+const EAGER: Duration = Duration::from_micros(150);
+const NAP: Duration = Duration::from_micros(20);
+const LONG_NAP: Duration = Duration::from_micros(250);
 /// Polls before a waiter first looks at the clock.
 const SPINS: u32 = 128;
 
@@ -211,7 +213,7 @@ impl Wait {
         if eager && now - *self.began.get_or_insert(now) < EAGER {
             thread::yield_now();
         } else {
-            std::thread::sleep(NAP);
+            std::thread::sleep(if eager { NAP } else { LONG_NAP });
         }
     }
 }
