@@ -35,7 +35,7 @@ pub struct Options {
     pub fail_worker: Option<Fault>,
 
     /// Passes over the training set
-    #[arg(long, default_value_t = 30, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
     pub epochs: u32,
 
     /// Seeds the initial weights and the order of the samples

@@ -181,7 +181,7 @@ fn it_reads_idx_files_gzipped_or_not_and_names_what_is_wrong_with_bad_ones() {
     assert!(run().unwrap_err().to_string().contains("has no train-images-idx3-ubyte"));
     write_idx_files(folder.path());
     let summary = run().unwrap();
-    assert_eq!((summary.accuracy, summary.samples), (1.0, 3000));
+    assert_eq!((summary.accuracy, summary.samples), (1.0, 10_000));
 
     for (images, complaint) in [
         (vec![], "header"),
