@@ -119,6 +119,12 @@ impl Saver {
         let path = job.save()?;
         job.check().map(|()| path)
     }
+
+    /// Stops the thread with no last save, and gives any unreported failure.
+    pub(crate) fn stop(self) -> Result<()> {
+        drop(self.thread);
+        self.job.check()
+    }
 }
 
 impl Job {

@@ -172,7 +172,8 @@ impl PodBuilder {
         let sweeper = sweep_interval.map(|interval| {
             let shared = shared.clone();
             Background::spawn("pod", move |control| {
-                while !control.stopping() && !shared.is_shut_down() {
+                // Also after a shutdown: `run` ends only when its hung workers have been failed.
+                while !control.stopping() {
                     let next = Deadline::after(interval);
                     shared.sweep();
                     control.wait(next, || None::<()>);

@@ -51,7 +51,11 @@ impl Pusher<'_> {
         let samples = claim.batch().size();
         self.accumulated.take_if(|it| it.snapshot.incarnation() != snapshot.incarnation());
         let Some(accumulated) = self.accumulated else {
-            let claims = vec![claim];
+            // A lease taken before the last push must not tie this round to its old weights.
+            let newest = self.reader.pulled();
+            let same_life = newest.incarnation() == snapshot.incarnation();
+            let (claims, snapshot) =
+                (vec![claim], if same_life { newest.clone() } else { snapshot });
             *self.accumulated =
                 Some(Accumulated { claims, snapshot, mean: buffer, samples, largest });
             return if most == 1 { self.flush() } else { Ok(Commit::Held) };

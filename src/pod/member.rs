@@ -173,6 +173,14 @@ impl Member {
             [self.exit.load(Acquire) as usize % 4]
     }
 
+    /// Shuts out a worker that was only silent. Of several callers, one gets `true`.
+    pub(super) fn dismiss(&self) -> bool {
+        // AcqRel: as in `end`.
+        self.exit
+            .compare_exchange(Exit::Silent as u64, Exit::Failed as u64, AcqRel, Acquire)
+            .is_ok()
+    }
+
     /// Of several callers, one gets `true`.
     pub(super) fn end(&self, exit: Exit, now: Time) -> bool {
         // AcqRel: pairs with `exit`, and with the other callers.

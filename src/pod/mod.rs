@@ -201,7 +201,7 @@ impl Pod {
     }
 
     /// The first 64 troubles that failed no worker: damaged checkpoints that were passed over,
-    /// background saves that failed, and jobs that failed.
+    /// background saves and jobs that failed, and errors of workers that were already silent.
     pub fn warnings(&self) -> Vec<String> {
         self.shared.collect_save_failure();
         self.shared.crew.load().warnings.clone()

@@ -37,7 +37,13 @@ impl Shared {
         message: String,
     ) -> bool {
         if !self.vacate(member, exit) {
-            return false;
+            // Its silence has been counted and recovered from, but the cause must not be lost.
+            let dismissed = exit == Exit::Failed && member.dismiss();
+            if dismissed {
+                let warning = format!("silent worker {} then failed: {message}", member.place.rank);
+                self.amend_crew(|crew| crew.warn(warning.clone()));
+            }
+            return dismissed;
         }
         let goes_on = self.stage() == Stage::Running && !self.is_finished();
         let recovery = goes_on.then_some(self.settings.recoveries[kind as usize]);
@@ -90,8 +96,13 @@ impl Shared {
 
     pub(super) fn sweep(&self) {
         let crew = self.crew.load_full();
-        // A node that has been removed refuses the heartbeat, and fails below.
-        crew.present().filter(|it| it.is_excused()).for_each(|it| _ = it.node.heartbeat());
+        for member in crew.present().filter(|member| member.is_excused()) {
+            // Either is refused only if the member has gone or its node fails below.
+            let _ = member.node.heartbeat();
+            if self.steps.is_none() {
+                let _ = self.dealer.renew(&member.place, self.dealer.clock.now());
+            }
+        }
         self.cluster.sweep();
         for member in crew.present().filter(|member| member.node.status() == Status::Failed) {
             let message = "its node has failed, by silence or by hand".into();

@@ -131,7 +131,7 @@ impl Shared {
     fn in_turn<T>(&self, work: impl FnOnce(&Saves, &mut State) -> Result<T>) -> Result<T> {
         let saves = self.saves.as_ref().ok_or(PodError::NoCheckpoint)?;
         let mut state = saves.state.lock().unwrap_or_else(PoisonError::into_inner);
-        self.warn_of(state.saver.take().map_or(Ok(()), |saver| saver.check()));
+        self.warn_of(state.saver.take().map_or(Ok(()), Saver::stop));
         let result = work(saves, &mut state);
         if !self.is_shut_down() {
             self.warn_of(saves.watch().map(|saver| state.saver = Some(saver)));

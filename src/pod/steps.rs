@@ -100,6 +100,9 @@ impl Turn<'_> {
         let Lease { mut claim, snapshot, buffer, .. } = lease;
         let slot = match buffer.peak(&snapshot) {
             Ok(peak) => self.slot_for(buffer, peak),
+            Err(_) if self.steps.current.load().has_filled(claim.number) => {
+                return Ok(Commit::Duplicate);
+            }
             Err(cause) => match self.shared.refuse(claim.number, &snapshot, &cause)? {
                 Commit::Skipped => Slot::Skipped,
                 other => return Ok(other),

@@ -91,7 +91,7 @@ impl Worker {
         pod.shared.dealer.wait(|| pod.batches_done(), || self.try_take())
     }
 
-    /// As [`take`](Self::take), but gives `Pending` where that would wait.
+    /// As [`take`](Self::take), but gives `Pending` where that would wait for a batch.
     pub fn try_take(&mut self) -> Result<Poll<Option<Lease>>> {
         if self.handle.member.exit().is_some() && !self.rejoin()? {
             return Ok(Poll::Ready(None));
@@ -135,6 +135,7 @@ impl Worker {
             return Err(PodError::ForeignLease.into());
         }
         shared.admit(&owner.member)?;
+        shared.admit(member)?;
         let (now, size, taken) = (shared.dealer.clock.now(), lease.batch().size(), lease.taken);
         let commit = match (&shared.steps, lease.claim.token, shared.settings.mode.0) {
             (Some(steps), Some(Token::Slot { step, .. }), _) => {
@@ -304,6 +305,8 @@ impl Drop for Worker {
             let _ = self.flush();
             self.shared().leave(&self.handle.member);
         }
+        // The seat frees the rank, which another thread may still be vacating.
+        self.shared().await_record_of(&self.handle.member);
     }
 }
 

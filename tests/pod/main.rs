@@ -1,6 +1,7 @@
 //! The pod, through the public API.
 
 mod checkpoints;
+mod edges;
 mod failures;
 mod modes;
 mod refusals;

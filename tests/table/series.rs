@@ -20,7 +20,7 @@ fn kernels_match_plain_loops_at_every_length() {
         assert_eq!(Vec::from_iter(low.iter()), positions(|it| it < 10.0));
         assert_eq!(Vec::from_iter(low.or(&high).iter()), positions(|it| it <= 30.0));
         assert_eq!(low.and(&high).count(), positions(|it| (-5.0..10.0).contains(&it)).len());
-        assert_eq!(series.only(&low).sum(), present().filter(|&it| it < 10.0).sum());
+        assert_eq!(series.only(&low).sum(), present().filter(|&it| it < 10.0).sum::<f64>());
     }
 }
 
