@@ -18,11 +18,12 @@ use crate::optim::{
     Clip, Formula, Gradient, Mode, Optimizer, Place, Schedule, Shaping, Term, Update, all_finite,
     check_rate,
 };
+use crate::simd::STAGGERED;
 use crate::sync::Arc;
 
 /// A push that writes this many values or more writes them past the cache. They would not fit in
 /// it, and it saves reading the lines that are about to be overwritten.
-const STREAM_FROM: usize = 3 << 20;
+const STREAM_FROM: usize = 6 << 20;
 
 pub(super) struct Computation<'a> {
     push: &'a Push<'a>,
@@ -149,7 +150,9 @@ impl<'a> Computation<'a> {
         }
         drop(pool);
         if written >= STREAM_FROM {
-            updates.iter_mut().for_each(|(_, update)| update.mode = Mode::Stream);
+            // Streaming into buffers that are too small to be staggered is slower than not.
+            let large = updates.iter_mut().filter(|(_, update)| update.gradient.len() >= STAGGERED);
+            large.for_each(|(_, update)| update.mode = Mode::Stream);
         }
 
         let mut overflow = None;

@@ -78,7 +78,7 @@ fn the_environment_caps_the_instruction_set_and_changes_no_bit() {
 
 #[test]
 fn a_push_large_enough_to_stream_equals_the_step_in_place() {
-    let (mut weights, gradient) = (random(3, (1 << 20) + 77), random(4, (1 << 20) + 77));
+    let (mut weights, gradient) = (random(3, (2 << 20) + 77), random(4, (2 << 20) + 77));
     let builder =
         Store::builder().tensor("w", [weights.len()], &weights).optimizer(AdamW::new(0.1));
     let store = builder.threads(&Threads::new(2).unwrap()).build().unwrap();
