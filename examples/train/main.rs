@@ -4,9 +4,11 @@
 //! options.
 
 mod data;
+mod flags;
 mod model;
 mod options;
 mod report;
+mod summary;
 #[cfg(test)]
 mod tests;
 
@@ -23,28 +25,29 @@ use paceline::shards::Shards;
 use data::{BATCH, Dataset, Samples};
 use model::{Mlp, TENSORS};
 use options::Options;
-use report::Summary;
+use summary::Summary;
 
 type Result<T> = std::result::Result<T, BoxError>;
 
 fn train(options: &Options, on_start: impl FnOnce(&Pod) -> Result<()>) -> Result<Summary> {
     options.check()?;
-    let data = Arc::new(Dataset::load(options.data.as_deref())?);
-    let (mode, epochs) = (options.mode(), options.epochs.into());
+    let flags = &options.flags;
+    let data = Arc::new(Dataset::load(flags.data.as_deref())?);
+    let (mode, epochs) = (options.mode(), flags.epochs.into());
 
-    let store = model::new(&data, options.seed)
-        .optimizer(AdamW::new(options.learning_rate))
+    let store = model::new(&data, flags.seed)
+        .optimizer(AdamW::new(flags.learning_rate))
         .schedule(Schedule::cosine(mode.steps(data.batches_an_epoch(), epochs), 0.01))
         .build()?;
     let shards = Shards::builder(data.train.len())
         .fingerprint(data.fingerprint())
         .batch_size(BATCH)
-        .seed(options.seed)
+        .seed(flags.seed)
         .epochs(epochs)
         .workers(options.workers.into());
     let pod = Pod::builder(&store, shards)
         .mode(mode)
-        .checkpoints(options.checkpoint.as_ref().map(Folder::new))
+        .checkpoints(flags.checkpoint.as_ref().map(Folder::new))
         .build()?;
     on_start(&pod)?;
 
@@ -70,12 +73,12 @@ fn train(options: &Options, on_start: impl FnOnce(&Pod) -> Result<()>) -> Result
 
     let (before, start) = (report::samples(&pod), Instant::now());
     let timed = || pod.run(work).map(|()| start.elapsed().as_secs_f64());
-    let seconds = report::follow(&pod, !options.json, evaluate, timed)?;
+    let seconds = report::follow(&pod, !flags.json, evaluate, timed)?;
 
-    if let Some(file) = &options.export {
+    if let Some(file) = &flags.export {
         checkpoint::export(&store.snapshot(), file)?;
     }
-    Summary::new(&pod, evaluate()?.1, seconds, before)
+    report::summary(&pod, evaluate()?.1, seconds, before)
 }
 
 /// The batches in flight are finished and the pod saves. A second Ctrl-C ends the process at once.
@@ -87,7 +90,7 @@ fn stop_on_ctrl_c(pod: &Pod) -> Result<()> {
 fn main() -> ExitCode {
     let options = Options::parse();
     match train(&options, stop_on_ctrl_c) {
-        Ok(summary) if options.json => println!("{}", summary.json()),
+        Ok(summary) if options.flags.json => println!("{}", summary.json()),
         Ok(summary) => println!("{summary}"),
         Err(error) => {
             eprintln!("error: {error}");

@@ -1,12 +1,12 @@
 //! What the user sees: a progress bar, and the result.
 
-use std::fmt;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use paceline::pod::Pod;
 
+use crate::summary::Summary;
 use crate::{Result, model};
 
 const TICK: Duration = Duration::from_millis(25);
@@ -66,55 +66,15 @@ pub fn samples(pod: &Pod) -> u64 {
     pod.workers().iter().map(|worker| worker.shard.samples).sum()
 }
 
-/// The result of a run.
-#[derive(Debug)]
-pub struct Summary {
-    /// On the test set, from 0 to 1.
-    pub accuracy: f64,
-    /// Of training alone.
-    pub seconds: f64,
-    /// In the batches that this run pushed.
-    pub samples: u64,
-    pub version: u64,
-    /// Of the final weights.
-    pub checksum: u32,
-    /// Of workers, in this run.
-    pub failures: usize,
-    /// False after Ctrl-C.
-    pub finished: bool,
-}
-
-impl Summary {
-    /// Of a run that began with `samples_before` counted.
-    pub fn new(pod: &Pod, accuracy: f64, seconds: f64, samples_before: u64) -> Result<Self> {
-        Ok(Self {
-            accuracy,
-            seconds,
-            samples: samples(pod) - samples_before,
-            version: pod.step(),
-            checksum: model::checksum(model::weights(&pod.store().snapshot())?),
-            failures: pod.failures().len(),
-            finished: pod.batches_done() == pod.batches(),
-        })
-    }
-
-    pub fn json(&self) -> String {
-        let Self { accuracy, seconds, samples, version, checksum, failures, finished } = self;
-        format!(
-            "{{\"accuracy\":{accuracy},\"seconds\":{seconds},\"samples\":{samples},\
-             \"version\":{version},\"checksum\":\"{checksum:08x}\",\
-             \"failures\":{failures},\"finished\":{finished}}}"
-        )
-    }
-}
-
-impl fmt::Display for Summary {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { accuracy, seconds, samples, version, checksum, finished, .. } = self;
-        if !finished {
-            writeln!(f, "interrupted")?;
-        }
-        writeln!(f, "test accuracy {:.2}%", 100.0 * accuracy)?;
-        write!(f, "{samples} samples in {seconds:.2} s; version {version}, checksum {checksum:08x}")
-    }
+/// The result of a run that began with `samples_before` counted.
+pub fn summary(pod: &Pod, accuracy: f64, seconds: f64, samples_before: u64) -> Result<Summary> {
+    Ok(Summary {
+        accuracy,
+        seconds,
+        samples: samples(pod) - samples_before,
+        version: pod.step(),
+        checksum: model::checksum(model::weights(&pod.store().snapshot())?),
+        failures: pod.failures().len(),
+        finished: pod.batches_done() == pod.batches(),
+    })
 }
