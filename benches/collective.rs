@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use paceline::collective::{Algorithm, Barriers, Group, Kind, Message, Reduce, Topology};
+use paceline::collective::{Algorithm, Barriers, Group, Message, MessageKind, Reduce, Topology};
 
 /// The time that `count` steps take on two threads, after one that lines them up.
 fn in_pair<P: Send>(pair: &mut [P], count: u64, step: impl Fn(&mut P) + Sync) -> Duration {
@@ -57,7 +57,7 @@ fn mailbox(c: &mut Criterion) {
     let (_, members) = Group::builder(Topology::mesh(2).unwrap()).payload().build().unwrap();
     c.bench_function("mailbox/send and receive", |b| {
         b.iter(|| {
-            members[0].try_send(1, Message::new(Kind::Data, 7_u64)).unwrap();
+            members[0].try_send(1, Message::new(MessageKind::Data, 7_u64)).unwrap();
             members[1].try_receive().unwrap()
         });
     });

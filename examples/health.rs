@@ -35,7 +35,7 @@ fn main() -> paceline::Result<()> {
             }
             cluster.sweep().iter().for_each(|event| println!("{event}"));
         }
-        println!("{}", cluster.report());
+        println!("{}", cluster.view());
         println!("Available: {} GiB\n", cluster.census().gpu_available_bytes / GIB);
     }
     Ok(())

@@ -5,6 +5,7 @@ pub(crate) mod cluster;
 pub(crate) mod collective;
 pub(crate) mod embedding;
 pub(crate) mod pod;
+mod refused;
 pub(crate) mod scheduler;
 pub(crate) mod shards;
 pub(crate) mod table;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 pub use checkpoint::CheckpointError;
+pub use refused::Refused;
 
 /// The result of anything in this crate that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -107,6 +109,12 @@ pub enum Error {
         source: u64,
         /// The most runs that a source may have.
         limit: usize,
+    },
+    /// An applier has as many buffers in flight as it may.
+    #[non_exhaustive]
+    ApplierFull {
+        /// That number.
+        capacity: usize,
     },
     /// Saved optimizer state belongs to another update rule than the one now given.
     #[non_exhaustive]
@@ -265,6 +273,10 @@ impl fmt::Display for Error {
                 f,
                 "source {source} would have more than {limit} separate runs of keys; \
                  fill its gaps or raise its floor"
+            ),
+            Self::ApplierFull { capacity } => write!(
+                f,
+                "the applier is full at {capacity} buffers; wait for a ticket, or give it more capacity"
             ),
             Self::OptimizerChanged { tensor, saved, given } => write!(
                 f,

@@ -23,6 +23,7 @@
 //!
 //! The feature `zstd` adds compressed checkpoints.
 
+mod compute_type;
 mod error;
 mod priority;
 mod simd;
@@ -43,7 +44,8 @@ pub mod scheduler;
 pub mod shards;
 pub mod table;
 
-pub use error::{Error, Result};
+pub use error::{Error, Refused, Result};
+pub use priority::Priority;
 pub use simd::{InstructionSet, Values, ValuesMut};
 pub use sync::Threads;
 

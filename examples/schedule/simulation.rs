@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use paceline::clock::ManualClock;
-use paceline::scheduler::{Assignment, DeviceSpec, Fleet, Job, Kind, Policy, Scheduler};
+use paceline::scheduler::{Assignment, DeviceSpec, Fleet, Job, JobKind, Policy, Scheduler};
 
 const JOBS: usize = 3_000;
 /// In billions of operations a second.
@@ -70,7 +70,7 @@ impl Workload {
         let mut draw = || {
             let size = 1e6 * 100_f64.powf(random.f64());
             let (kind, cost) =
-                [(Kind::MatrixProduct, 1.0), (Kind::Reduction, 3.0)][random.usize(..2)];
+                [(JobKind::MatrixProduct, 1.0), (JobKind::Reduction, 3.0)][random.usize(..2)];
             let gap = -(1.0 - random.f64()).ln();
             (kind, size, size * 1e-9 * cost * (0.9 + 0.2 * random.f64()), gap)
         };
@@ -130,8 +130,10 @@ fn run(policy: Policy, workload: &Workload) -> paceline::Result<Outcome> {
     let fleet = Fleet::builder().clock(time.clock()).policy(policy).build()?;
     let scheduler = Scheduler::builder(&fleet).capacity(JOBS).timeout(Duration::MAX).build()?;
     for (index, speed) in SPEEDS.into_iter().enumerate() {
-        fleet
-            .register(&index.to_string(), DeviceSpec::new().peak_ops(speed * 1e9).weight(speed))?;
+        fleet.register(
+            &index.to_string(),
+            DeviceSpec::new().ops_per_second(speed * 1e9).weight(speed),
+        )?;
     }
     let devices = fleet.devices();
     let mut machines = SPEEDS.map(|speed| Machine { speed, jobs: VecDeque::new(), left: 0.0 });
@@ -152,7 +154,9 @@ fn run(policy: Policy, workload: &Workload) -> paceline::Result<Outcome> {
 
         match step {
             Step::Arrival => {
-                drop(jobs.next().map(|job| scheduler.submit(job.clone())).transpose()?)
+                if let Some(job) = jobs.next() {
+                    scheduler.submit(job.clone())?;
+                }
             }
             Step::Change => {
                 let (_, device, speed) = changes[0];

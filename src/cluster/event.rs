@@ -11,7 +11,7 @@ use crate::sync::Deadline;
 /// How a node is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Status {
+pub enum NodeStatus {
     /// Beating, and within every limit.
     Active,
     /// Alive, but past a limit on latency, delivery or lateness.
@@ -20,7 +20,7 @@ pub enum Status {
     Failed,
 }
 
-impl fmt::Display for Status {
+impl fmt::Display for NodeStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Active => "active",
@@ -69,8 +69,8 @@ impl fmt::Display for Cause {
 pub struct Event {
     pub(super) node: Arc<str>,
     pub(super) node_id: u64,
-    pub(super) previous: Status,
-    pub(super) status: Status,
+    pub(super) previous: NodeStatus,
+    pub(super) status: NodeStatus,
     pub(super) cause: Cause,
     pub(super) time: Time,
 }
@@ -87,12 +87,12 @@ impl Event {
     }
 
     /// The status before.
-    pub fn previous(&self) -> Status {
+    pub fn previous(&self) -> NodeStatus {
         self.previous
     }
 
     /// The status after.
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> NodeStatus {
         self.status
     }
 

@@ -15,7 +15,7 @@
 
 use super::judge::State;
 use super::latency::LatencyCell;
-use super::{Histogram, NodeSpec, Status, tally};
+use super::{Histogram, NodeSpec, NodeStatus, tally};
 use crate::clock::{Time, nanos};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, Average};
@@ -127,7 +127,7 @@ impl Health {
     pub(super) fn start(&self, draft: &Row<NodeSpec>, now: Time) {
         let (slot, spec) = (draft.slot(), draft.data());
         self.pulse.at(slot).beat.store(Beat::at(now).0, Relaxed);
-        self.tally.at(slot).store(tally::pack(Status::Active, spec.gpu_memory_bytes), Relaxed);
+        self.tally.at(slot).store(tally::pack(NodeStatus::Active, spec.gpu_memory_bytes), Relaxed);
         self.gpu_total.at(slot).store(spec.gpu_memory_bytes, Relaxed);
         self.system_total.at(slot).store(spec.system_memory_bytes, Relaxed);
         self.timeout.at(slot).store(spec.heartbeat_timeout.map_or(0, nanos), Relaxed);
@@ -166,9 +166,9 @@ impl Health {
     }
 
     #[inline]
-    pub(super) fn status(&self, slot: Slot) -> Status {
+    pub(super) fn status(&self, slot: Slot) -> NodeStatus {
         match self.state(slot) {
-            State::Silent if !self.pulse.at(slot).beat().marked() => Status::Active,
+            State::Silent if !self.pulse.at(slot).beat().marked() => NodeStatus::Active,
             state => state.status(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Cause, Status};
+use super::{Cause, NodeStatus};
 
 /// A status, with the two ways to fail told apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,11 +21,11 @@ impl State {
     }
 
     #[inline]
-    pub(super) fn status(self) -> Status {
+    pub(super) fn status(self) -> NodeStatus {
         match self {
-            Self::Active => Status::Active,
-            Self::Degraded => Status::Degraded,
-            Self::Silent | Self::FailedByHand => Status::Failed,
+            Self::Active => NodeStatus::Active,
+            Self::Degraded => NodeStatus::Degraded,
+            Self::Silent | Self::FailedByHand => NodeStatus::Failed,
         }
     }
 }

@@ -18,7 +18,7 @@ const STRIDE: u64 = if LOOM { 2 } else { 1 << (COUNT_BITS - 4) };
 const STARTED: u64 = 1 << 63;
 
 /// A node's latency since it registered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Latency {
     /// The moving average.

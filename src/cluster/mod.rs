@@ -7,7 +7,7 @@
 //! ```
 //! use std::time::Duration;
 //! use paceline::clock::ManualClock;
-//! use paceline::cluster::{Cluster, NodeSpec, Sample, Status};
+//! use paceline::cluster::{Cluster, NodeSpec, Sample, NodeStatus};
 //!
 //! let time = ManualClock::new();
 //! let cluster = Cluster::builder().clock(time.clock()).build()?;
@@ -19,10 +19,10 @@
 //! east.record(Sample::heartbeat().latency(Duration::from_millis(2)))?;
 //! cluster.sweep();
 //!
-//! assert_eq!(west.status(), Status::Failed);
+//! assert_eq!(west.status(), NodeStatus::Failed);
 //! assert_eq!(events.next().unwrap().node(), "west");
 //! assert_eq!(cluster.memory().gpu_available_bytes, 24 << 30);
-//! assert!(cluster.report().starts_with("Active nodes: 1/2"));
+//! assert!(cluster.view().to_string().starts_with("Active nodes: 1/2"));
 //! # Ok::<(), paceline::Error>(())
 //! ```
 
@@ -47,14 +47,14 @@ use std::sync::Arc;
 
 pub use crate::error::cluster::ClusterError;
 pub use builder::ClusterBuilder;
-pub use event::{Cause, Event, Events, Status};
+pub use event::{Cause, Event, Events, NodeStatus};
 pub(crate) use histogram::Histogram;
 pub use latency::Latency;
 pub use node::Node;
 pub use sample::Sample;
 pub use spec::NodeSpec;
 pub use sweep::Sweeper;
-pub use tally::{Census, Memory};
+pub use tally::{Census, ClusterMemory};
 pub use view::{Metric, View};
 
 use crate::clock::Clock;
@@ -135,7 +135,7 @@ impl Cluster {
     }
 
     /// The nodes that have `status`.
-    pub fn nodes_with(&self, status: Status) -> Vec<Node> {
+    pub fn nodes_with(&self, status: NodeStatus) -> Vec<Node> {
         let roster = self.roster();
         let rows = roster.iter().filter(|row| self.0.health.status(row.slot()) == status);
         rows.map(|row| self.handle(row.clone())).collect()
@@ -148,8 +148,8 @@ impl Cluster {
     }
 
     /// Total and available memory, from the live columns.
-    pub fn memory(&self) -> Memory {
-        Memory::of(&self.roster(), &self.0.health)
+    pub fn memory(&self) -> ClusterMemory {
+        ClusterMemory::of(&self.roster(), &self.0.health)
     }
 
     /// Copies the live columns into a new view, and publishes it.
@@ -162,11 +162,6 @@ impl Cluster {
     /// The view that [`view`](Self::view) or a sweep last published, at no cost a node.
     pub fn last_view(&self) -> View {
         View::clone(&self.0.view.load())
-    }
-
-    /// A readable summary: "Active nodes: 2/2", and then a line for each node.
-    pub fn report(&self) -> String {
-        self.view().to_string()
     }
 
     /// Follows the changes of status from now on.

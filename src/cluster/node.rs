@@ -8,7 +8,7 @@ use super::health::{Health, Pulse};
 use super::judge::State;
 use super::phi::Intervals;
 use super::sweep::settle;
-use super::{Cause, Cluster, ClusterError, Latency, NodeSpec, Sample, Status};
+use super::{Cause, Cluster, ClusterError, Latency, NodeSpec, NodeStatus, Sample};
 use crate::clock::{Time, nanos};
 use crate::error::{Error, Result};
 use crate::sync::Ordering::Relaxed;
@@ -103,7 +103,7 @@ impl Node {
     /// that it is alive. A node that has not failed stays as it is.
     pub fn recover(&self) -> Result<()> {
         self.by_hand(|state| {
-            (state.status() == Status::Failed).then(|| {
+            (state.status() == NodeStatus::Failed).then(|| {
                 let _ = self.pulse().advance(self.cluster.clock().now());
                 State::Active
             })
@@ -125,8 +125,8 @@ impl Node {
 
     /// Its status.
     #[inline]
-    pub fn status(&self) -> Status {
-        if self.is_removed() { Status::Failed } else { self.health().status(self.row.slot()) }
+    pub fn status(&self) -> NodeStatus {
+        if self.is_removed() { NodeStatus::Failed } else { self.health().status(self.row.slot()) }
     }
 
     /// The time of its newest heartbeat, or of its registration.

@@ -11,7 +11,7 @@
 //! Each field has room for the sum of 16 words. Loads are relaxed: a word stands alone.
 
 use super::health::Health;
-use super::{NodeSpec, Status};
+use super::{NodeSpec, NodeStatus};
 use crate::sync::{AtomicU64, Ordering::Relaxed};
 use crate::table::Roster;
 
@@ -21,28 +21,28 @@ const FAILED: u32 = 57;
 /// The words that one sum has room for.
 const GROUP: usize = 16;
 
-pub(super) fn pack(status: Status, free_bytes: u64) -> u64 {
+pub(super) fn pack(status: NodeStatus, free_bytes: u64) -> u64 {
     match status {
-        Status::Active => free_bytes,
-        Status::Degraded => 1 << DEGRADED | free_bytes,
-        Status::Failed => 1 << FAILED,
+        NodeStatus::Active => free_bytes,
+        NodeStatus::Degraded => 1 << DEGRADED | free_bytes,
+        NodeStatus::Failed => 1 << FAILED,
     }
 }
 
 /// One node's status, and the GPU bytes that it offers.
 #[inline]
-pub(super) fn read(word: &AtomicU64) -> (Status, u64) {
+pub(super) fn read(word: &AtomicU64) -> (NodeStatus, u64) {
     let word = word.load(Relaxed);
     let status = match word >> DEGRADED {
-        0 => Status::Active,
-        1 => Status::Degraded,
-        _ => Status::Failed,
+        0 => NodeStatus::Active,
+        1 => NodeStatus::Degraded,
+        _ => NodeStatus::Failed,
     };
     (status, word & MAX_GPU_BYTES)
 }
 
 /// What a cluster has to offer. Each node counts once, with a status and memory that agree.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Census {
     /// The number of active nodes.
@@ -91,9 +91,9 @@ impl Census {
 }
 
 /// The memory of a cluster. The sums saturate.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
-pub struct Memory {
+pub struct ClusterMemory {
     /// The GPU memory of all nodes.
     pub gpu_total_bytes: u64,
     /// The GPU memory that is not in use, on nodes that have not failed.
@@ -104,14 +104,14 @@ pub struct Memory {
     pub system_available_bytes: u64,
 }
 
-impl Memory {
+impl ClusterMemory {
     pub(super) fn of(roster: &Roster<NodeSpec>, health: &Health) -> Self {
         let mut sums = [0_u128; 4];
         let totals = roster.runs(&health.gpu_total).zip(roster.runs(&health.system_total));
         for (tallies, (gpus, systems)) in roster.runs(&health.tally).zip(totals) {
             for (tally, (gpu, system)) in tallies.iter().zip(gpus.iter().zip(systems)) {
                 let ((status, free), system) = (read(tally), system.load(Relaxed));
-                let usable = if status == Status::Failed { 0 } else { system };
+                let usable = if status == NodeStatus::Failed { 0 } else { system };
                 for (sum, bytes) in sums.iter_mut().zip([gpu.load(Relaxed), free, system, usable]) {
                     *sum += u128::from(bytes);
                 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::health::Health;
-use super::{NodeSpec, Status, tally};
+use super::{NodeSpec, NodeStatus, tally};
 use crate::clock::Time;
 use crate::sync::{AtomicU64, Ordering::Relaxed, unique};
 use crate::table::{Cell, Cells, Roster, Selection, Series, Table};
@@ -35,7 +35,7 @@ pub enum Metric {
 /// never changes, and is cheap to clone. It displays as the cluster's report.
 ///
 /// ```
-/// use paceline::cluster::{Cluster, Metric, NodeSpec, Status};
+/// use paceline::cluster::{Cluster, Metric, NodeSpec, NodeStatus};
 ///
 /// let cluster = Cluster::new();
 /// cluster.register("small", NodeSpec::new().gpu_memory_bytes(12 << 30))?;
@@ -43,7 +43,7 @@ pub enum Metric {
 ///
 /// let view = cluster.view();
 /// let roomy = view.series(Metric::GpuAvailableBytes).within(40e9..);
-/// let chosen = roomy.and(&view.with_status(Status::Active));
+/// let chosen = roomy.and(&view.with_status(NodeStatus::Active));
 /// assert_eq!(view.roster().select(&chosen).next().unwrap().name(), "large");
 /// # Ok::<(), paceline::Error>(())
 /// ```
@@ -55,7 +55,7 @@ struct Columns {
     ticket: u64,
     time: Time,
     roster: Roster<NodeSpec>,
-    /// `Status` as a number.
+    /// `NodeStatus` as a number.
     status: Series,
     /// In the order of `Metric`.
     metrics: [Series; 8],
@@ -112,7 +112,7 @@ impl View {
     }
 
     /// The nodes that had `status`.
-    pub fn with_status(&self, status: Status) -> Selection {
+    pub fn with_status(&self, status: NodeStatus) -> Selection {
         let code = f64::from(status as u8);
         self.0.status.within(code..=code)
     }
@@ -131,11 +131,11 @@ fn copy<C: Cell>(
 impl fmt::Display for View {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const GIB: f64 = (1_u64 << 30) as f64;
-        let active = self.with_status(Status::Active).count();
+        let active = self.with_status(NodeStatus::Active).count();
         write!(f, "Active nodes: {active}/{}", self.roster().len())?;
         for (at, row) in self.roster().iter().enumerate() {
             let value = |metric| Some(self.series(metric).values()[at]).filter(|it| !it.is_nan());
-            let statuses = [Status::Active, Status::Degraded, Status::Failed];
+            let statuses = [NodeStatus::Active, NodeStatus::Degraded, NodeStatus::Failed];
             let status = statuses[self.0.status.values()[at] as usize];
             // Escaped, so that no name can add a line or a terminal command.
             write!(f, "\n  {}: {status}", row.name().escape_debug())?;

@@ -178,7 +178,7 @@ impl fmt::Debug for Barriers {
 }
 
 /// A barrier at which somebody waits.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct OpenBarrier {
     /// The barrier's name.

@@ -1,7 +1,8 @@
 //! A member's bounded queue of messages.
 
-use super::{Message, Priority};
+use super::Message;
 use crate::clock::Time;
+use crate::priority::Priority;
 use crate::sync::ArrayQueue;
 
 /// A message on its way.

@@ -9,8 +9,8 @@ use super::gate::Epoch;
 use super::group::{Desk, Shared};
 use super::mailbox::Envelope;
 use super::roster::Roster;
-use super::{CollectiveError, Group, LinkState, Message, Reduce, Refused};
-use crate::error::{Error, Result};
+use super::{CollectiveError, Group, LinkState, Message, Reduce};
+use crate::error::{Error, Refused, Result};
 use crate::sync::Deadline;
 
 /// One rank of a [`Group`]. Dropping it, also in a panic, takes it out and tells the rest.
@@ -29,17 +29,18 @@ use crate::sync::Deadline;
 /// # Messages
 ///
 /// ```
-/// use paceline::collective::{Group, Kind, Message, Priority, Topology};
+/// use paceline::Priority;
+/// use paceline::collective::{Group, MessageKind, Message, Topology};
 ///
 /// let (_group, members) = Group::builder(Topology::ring(4)?).payload::<&str>().build()?;
-/// members[0].send(1, Message::new(Kind::Data, "a batch"))?;
-/// members[2].send(1, Message::new(Kind::Control, "stop").priority(Priority::Critical))?;
+/// members[0].send(1, Message::new(MessageKind::Data, "a batch"))?;
+/// members[2].send(1, Message::new(MessageKind::Control, "stop").priority(Priority::Critical))?;
 ///
 /// let (from, message) = members[1].receive()?;
 /// assert_eq!((from, message.payload), (2, "stop"));
 ///
-/// let refused = members[0].send(2, Message::new(Kind::Data, "too far")).unwrap_err();
-/// assert_eq!(refused.message.payload, "too far");
+/// let refused = members[0].send(2, Message::new(MessageKind::Data, "too far")).unwrap_err();
+/// assert_eq!(refused.value.payload, "too far");
 /// # Ok::<(), paceline::Error>(())
 /// ```
 pub struct Member<T = ()> {
@@ -70,7 +71,7 @@ impl<T> Member<T> {
     }
 
     /// The ranks that it can send to now, in order: those with a member and a link that is up.
-    pub fn neighbours(&self) -> Vec<usize> {
+    pub fn neighbors(&self) -> Vec<usize> {
         let epoch = self.group.0.gate.epoch.load_full();
         let ends = epoch.value.wiring.leaving(self.rank()).iter().map(|row| row.data().1);
         ends.filter(|&to| self.reach(&epoch, to).is_ok()).collect()
@@ -95,16 +96,16 @@ impl<T> Member<T> {
     }
 
     /// Puts `message` in the mailbox of the neighbour `to`, or hands it back at once.
-    pub fn try_send(&self, to: usize, message: Message<T>) -> Result<(), Refused<T>> {
+    pub fn try_send(&self, to: usize, message: Message<T>) -> Result<(), Refused<Message<T>>> {
         let Shared { gate, settings, .. } = &*self.group.0;
         let epoch = gate.epoch.load();
         let desk = match self.reach(&epoch, to) {
             Ok(desk) => desk,
-            Err(error) => return Err(Refused { message, error }),
+            Err(error) => return Err(Refused { value: message, error }),
         };
         let envelope = Envelope { from: self.rank(), sent: settings.clock.now(), message };
-        desk.mailbox.put(envelope).map_err(|message| Refused {
-            message,
+        desk.mailbox.put(envelope).map_err(|value| Refused {
+            value,
             error: CollectiveError::MailboxFull { rank: to }.into(),
         })?;
         desk.signal.notify();
@@ -112,13 +113,13 @@ impl<T> Member<T> {
     }
 
     /// As [`try_send`](Self::try_send), but waits for room until the timeout.
-    pub fn send(&self, to: usize, mut message: Message<T>) -> Result<(), Refused<T>> {
+    pub fn send(&self, to: usize, mut message: Message<T>) -> Result<(), Refused<Message<T>>> {
         let mut deadline = None;
         loop {
             // Loaded first, so that any change that `try_send` misses seals it and wakes its desks.
             let epoch = self.group.0.gate.epoch.load();
             let desk = match (self.try_send(to, message), epoch.members.get(to)) {
-                (Err(Refused { message: back, error }), desk) if is_full(&error) => {
+                (Err(Refused { value: back, error }), desk) if is_full(&error) => {
                     message = back;
                     desk
                 }
@@ -132,7 +133,7 @@ impl<T> Member<T> {
             {
                 let error =
                     Error::timeout(format!("room in the mailbox of rank {to}"), self.timeout);
-                return Err(Refused { message, error });
+                return Err(Refused { value: message, error });
             }
         }
     }

@@ -1,14 +1,11 @@
 //! What members send each other.
 
-use std::fmt;
-
-use crate::error::Error;
 use crate::priority::Priority;
 
 /// What a message is for. It is a label for the receiver, and does not affect delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Kind {
+pub enum MessageKind {
     /// Tensors, samples and the like.
     Data,
     /// An instruction.
@@ -26,7 +23,7 @@ pub enum Kind {
 #[non_exhaustive]
 pub struct Message<T> {
     /// What it is for.
-    pub kind: Kind,
+    pub kind: MessageKind,
     /// How urgent it is. A mailbox has separate room for each priority.
     pub priority: Priority,
     /// The size that counts towards the link's bandwidth.
@@ -37,7 +34,7 @@ pub struct Message<T> {
 
 impl<T> Message<T> {
     /// A message of normal priority that counts as `size_of::<T>()` bytes.
-    pub fn new(kind: Kind, payload: T) -> Self {
+    pub fn new(kind: MessageKind, payload: T) -> Self {
         Self { kind, priority: Priority::Normal, bytes: size_of::<T>(), payload }
     }
 
@@ -51,34 +48,5 @@ impl<T> Message<T> {
     #[must_use]
     pub fn bytes(self, bytes: usize) -> Self {
         Self { bytes, ..self }
-    }
-}
-
-/// A message that was not delivered, and why. `?` turns it into its [`Error`].
-#[non_exhaustive]
-pub struct Refused<T> {
-    /// The message, as it was given.
-    pub message: Message<T>,
-    /// Why it was refused.
-    pub error: Error,
-}
-
-impl<T> fmt::Debug for Refused<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Refused").field("error", &self.error).finish_non_exhaustive()
-    }
-}
-
-impl<T> fmt::Display for Refused<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)
-    }
-}
-
-impl<T> std::error::Error for Refused<T> {}
-
-impl<T> From<Refused<T>> for Error {
-    fn from(refused: Refused<T>) -> Self {
-        refused.error
     }
 }

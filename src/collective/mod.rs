@@ -44,13 +44,12 @@ mod wire;
 use std::time::Duration;
 
 pub use crate::error::collective::{CollectiveError, Departure, Exit};
-pub use crate::priority::Priority;
 pub use barrier::{Barriers, OpenBarrier, Round, Seat};
 pub use call::Reduce;
 pub use group::{Group, GroupBuilder};
 pub use link::{Link, LinkState};
 pub use member::Member;
-pub use message::{Kind, Message, Refused};
+pub use message::{Message, MessageKind};
 pub use plan::Algorithm;
 pub use topology::Topology;
 

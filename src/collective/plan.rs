@@ -55,7 +55,7 @@ impl Tree {
         let mut depth = vec![None; size];
         depth[root] = Some(0);
         // Members, each with the neighbours that it has yet to try: within its block, and beyond.
-        let start = |member| (member, graph.neighbours(member).iter());
+        let start = |member| (member, graph.neighbors(member).iter());
         let mut queues = [(); 2].map(|()| VecDeque::from([start(root)]));
         let mut left = size - 1;
         while left > 0 {
@@ -102,7 +102,7 @@ impl Plan {
         };
         let trees: Vec<_> = (0..ranks.len()).map(|root| Tree::grow(graph, root, block)).collect();
         let centre = (0..trees.len()).min_by_key(|&root| trees[root].height).unwrap_or(0);
-        let mesh = (0..ranks.len()).all(|it| graph.neighbours(it).len() + 1 == ranks.len());
+        let mesh = (0..ranks.len()).all(|it| graph.neighbors(it).len() + 1 == ranks.len());
         Self { algorithm, trees, centre, mesh }
     }
 

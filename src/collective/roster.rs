@@ -26,7 +26,7 @@ impl Wiring {
     fn new(table: &LinkTable, topology: &Topology, mends: Vec<(usize, usize)>) -> Result<Self> {
         let mut graph = topology.0.clone();
         mends.iter().for_each(|&(a, b)| graph.link(a, b));
-        let from = |from| graph.neighbours(from).iter().map(|&to| table.row(from, to)).collect();
+        let from = |from| graph.neighbors(from).iter().map(|&to| table.row(from, to)).collect();
         Ok(Self { rows: (0..graph.size()).map(from).collect::<Result<_>>()?, mends })
     }
 

@@ -12,7 +12,7 @@ const MAX_RANKS: usize = 256;
 /// ```
 /// use paceline::collective::Topology;
 ///
-/// assert_eq!(Topology::ring(5)?.neighbours(0), [1, 4]);
+/// assert_eq!(Topology::ring(5)?.neighbors(0), [1, 4]);
 /// assert!(Topology::custom(3, [(0, 1)]).is_err());
 /// # Ok::<(), paceline::Error>(())
 /// ```
@@ -74,7 +74,7 @@ impl Topology {
     }
 
     /// The ranks that `rank` is linked to, in order. A rank past the end has none.
-    pub fn neighbours(&self, rank: usize) -> &[usize] {
+    pub fn neighbors(&self, rank: usize) -> &[usize] {
         self.0.0.get(rank).map_or(&[], Vec::as_slice)
     }
 
@@ -87,7 +87,7 @@ impl Topology {
         let mut mends = Vec::new();
         let gaps: Vec<_> = (0..self.size()).filter(|&it| !alive(it) && part[it] == it).collect();
         for gap in gaps {
-            let borders = |rank| self.neighbours(rank).iter().any(|&it| part[it] == gap);
+            let borders = |rank| self.neighbors(rank).iter().any(|&it| part[it] == gap);
             let rim: Vec<_> = live.iter().copied().filter(|&rank| borders(rank)).collect();
             for pair in rim.windows(2) {
                 let (kept, merged) = (part[pair[0]], part[pair[1]]);
@@ -118,7 +118,7 @@ impl Graph {
         self.0.len()
     }
 
-    pub(super) fn neighbours(&self, vertex: usize) -> &[usize] {
+    pub(super) fn neighbors(&self, vertex: usize) -> &[usize] {
         &self.0[vertex]
     }
 
@@ -152,7 +152,7 @@ impl Graph {
                 stack.push(lowest);
             }
             while let Some(from) = stack.pop() {
-                for &to in self.neighbours(from) {
+                for &to in self.neighbors(from) {
                     if part[to] == UNSEEN && joins(from, to) {
                         part[to] = lowest;
                         stack.push(to);

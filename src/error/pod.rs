@@ -3,8 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::pod::Failure;
-
 /// Why a [`Pod`](crate::pod::Pod) or one of its workers refused an operation, or why the run
 /// stopped.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,8 +13,8 @@ pub enum PodError {
     TooManyFailures {
         /// The limit.
         limit: usize,
-        /// The failure that passed it.
-        last: Box<Failure>,
+        /// The failure that passed it, in words. `Pod::failures` has them all.
+        last: String,
     },
     /// The run stopped, since its last worker failed and none joined in time.
     #[non_exhaustive]

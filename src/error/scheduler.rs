@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::scheduler::DataType;
+use crate::compute_type::ComputeType;
 
 /// Why a [`Fleet`](crate::scheduler::Fleet) or a [`Scheduler`](crate::scheduler::Scheduler)
 /// refused an operation.
@@ -38,7 +38,7 @@ pub enum Misfit {
     /// The required device is not in the fleet, or its node has been removed.
     RequiredDevice,
     /// This data type is not supported.
-    DataType(DataType),
+    ComputeType(ComputeType),
     /// The matrix is too large.
     #[non_exhaustive]
     Matrix {
@@ -59,9 +59,9 @@ pub enum Misfit {
     #[non_exhaustive]
     Memory {
         /// The bytes of the job.
-        needed: u64,
+        needed_bytes: u64,
         /// Those of the device.
-        most: u64,
+        most_bytes: u64,
     },
 }
 
@@ -82,14 +82,14 @@ impl fmt::Display for Misfit {
         match self {
             Self::NoDevices => f.write_str("the fleet is empty"),
             Self::RequiredDevice => f.write_str("the device that it requires is not in the fleet"),
-            Self::DataType(data_type) => write!(f, "it needs support for {data_type:?}"),
+            Self::ComputeType(compute_type) => write!(f, "it needs support for {compute_type:?}"),
             Self::Matrix { needed, most } => {
                 write!(f, "it needs a matrix of {needed:?}, the closest device takes {most:?}")
             }
             Self::Cores { needed, most } => {
                 write!(f, "it needs {needed} cores, the closest device has {most}")
             }
-            Self::Memory { needed, most } => {
+            Self::Memory { needed_bytes: needed, most_bytes: most } => {
                 write!(f, "it needs {needed} bytes, the closest device has {most}")
             }
         }

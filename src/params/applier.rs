@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::gradients::Gradients;
 use super::push::{Outcome, Push};
 use super::store::Store;
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Refused, Result, require};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{ArrayQueue, AtomicCell, AtomicU64, Background, CachePadded, Deadline, Signal};
 
@@ -66,6 +66,7 @@ struct Reply {
     end: AtomicCell<Option<Box<End>>>,
 }
 
+#[allow(clippy::result_large_err, reason = "a box would make each refusal allocate")]
 impl Applier {
     /// An applier with room for 10 buffers in flight.
     pub fn new(store: &Store) -> Result<Self> {
@@ -94,7 +95,7 @@ impl Applier {
     }
 
     /// Hands `gradients` over and returns at once, or hands them back if there is no room.
-    pub fn submit(&self, gradients: Gradients) -> Result<Ticket, Full> {
+    pub fn submit(&self, gradients: Gradients) -> Result<Ticket, Refused<Gradients>> {
         self.submit_with(gradients, |push| push)
     }
 
@@ -104,14 +105,15 @@ impl Applier {
         &self,
         gradients: Gradients,
         options: impl for<'a> FnOnce(Push<'a>) -> Push<'a> + Send + 'static,
-    ) -> Result<Ticket, Full> {
+    ) -> Result<Ticket, Refused<Gradients>> {
         let line = &self.line;
         // Acquire: pairs with the release in `Line::apply`, so those jobs have left the queue.
         let limit = || line.freed.load(Acquire) + line.capacity;
         // Relaxed: the counter only hands out room. The queue orders the job.
         let room = line.accepted.fetch_update(Relaxed, Relaxed, |n| (n < limit()).then_some(n + 1));
         if room.is_err() {
-            return Err(Full(gradients));
+            let error = Error::ApplierFull { capacity: line.capacity as usize };
+            return Err(Refused { value: gradients, error });
         }
         let reply = Shared::new(Reply { line: line.clone(), end: Default::default() });
         let job = Job { gradients, options: Box::new(options), reply: reply.clone() };
@@ -200,25 +202,6 @@ impl Ticket {
         self.reply.line.clone().wait(timeout, || self.poll())
     }
 }
-
-/// The applier had no room. It holds the buffer that was turned away.
-#[derive(Debug)]
-pub struct Full(Gradients);
-
-impl Full {
-    /// The buffer, unchanged.
-    pub fn into_gradients(self) -> Gradients {
-        self.0
-    }
-}
-
-impl fmt::Display for Full {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the applier is full: wait for a ticket, or give it more capacity")
-    }
-}
-
-impl std::error::Error for Full {}
 
 impl fmt::Debug for Applier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

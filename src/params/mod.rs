@@ -45,7 +45,7 @@ mod tree;
 mod worker;
 mod write;
 
-pub use applier::{Applier, Full, Ticket};
+pub use applier::{Applier, Ticket};
 pub use builder::StoreBuilder;
 pub use embedding::{Bags, Embedding, EmbeddingBuilder, EmbeddingError};
 pub use gradients::{Gradients, GradientsIter};
@@ -53,7 +53,7 @@ pub use history::GradNorm;
 pub use layout::{DataType, TensorId, TensorInfo, TensorKey};
 pub use push::{Outcome, Push, Receipt};
 pub use snapshot::Snapshot;
-pub use stats::{Memory, Refusals, Stats, WorkerStats};
+pub use stats::{Refusals, StoreMemory, StoreStats, WorkerStats};
 pub use store::Store;
 pub use worker::Worker;
 

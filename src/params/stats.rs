@@ -10,7 +10,7 @@ use crate::sync::Statistic;
 /// A store's statistics, from [`Store::stats`]. Counts run from when it was built, across restores.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Stats {
+pub struct StoreStats {
     /// The current version.
     pub version: u64,
     /// The number of tensors.
@@ -32,11 +32,11 @@ pub struct Stats {
     /// The largest of them.
     pub max_staleness: u64,
     /// The bytes in the store's buffers.
-    pub memory: Memory,
+    pub memory: StoreMemory,
 }
 
 /// Refused pushes, by cause.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Refusals {
     /// [`Error::NonFinite`].
@@ -64,7 +64,7 @@ impl Refusals {
 }
 
 /// One [`Worker`](super::Worker)'s statistics.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct WorkerStats {
     /// Its name.
@@ -78,9 +78,9 @@ pub struct WorkerStats {
 }
 
 /// The bytes that a store has allocated for weights and moments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Memory {
+pub struct StoreMemory {
     /// The current version.
     pub live_bytes: u64,
     /// Spare buffers, kept for the next pushes.
@@ -134,7 +134,7 @@ impl Tally {
 
 impl Store {
     /// The store's statistics. It stops nobody, and takes time in proportion to the tensors.
-    pub fn stats(&self) -> Stats {
+    pub fn stats(&self) -> StoreStats {
         let shared = &*self.0;
         let root = shared.root.load_full();
         // What readers have let go since the last push should not count as pinned.
@@ -148,7 +148,7 @@ impl Store {
         let (held_bytes, pooled_bytes) = shared.pool.bytes();
         let pinned_bytes = held_bytes.saturating_sub(live_bytes + pooled_bytes);
         let (pulls, workers) = shared.workers.load().stats();
-        Stats {
+        StoreStats {
             version: root.weights.version,
             tensors: tensors.len(),
             parameters: tensors.iter().map(|tensor| tensor.len).sum(),
@@ -159,7 +159,7 @@ impl Store {
             workers,
             mean_staleness: history.total_staleness as f64 / history.dated.max(1) as f64,
             max_staleness: history.max_staleness,
-            memory: Memory { live_bytes, pooled_bytes, pinned_bytes },
+            memory: StoreMemory { live_bytes, pooled_bytes, pinned_bytes },
         }
     }
 

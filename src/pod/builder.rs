@@ -7,7 +7,7 @@ use super::crew::Crew;
 use super::failure::{FailureKind, Recovery};
 use super::jobs::Devices;
 use super::mode::{Mode, Preset};
-use super::refusal::Refusal;
+use super::refusal::OnRefusal;
 use super::saves::Saves;
 use super::steps::Steps;
 use super::{Pod, Shared};
@@ -29,7 +29,7 @@ pub(super) struct Settings {
     pub(super) recovery_timeout: Duration,
     pub(super) failure_limit: usize,
     pub(super) retries: u32,
-    pub(super) refusal: Refusal,
+    pub(super) refusal: OnRefusal,
 }
 
 /// The settings of a [`Pod`]. Its workers, epochs, lease timeout and clock are those of its shards.
@@ -54,7 +54,7 @@ impl PodBuilder {
             recovery_timeout: Duration::from_secs(60),
             failure_limit: 3,
             retries: 2,
-            refusal: Refusal::Stop,
+            refusal: OnRefusal::Stop,
         };
         let sweep_interval = Some((shards.rules.lease_timeout / 8).clamp(MILLISECOND, SECOND));
         let (folder, health, devices) = (None, None, Vec::new());
@@ -102,8 +102,8 @@ impl PodBuilder {
     }
 
     /// How often a batch is tried again after its gradient was refused, as not finite or as too
-    /// large to apply, and what happens `then`. The default is 2, and [`Refusal::Stop`].
-    pub fn retries(mut self, retries: u32, then: Refusal) -> Self {
+    /// large to apply, and what happens `then`. The default is 2, and [`OnRefusal::Stop`].
+    pub fn retries(mut self, retries: u32, then: OnRefusal) -> Self {
         (self.settings.retries, self.settings.refusal) = (retries, then);
         self
     }

@@ -65,7 +65,7 @@ impl Crew {
         let mut failure = failure.clone();
         if failure.recovery.is_some() && index >= limit {
             failure.recovery = None;
-            let last = Box::new(failure.clone());
+            let last = failure.to_string();
             self.error.get_or_insert(PodError::TooManyFailures { limit, last });
         }
         let vacancy = match failure.recovery {

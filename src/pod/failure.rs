@@ -75,7 +75,7 @@ pub enum Recovery {
 }
 
 /// One failure of one worker.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Failure {
     /// The worker's rank.

@@ -61,8 +61,8 @@ pub use jobs::Task;
 pub use lease::Lease;
 pub use member::{Phase, WorkerStats};
 pub use mode::Mode;
-pub use refusal::{Commit, Refusal};
-pub use stage::Status;
+pub use refusal::{Commit, OnRefusal};
+pub use stage::PodStatus;
 pub use worker::Worker;
 
 use crate::cluster::Cluster;
@@ -161,7 +161,7 @@ impl Pod {
         self.shared.dealer.plan.done(self.store().snapshot().ledger())
     }
 
-    /// The numbers of the batches that were [skipped](Refusal::Skip), also before a resume, as
+    /// The numbers of the batches that were [skipped](OnRefusal::Skip), also before a resume, as
     /// ascending runs: at most as many as the ledger allows a source.
     pub fn skipped(&self) -> Vec<RangeInclusive<u64>> {
         self.store().snapshot().ledger().runs(self.shared.dealer.plan.skipped_source()).collect()
@@ -172,9 +172,9 @@ impl Pod {
         let (crew, dealer) = (self.shared.crew.load_full(), &self.shared.dealer);
         let member = |rank| crew.ranks.get(&rank).map(|rank| &*rank.member);
         let status = |rank, _| match member(rank).map(|member| member.exit()) {
-            Some(None) => shards::Status::Active,
-            Some(Some(Exit::Silent | Exit::Failed)) => shards::Status::Failed,
-            Some(Some(Exit::Left)) | None => shards::Status::Absent,
+            Some(None) => shards::WorkerStatus::Active,
+            Some(Some(Exit::Silent | Exit::Failed)) => shards::WorkerStatus::Failed,
+            Some(Some(Exit::Left)) | None => shards::WorkerStatus::Absent,
         };
         let stats = dealer.stats(status).into_iter().map(|shard| (member(shard.rank), shard));
         let now = dealer.clock.now();

@@ -6,7 +6,7 @@ use super::crew::Crew;
 use super::failure::{Failure, FailureKind, Recovery};
 use super::member::{Exit, Member};
 use super::{PodError, Shared, Stage};
-use crate::cluster::Status;
+use crate::cluster::NodeStatus;
 use crate::error::{Error, Result};
 use crate::scheduler::DeviceState;
 use crate::sync::Deadline;
@@ -104,7 +104,7 @@ impl Shared {
             }
         }
         self.cluster.sweep();
-        for member in crew.present().filter(|member| member.node.status() == Status::Failed) {
+        for member in crew.present().filter(|member| member.node.status() == NodeStatus::Failed) {
             let message = "its node has failed, by silence or by hand".into();
             self.fail(member, Exit::Silent, FailureKind::Timeout, message);
         }

@@ -7,7 +7,7 @@ use crate::params::{Outcome, Push, Snapshot};
 /// What happens to a batch whose gradient has been refused more often than the retries allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Refusal {
+pub enum OnRefusal {
     /// The run stops with an error, and saves a checkpoint.
     Stop,
     /// It counts as done with no gradient, and [`Pod::skipped`](super::Pod::skipped) lists it.
@@ -63,8 +63,8 @@ impl Shared {
         });
         match self.settings.refusal {
             _ if attempts <= self.settings.retries.into() => Ok(Commit::Refused),
-            Refusal::Skip => Ok(Commit::Skipped),
-            Refusal::Stop => {
+            OnRefusal::Skip => Ok(Commit::Skipped),
+            OnRefusal::Stop => {
                 let cause = cause.to_string();
                 Err(self.halt(PodError::Refused { batch: number, attempts, cause }))
             }

@@ -14,15 +14,15 @@ const DRAIN_NAP: Duration = Duration::from_millis(2);
 /// What a pod is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Status {
+pub enum PodStatus {
     /// Not all its workers have joined, and none has taken a batch.
-    Initialising,
+    Initializing,
     /// No worker is busy.
     Ready,
     /// Some worker is computing a gradient or running a job.
     Computing,
     /// None is, and some are combining gradients, updating, saving or waiting for others.
-    Synchronising,
+    Synchronizing,
     /// The run has stopped with an [error](Pod::check).
     Error,
     /// It has been shut down.
@@ -39,22 +39,22 @@ pub(super) enum Stage {
 
 impl Pod {
     /// What it is doing.
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> PodStatus {
         let crew = self.shared.crew.load_full();
         let any = |wanted: fn(Phase) -> bool| crew.present().any(|member| wanted(member.phase().0));
         let begun = || crew.ranks.values().any(|rank| rank.member.has_begun());
         if crew.error.is_some() {
-            Status::Error
+            PodStatus::Error
         } else if self.shared.is_shut_down() {
-            Status::ShutDown
+            PodStatus::ShutDown
         } else if any(|phase| matches!(phase, Phase::Forward | Phase::Backward | Phase::Job)) {
-            Status::Computing
+            PodStatus::Computing
         } else if any(|phase| phase != Phase::Idle) {
-            Status::Synchronising
+            PodStatus::Synchronizing
         } else if crew.ranks.len() < self.shared.dealer.rules.workers && !begun() {
-            Status::Initialising
+            PodStatus::Initializing
         } else {
-            Status::Ready
+            PodStatus::Ready
         }
     }
 

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Device, Priority};
+use super::{ComputeType, Device};
+use crate::priority::Priority;
 
 /// What sort of work a job is. The predictor learns each kind on its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Kind {
+pub enum JobKind {
     /// Work of no stated kind.
     #[default]
     General,
@@ -29,7 +30,7 @@ pub enum Kind {
     Custom(u8),
 }
 
-impl Kind {
+impl JobKind {
     /// A number below 512 that no other kind has.
     pub(super) fn code(self) -> u32 {
         match self {
@@ -46,33 +47,6 @@ impl Kind {
     }
 }
 
-/// A type of number that a device can compute with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DataType {
-    /// 32-bit floats.
-    F32,
-    /// IEEE 16-bit floats.
-    F16,
-    /// Brain floats.
-    Bf16,
-    /// 32-bit integers.
-    I32,
-    /// 16-bit integers.
-    I16,
-    /// 8-bit integers.
-    I8,
-}
-
-impl DataType {
-    pub(super) const ALL: [Self; 6] =
-        [Self::F32, Self::F16, Self::Bf16, Self::I32, Self::I16, Self::I8];
-
-    pub(super) fn bit(self) -> u8 {
-        1 << self as u8
-    }
-}
-
 /// All that decides whether a device can take a job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Needs {
@@ -81,7 +55,7 @@ pub(super) struct Needs {
     /// Rows and columns.
     pub(super) matrix: [u32; 2],
     /// A bit for each.
-    pub(super) data_types: u8,
+    pub(super) compute_types: u8,
     /// The id of the one device that will do.
     pub(super) device: Option<u64>,
 }
@@ -89,7 +63,7 @@ pub(super) struct Needs {
 /// A job without its payload and its place in a queue.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Work {
-    pub(super) kind: Kind,
+    pub(super) kind: JobKind,
     pub(super) size: u64,
     pub(super) estimate: Option<Duration>,
     pub(super) needs: Needs,
@@ -113,7 +87,7 @@ impl<T> Job<T> {
     }
 
     /// Sets the kind.
-    pub fn kind(mut self, kind: Kind) -> Self {
+    pub fn kind(mut self, kind: JobKind) -> Self {
         self.work.kind = kind;
         self
     }
@@ -145,8 +119,8 @@ impl<T> Job<T> {
     }
 
     /// Adds a data type that the device must support.
-    pub fn data_type(mut self, data_type: DataType) -> Self {
-        self.work.needs.data_types |= data_type.bit();
+    pub fn compute_type(mut self, compute_type: ComputeType) -> Self {
+        self.work.needs.compute_types |= compute_type.bit();
         self
     }
 

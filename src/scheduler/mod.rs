@@ -5,7 +5,7 @@
 //! fleet, with priorities, timeouts, cancellation and retries.
 //!
 //! ```
-//! use paceline::scheduler::{DeviceSpec, Fleet, Job, JobStatus, Kind, Policy, Scheduler};
+//! use paceline::scheduler::{DeviceSpec, Fleet, Job, JobStatus, JobKind, Policy, Scheduler};
 //!
 //! let fleet = Fleet::builder().policy(Policy::predictive()).build()?;
 //! fleet.register("small", DeviceSpec::new().memory_bytes(8 << 30))?;
@@ -18,7 +18,7 @@
 //!
 //! // With one.
 //! let scheduler = Scheduler::new(&fleet);
-//! let ticket = scheduler.submit(Job::new("layer 3").kind(Kind::MatrixProduct).size(1 << 30))?;
+//! let ticket = scheduler.submit(Job::new("layer 3").kind(JobKind::MatrixProduct).size(1 << 30))?;
 //! let assignment = scheduler.take().unwrap();
 //! assert_eq!(*assignment.job().payload(), "layer 3");
 //! assignment.finish();
@@ -31,14 +31,12 @@ mod job;
 mod queue;
 mod timing;
 
+pub use crate::compute_type::ComputeType;
 pub use crate::error::scheduler::{Misfit, SchedulerError};
-pub use crate::priority::Priority;
 pub use fleet::{
     Candidate, Counts, Device, DeviceSpec, DeviceState, Fleet, FleetBuilder, FleetStats, Policy,
     Reservation, Telemetry,
 };
-pub use job::{DataType, Job, Kind};
-pub use queue::{
-    Assignment, JobStatus, Order, QueueStats, Refused, Scheduler, SchedulerBuilder, Ticket,
-};
+pub use job::{Job, JobKind};
+pub use queue::{Assignment, JobStatus, Order, QueueStats, Scheduler, SchedulerBuilder, Ticket};
 pub use timing::Timing;

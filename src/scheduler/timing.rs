@@ -7,7 +7,7 @@ use crate::cluster::Histogram;
 use crate::sync::{AtomicU64, Ordering::Relaxed};
 
 /// A summary of measured durations, all zero if there are none. Quantiles are within 6.25%.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Timing {
     /// The number of measurements.

@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::board::{Board, Grant, Request, Rules};
 use super::plan::Plan;
 use super::progress::Entry;
-use super::row::{Row, Status, WorkerStats};
+use super::row::{Row, WorkerStats, WorkerStatus};
 use super::{MAX_WORKERS, Progress};
 use crate::clock::{Clock, Time};
 use crate::error::{Error, Result, require};
@@ -121,17 +121,20 @@ impl Dealer {
     }
 
     /// The figures of every rank that has had a worker. `judge` may overrule a status.
-    pub(crate) fn stats(&self, judge: impl Fn(usize, Status) -> Status) -> Vec<WorkerStats> {
+    pub(crate) fn stats(
+        &self,
+        judge: impl Fn(usize, WorkerStatus) -> WorkerStatus,
+    ) -> Vec<WorkerStats> {
         let (board, rows, now) = (self.board.load_full(), self.rows.load_full(), self.clock.now());
         let owned = board.owned();
         let stats = rows.iter().map(|(&rank, row)| {
             let at = board.position(rank).ok();
             let status = match at.map(|at| &board.hands[at]) {
-                Some(hand) if hand.failed => Status::Failed,
-                Some(hand) if hand.id == 0 => Status::Absent,
-                Some(hand) if hand.is_overdue(now, &self.rules) => Status::Failed,
-                Some(_) => Status::Active,
-                None => Status::Absent,
+                Some(hand) if hand.failed => WorkerStatus::Failed,
+                Some(hand) if hand.id == 0 => WorkerStatus::Absent,
+                Some(hand) if hand.is_overdue(now, &self.rules) => WorkerStatus::Failed,
+                Some(_) => WorkerStatus::Active,
+                None => WorkerStatus::Absent,
             };
             let stats = row.stats(rank, judge(rank, status), self.rules.slow_below);
             WorkerStats { owned: at.map_or(0, |at| owned[at]), ..stats }

@@ -44,7 +44,7 @@ pub use plan::Batch;
 pub(crate) use plan::Plan;
 pub use progress::Progress;
 pub(crate) use row::Row;
-pub use row::{Status, WorkerStats};
+pub use row::{WorkerStats, WorkerStatus};
 pub use worker::{Lease, Worker};
 
 use crate::error::Result;

@@ -18,7 +18,7 @@ const MAX_STATE_BYTES: usize = 4096;
 /// How a worker is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Status {
+pub enum WorkerStatus {
     /// Taking batches.
     Active,
     /// Taking batches, at less than the [least rate](super::ShardsBuilder::slow_below).
@@ -36,7 +36,7 @@ pub struct WorkerStats {
     /// The rank.
     pub rank: usize,
     /// How its worker is doing.
-    pub status: Status,
+    pub status: WorkerStatus,
     /// The samples of its that counted, also before a resume.
     pub samples: u64,
     /// The batches of its that counted, also before a resume.
@@ -115,12 +115,12 @@ impl Row {
     }
 
     /// Its figures, for a worker of `status`, which is not `Slow`.
-    pub(super) fn stats(&self, rank: usize, status: Status, slow_below: f64) -> WorkerStats {
+    pub(super) fn stats(&self, rank: usize, status: WorkerStatus, slow_below: f64) -> WorkerStats {
         let throughput = self.throughput();
-        let slow = status == Status::Active && throughput.is_some_and(|it| it < slow_below);
+        let slow = status == WorkerStatus::Active && throughput.is_some_and(|it| it < slow_below);
         WorkerStats {
             rank,
-            status: if slow { Status::Slow } else { status },
+            status: if slow { WorkerStatus::Slow } else { status },
             samples: self.samples.load(Relaxed),
             batches: self.batches.load(Relaxed),
             throughput,

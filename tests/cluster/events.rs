@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::thread;
 
-use paceline::cluster::{Cluster, NodeSpec, Status};
+use paceline::cluster::{Cluster, NodeSpec, NodeStatus};
 
 use crate::{ms, one_node};
 
@@ -69,13 +69,14 @@ fn racing_sweeps_beats_and_hands_leave_an_unbroken_chain() {
         }
     });
     cluster.sweep();
-    let mut followed: HashMap<_, _> = nodes.iter().map(|it| (it.id(), Status::Active)).collect();
+    let mut followed: HashMap<_, _> =
+        nodes.iter().map(|it| (it.id(), NodeStatus::Active)).collect();
     for event in events {
         assert_ne!(event.previous(), event.status());
         assert_eq!(followed.insert(event.node_id(), event.status()), Some(event.previous()));
     }
     assert!(nodes.iter().all(|node| followed[&node.id()] == node.status()));
-    assert_eq!(cluster.census().failed, cluster.nodes_with(Status::Failed).len());
+    assert_eq!(cluster.census().failed, cluster.nodes_with(NodeStatus::Failed).len());
 }
 
 #[test]
@@ -83,7 +84,7 @@ fn the_background_sweeper_fails_a_node_and_stops_when_dropped() {
     let cluster = Cluster::builder().heartbeat_timeout(ms(10)).build().unwrap();
     cluster.register("a", NodeSpec::new()).unwrap();
     let (mut events, sweeper) = (cluster.events(), cluster.start_sweeper().unwrap());
-    assert_eq!(events.wait(ms(60_000)).unwrap().status(), Status::Failed);
+    assert_eq!(events.wait(ms(60_000)).unwrap().status(), NodeStatus::Failed);
     drop(sweeper);
     let last = cluster.last_view().time();
     cluster.register("b", NodeSpec::new()).unwrap();

@@ -2,7 +2,7 @@ use std::thread;
 use std::time::Duration;
 
 use paceline::Error;
-use paceline::cluster::{Cluster, ClusterError, NodeSpec, Sample, Status};
+use paceline::cluster::{Cluster, ClusterError, NodeSpec, NodeStatus, Sample};
 
 use crate::{GIB, allocations, ms, one_node};
 
@@ -123,7 +123,10 @@ fn a_node_that_registers_again_leaves_its_old_handle_powerless() {
         assert!(matches!(result, Err(Error::Cluster(ClusterError::Removed { .. }))));
     }
     assert!(old.is_removed() && !old.remove() && old.id() != new.id());
-    assert_eq!((old.status(), new.status(), new.latency()), (Status::Failed, Status::Active, None));
+    assert_eq!(
+        (old.status(), new.status(), new.latency()),
+        (NodeStatus::Failed, NodeStatus::Active, None)
+    );
     assert_eq!((cluster.nodes(), cluster.census().gpu_available_bytes), (vec![new], 80 * GIB));
 
     let found = cluster.find("a").unwrap();
@@ -190,7 +193,7 @@ fn hot_paths_do_not_allocate() {
             column.add(node.row(), 1).unwrap();
         }
         assert_eq!(column.scan(&cluster.roster()).unwrap().sum::<u64>(), 3);
-        assert_eq!((node.status(), cluster.census().active), (Status::Active, 1));
+        assert_eq!((node.status(), cluster.census().active), (NodeStatus::Active, 1));
         assert_eq!(cluster.memory().gpu_available_bytes, 23 * GIB);
         assert_eq!(cluster.last_view().roster().len(), 1);
     });

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use paceline::cluster::Status::{self, Active, Degraded, Failed};
+use paceline::cluster::NodeStatus::{self, Active, Degraded, Failed};
 use paceline::cluster::{Cluster, Metric, NodeSpec, Sample};
 
 use crate::{ms, one_node};
 
 struct Model {
-    status: Status,
+    status: NodeStatus,
     /// The status in the last event.
-    told: Status,
+    told: NodeStatus,
     by_hand: bool,
     beat: u64,
     latency: Option<f64>,
@@ -18,7 +18,7 @@ struct Model {
     used: u64,
 }
 
-type Changes = Vec<(String, Status)>;
+type Changes = Vec<(String, NodeStatus)>;
 
 impl Model {
     fn tell(&mut self, name: &str, changes: &mut Changes) {

@@ -1,11 +1,11 @@
 use paceline::clock::ManualClock;
-use paceline::cluster::Status::{Active, Degraded, Failed};
-use paceline::cluster::{Cause, Cluster, ClusterBuilder, NodeSpec, Sample, Status};
+use paceline::cluster::NodeStatus::{Active, Degraded, Failed};
+use paceline::cluster::{Cause, Cluster, ClusterBuilder, NodeSpec, NodeStatus, Sample};
 
 use crate::{ms, one_node};
 
 /// Advances the time, sweeps, and gives the changes.
-fn after(time: &ManualClock, cluster: &Cluster, millis: u64) -> Vec<(Status, Cause)> {
+fn after(time: &ManualClock, cluster: &Cluster, millis: u64) -> Vec<(NodeStatus, Cause)> {
     time.advance(ms(millis));
     cluster.sweep().iter().map(|event| (event.status(), event.cause())).collect()
 }

@@ -1,4 +1,4 @@
-use paceline::cluster::{Cluster, Metric, NodeSpec, Sample, Status};
+use paceline::cluster::{Cluster, Metric, NodeSpec, NodeStatus, Sample};
 use paceline::table::Series;
 
 use crate::{GIB, ms, one_node};
@@ -52,10 +52,10 @@ fn a_view_never_changes_and_a_sweep_publishes_the_next() {
     ] {
         assert_eq!((view.series(metric).count(), view.series(metric).sum()), (count, sum));
     }
-    assert_eq!(cluster.last_view().with_status(Status::Active).count(), 2);
+    assert_eq!(cluster.last_view().with_status(NodeStatus::Active).count(), 2);
     cluster.sweep();
-    assert_eq!(cluster.last_view().with_status(Status::Active).count(), 0);
-    assert_eq!(view.with_status(Status::Active).count(), 2);
+    assert_eq!(cluster.last_view().with_status(NodeStatus::Active).count(), 0);
+    assert_eq!(view.with_status(NodeStatus::Active).count(), 2);
 }
 
 #[test]
@@ -67,13 +67,13 @@ fn a_column_of_the_users_lines_up_with_a_view() {
     down.fail().unwrap();
     let view = cluster.view();
     let series: Series = gigabits.scan(view.roster()).unwrap().collect();
-    let usable = series.within(100.0..).and(&view.with_status(Status::Active));
+    let usable = series.within(100.0..).and(&view.with_status(NodeStatus::Active));
     assert_eq!(Vec::from_iter(view.roster().select(&usable).map(|row| row.name())), ["fast"]);
 }
 
 #[test]
 fn the_report_has_one_line_a_node_whatever_its_name() {
-    assert_eq!(Cluster::new().report(), "Active nodes: 0/0");
+    assert_eq!(Cluster::new().view().to_string(), "Active nodes: 0/0");
     let (time, cluster, node) = one_node(Cluster::builder());
     cluster.register("b\n\u{1b}[2J", NodeSpec::new().gpu_name("A\r100")).unwrap();
     node.record(Sample::new().latency(ms(2)).delivery(0.98).gpu_used_bytes(6 * GIB)).unwrap();
@@ -83,5 +83,5 @@ fn the_report_has_one_line_a_node_whatever_its_name() {
         "  a: active, 6.0 of 24.0 GiB used, latency 2.00 ms, delivery 98.00%, last beat 0.50 s ago",
         r"  b\n\u{1b}[2J: active, A\r100, last beat 0.50 s ago",
     ];
-    assert_eq!(cluster.report(), expected.join("\n"));
+    assert_eq!(cluster.view().to_string(), expected.join("\n"));
 }

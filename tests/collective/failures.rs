@@ -188,11 +188,11 @@ fn a_newcomer_has_no_part_in_a_call_given_up_before_it_joined() {
 fn a_gap_is_mended_only_if_it_splits_the_group_and_only_while_it_lasts() {
     let (group, mut members) = Group::builder(Topology::ring(6).unwrap()).build().unwrap();
     members.remove(4);
-    assert_eq!(members[3].neighbours(), [2]);
+    assert_eq!(members[3].neighbors(), [2]);
     members.remove(1);
-    assert_eq!(members[0].neighbours(), [2, 5]);
+    assert_eq!(members[0].neighbors(), [2, 5]);
     let _back = group.join(1).unwrap();
-    assert_eq!(members[0].neighbours(), [1, 5]);
+    assert_eq!(members[0].neighbors(), [1, 5]);
     assert_eq!(group.links().len(), 12);
 }
 

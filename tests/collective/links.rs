@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use paceline::clock::ManualClock;
 use paceline::collective::{
-    CollectiveError, Group, Kind, Link, LinkState, Message, Reduce, Topology,
+    CollectiveError, Group, Link, LinkState, Message, MessageKind, Reduce, Topology,
 };
 
 use crate::{cause, each, refused_setting};
@@ -12,7 +12,7 @@ fn link(group: &Group, from: usize, to: usize) -> Link {
 }
 
 fn message() -> Message<()> {
-    Message::new(Kind::Data, ())
+    Message::new(MessageKind::Data, ())
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn a_link_shows_each_state() {
         group.set_link_state(1, 0, state).unwrap();
         assert_eq!(states(), [state; 2]);
         assert!(matches!(cause(members[0].send(1, message())), CollectiveError::LinkDown { .. }));
-        assert!(members[1].neighbours().is_empty());
+        assert!(members[1].neighbors().is_empty());
     }
     group.set_link_state(0, 1, LinkState::Active).unwrap();
     assert_eq!(refused_setting(group.set_link_state(0, 1, LinkState::Congested)), "link state");

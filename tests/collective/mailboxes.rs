@@ -3,8 +3,9 @@ use std::thread;
 use std::time::Duration;
 
 use paceline::Error;
+use paceline::Priority;
 use paceline::collective::{
-    CollectiveError, Group, Kind, LinkState, Member, Message, Priority, Topology,
+    CollectiveError, Group, LinkState, Member, Message, MessageKind, Topology,
 };
 
 use crate::{BRIEF, cause, each, panic_holding};
@@ -14,7 +15,7 @@ fn ring<T>(capacity: usize) -> (Group<T>, Vec<Member<T>>) {
 }
 
 fn data<T>(payload: T) -> Message<T> {
-    Message::new(Kind::Data, payload)
+    Message::new(MessageKind::Data, payload)
 }
 
 #[test]
@@ -22,11 +23,11 @@ fn messages_come_by_priority_and_then_in_order() {
     use Priority::{Critical, High, Low, Normal};
     let (_, members) = ring(2);
     let sent = [
-        (Kind::Data, Low),
-        (Kind::Sync, Normal),
-        (Kind::Error, Critical),
-        (Kind::Control, Normal),
-        (Kind::Heartbeat, High),
+        (MessageKind::Data, Low),
+        (MessageKind::Sync, Normal),
+        (MessageKind::Error, Critical),
+        (MessageKind::Control, Normal),
+        (MessageKind::Heartbeat, High),
     ]
     .map(|(kind, priority)| Message::new(kind, format!("{kind:?}")).priority(priority));
     sent.iter().for_each(|message| members[0].try_send(1, message.clone()).unwrap());
@@ -44,12 +45,12 @@ fn a_full_mailbox_hands_the_message_back_and_still_takes_other_priorities() {
     assert_eq!(refused.to_string(), "the mailbox of rank 1 is full");
 
     members[2].set_timeout(BRIEF);
-    let refused = members[2].send(1, refused.message).unwrap_err();
+    let refused = members[2].send(1, refused.value).unwrap_err();
     assert_eq!(
         refused.to_string(),
         "timed out after 20ms waiting for room in the mailbox of rank 1"
     );
-    members[2].try_send(1, refused.message.priority(Priority::High)).unwrap();
+    members[2].try_send(1, refused.value.priority(Priority::High)).unwrap();
     assert_eq!(members[1].receive().unwrap().1.payload, 3);
 }
 
@@ -65,7 +66,7 @@ fn only_a_living_neighbour_can_be_sent_to() {
     for to in [0, 2, 4, usize::MAX] {
         let refused = members[0].send(to, data("mine")).unwrap_err();
         assert_eq!(refused.to_string(), format!("rank 0 has no link to rank {to}"));
-        assert_eq!(refused.message.payload, "mine");
+        assert_eq!(refused.value.payload, "mine");
     }
     members[3].send(0, data("last words")).unwrap();
     members.pop();
@@ -95,7 +96,7 @@ fn a_waiting_sender_gets_its_message_back_when_the_way_closes() {
         (0..200).for_each(|_| thread::yield_now());
         close(&group, &mut members);
         let refused = waiter.join().unwrap();
-        assert_eq!((refused.to_string().as_str(), refused.message.payload), (expected, 2));
+        assert_eq!((refused.to_string().as_str(), refused.value.payload), (expected, 2));
     }
 }
 

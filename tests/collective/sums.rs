@@ -72,7 +72,7 @@ fn every_algorithm_on_every_topology_gives_everyone_the_same_plain_sum() {
             let carried: u64 = traffic(&group).iter().map(|link| link.2).sum();
             assert_eq!(carried as usize, values * 4 * crossings, "{context}");
             assert!(
-                traffic(&group).iter().all(|(from, to, _)| topology.neighbours(*from).contains(to))
+                traffic(&group).iter().all(|(from, to, _)| topology.neighbors(*from).contains(to))
             );
         }
     }

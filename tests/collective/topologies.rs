@@ -4,7 +4,7 @@ use crate::{cause, refused_setting, topologies};
 
 fn lists(topology: paceline::Result<Topology>) -> Vec<Vec<usize>> {
     let topology = topology.unwrap();
-    (0..topology.size()).map(|rank| topology.neighbours(rank).to_vec()).collect()
+    (0..topology.size()).map(|rank| topology.neighbors(rank).to_vec()).collect()
 }
 
 #[test]
@@ -17,7 +17,7 @@ fn shapes_have_the_links_that_their_names_say() {
     assert_eq!(lists(Topology::torus([3, 4]))[7], [3, 4, 6, 11]);
     assert_eq!(lists(Topology::torus([2, 1, 2, 2]))[0], [1, 2, 4]);
     assert_eq!(lists(Topology::custom(3, [(2, 0), (0, 2), (1, 2)])), [&[2][..], &[2], &[0, 1]]);
-    assert!(Topology::mesh(3).unwrap().neighbours(3).is_empty());
+    assert!(Topology::mesh(3).unwrap().neighbors(3).is_empty());
 }
 
 #[test]
@@ -26,10 +26,7 @@ fn links_go_both_ways() {
     for topology in (1..=12).flat_map(|size| topologies(size, &mut rng)) {
         for a in 0..topology.size() {
             assert!(
-                topology
-                    .neighbours(a)
-                    .iter()
-                    .all(|&b| b != a && topology.neighbours(b).contains(&a))
+                topology.neighbors(a).iter().all(|&b| b != a && topology.neighbors(b).contains(&a))
             );
         }
     }

@@ -32,7 +32,7 @@ fn a_full_applier_hands_the_buffer_back() {
         let (applier, before) = (applier.unwrap(), store.version());
         let (mut ticket, release) = stall(&store, &applier);
         (1..capacity).for_each(|_| _ = applier.submit(filled(&store, 1.0)).unwrap());
-        let returned = applier.submit(filled(&store, 7.0)).unwrap_err().into_gradients();
+        let returned = applier.submit(filled(&store, 7.0)).unwrap_err().value;
         assert_eq!((returned.as_slice(), applier.in_flight()), (&[7.0; 4][..], capacity));
         assert!(ticket.poll().is_none());
         assert!(matches!(ticket.wait(Duration::ZERO), Err(Error::Timeout { .. })));

@@ -61,7 +61,7 @@ fn shutdown_drains_and_is_safe_to_call_twice() {
             assert!(worker.take().unwrap().is_none());
         });
         pod.shutdown().unwrap();
-        assert_eq!((pod.status(), files(&folder)), (Status::ShutDown, 1));
+        assert_eq!((pod.status(), files(&folder)), (PodStatus::ShutDown, 1));
         assert_eq!(
             (cause(pod.join(2)), cause(pod.rollback())),
             (PodError::ShutDown, PodError::ShutDown)

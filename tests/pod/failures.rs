@@ -18,8 +18,8 @@ fn a_panic_costs_the_others_no_wait_and_only_its_own_batch() {
         panic_with((victim, lease));
         assert_eq!((run.work(&mut survivor, 99).len(), miscounted(&pod)), (12, vec![]));
         assert_eq!(record(&pod), [(0, FailureKind::Software, Some(Recovery::Restart))]);
-        assert_eq!(pod.workers()[0].shard.status, shards::Status::Failed);
-        assert_eq!(pod.cluster().find("worker-0").unwrap().status(), cluster::Status::Failed);
+        assert_eq!(pod.workers()[0].shard.status, shards::WorkerStatus::Failed);
+        assert_eq!(pod.cluster().find("worker-0").unwrap().status(), cluster::NodeStatus::Failed);
     }
 }
 
@@ -64,7 +64,7 @@ fn a_silent_worker_is_failed_and_can_come_back() {
 
         assert_ne!(silent.commit(late).unwrap(), Commit::Applied, "{mode:?}");
         assert!(!run.work(&mut silent, 1).is_empty());
-        assert_eq!(pod.workers()[0].shard.status, shards::Status::Active);
+        assert_eq!(pod.workers()[0].shard.status, shards::WorkerStatus::Active);
         drop(other);
         run.train(&mut silent).unwrap();
         assert_eq!((miscounted(&pod), pod.failures().len()), (vec![], 1));
@@ -117,13 +117,13 @@ fn past_the_failure_limit_the_run_stops_with_an_error_and_a_checkpoint() {
     let first = pod().build().unwrap();
     let mut bystander = first.join(1).unwrap();
     for _ in 0..4 {
-        assert_ne!(first.status(), Status::Error);
+        assert_ne!(first.status(), PodStatus::Error);
         let mut worker = first.join(0).unwrap();
         run.work(&mut worker, 2);
         panic_with(worker);
     }
     assert!(matches!(cause(bystander.take()), PodError::TooManyFailures { limit: 3, .. }));
-    assert_eq!((first.status(), first.failures()[3].recovery), (Status::Error, None));
+    assert_eq!((first.status(), first.failures()[3].recovery), (PodStatus::Error, None));
     assert_eq!(pod().build().unwrap().batches_done(), 8);
 }
 

@@ -12,9 +12,9 @@ fn the_status_and_the_time_in_each_phase_follow_the_workers() {
     let (run, time) = (Run::singles(4), ManualClock::new());
     let pod = run.pod(Mode::sync(1), 2, &time).build().unwrap();
     let mut first = pod.join(0).unwrap();
-    assert_eq!(pod.status(), Status::Initialising);
+    assert_eq!(pod.status(), PodStatus::Initializing);
     let mut second = pod.join(1).unwrap();
-    assert_eq!(pod.status(), Status::Ready);
+    assert_eq!(pod.status(), PodStatus::Ready);
 
     let lease = run.take(&mut first).unwrap();
     assert!(run.take(&mut second).is_none());
@@ -24,10 +24,10 @@ fn the_status_and_the_time_in_each_phase_follow_the_workers() {
     let phases = || Vec::from_iter(pod.workers().iter().map(|worker| worker.phase));
     assert_eq!(
         (pod.status(), phases()),
-        (Status::Computing, vec![Phase::Backward, Phase::Waiting])
+        (PodStatus::Computing, vec![Phase::Backward, Phase::Waiting])
     );
     first.commit(lease).unwrap();
-    assert_eq!((pod.status(), pod.step()), (Status::Synchronising, 1));
+    assert_eq!((pod.status(), pod.step()), (PodStatus::Synchronizing, 1));
 
     drop((first, second));
     time.advance(9 * SECOND);
@@ -37,7 +37,7 @@ fn the_status_and_the_time_in_each_phase_follow_the_workers() {
     assert_eq!(spent, [(Phase::Forward, SECOND), (Phase::Backward, 2 * SECOND)]);
     assert_eq!(
         (second.time(Phase::Waiting), second.shard.status),
-        (3 * SECOND, shards::Status::Absent)
+        (3 * SECOND, shards::WorkerStatus::Absent)
     );
 }
 

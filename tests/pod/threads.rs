@@ -32,7 +32,7 @@ fn with_panics_and_a_late_joiner_every_sample_counts_once_and_sync_keeps_its_bit
         });
         result.unwrap();
         joiner.join().unwrap();
-        assert_eq!((miscounted(&pod), pod.status()), (vec![], Status::ShutDown), "{mode:?}");
+        assert_eq!((miscounted(&pod), pod.status()), (vec![], PodStatus::ShutDown), "{mode:?}");
         assert!(pod.failures().iter().all(|failure| failure.message == "staged"));
         assert!(mode != Mode::sync(3) || bits(&pod) == RUN.reference(mode));
     }
@@ -95,7 +95,7 @@ fn stop_ends_a_run_early_and_workers_that_leave_end_only_the_call() {
         Ok(())
     };
     pod.run(leave_early).unwrap();
-    assert_eq!((pod.batches_done(), pod.status()), (10, Status::Ready));
+    assert_eq!((pod.batches_done(), pod.status()), (10, PodStatus::Ready));
     let result = pod.run(|worker| {
         RUN.work(worker, 1);
         worker.barrier("one each", 60 * SECOND)?;
@@ -103,5 +103,5 @@ fn stop_ends_a_run_early_and_workers_that_leave_end_only_the_call() {
         RUN.train(worker)
     });
     result.unwrap();
-    assert_eq!((pod.batches_done(), pod.status()), (12, Status::ShutDown));
+    assert_eq!((pod.batches_done(), pod.status()), (12, PodStatus::ShutDown));
 }

@@ -1,6 +1,6 @@
 use paceline::Error;
 use paceline::scheduler::{
-    DataType, DeviceSpec, DeviceState, Fleet, Job, Misfit, Policy, Scheduler, SchedulerError,
+    ComputeType, DeviceSpec, DeviceState, Fleet, Job, Misfit, Policy, Scheduler, SchedulerError,
     Telemetry,
 };
 
@@ -53,25 +53,26 @@ fn a_job_that_could_never_run_is_refused_with_the_reason() {
     let job = || Job::new(());
     assert_eq!(reason(&Fleet::new(), job()), "no device can run the job: the fleet is empty");
 
-    let spec = DeviceSpec::new().data_types([DataType::F32]).max_matrix(64, 32).cores(4);
-    let specs = [spec.clone().memory_bytes(20), spec.data_types([DataType::I8]).memory_bytes(30)];
+    let spec = DeviceSpec::new().compute_types([ComputeType::F32]).max_matrix(64, 32).cores(4);
+    let specs =
+        [spec.clone().memory_bytes(20), spec.compute_types([ComputeType::I8]).memory_bytes(30)];
     let (_, fleet, [floats, bytes]) = fleet_of(Fleet::builder(), specs);
     for (job, ending) in [
-        (job().data_type(DataType::Bf16), "it needs support for Bf16"),
+        (job().compute_type(ComputeType::Bf16), "it needs support for Bf16"),
         (job().matrix(1, 33), "it needs a matrix of [1, 33], the closest device takes [64, 32]"),
         (job().cores(u32::MAX), "it needs 4294967295 cores, the closest device has 4"),
         (job().memory_bytes(31), "it needs 31 bytes, the closest device has 30"),
-        (job().memory_bytes(21).data_type(DataType::F32), "the closest device has 20"),
+        (job().memory_bytes(21).compute_type(ComputeType::F32), "the closest device has 20"),
         (job().memory_bytes(21).device(&floats), "the closest device has 20"),
     ] {
         assert!(reason(&fleet, job).ends_with(ending), "{ending}");
     }
-    assert_eq!(fleet.place(&job().data_type(DataType::I8)).unwrap().device(), &bytes);
+    assert_eq!(fleet.place(&job().compute_type(ComputeType::I8)).unwrap().device(), &bytes);
 
     let (_, _, [stranger]) = equal(Policy::default());
     let refused = Scheduler::new(&fleet).submit(Job::new(7).device(&stranger)).unwrap_err();
-    assert_eq!(cause(refused.error()), SchedulerError::Unfit(Misfit::RequiredDevice));
-    assert_eq!(refused.into_job().into_payload(), 7);
+    assert_eq!(cause(&refused.error), SchedulerError::Unfit(Misfit::RequiredDevice));
+    assert_eq!(refused.value.into_payload(), 7);
 }
 
 #[test]
@@ -181,8 +182,8 @@ fn bad_settings_are_refused_by_name() {
     for (error, setting) in [
         (register(DeviceSpec::new().cores(65_536)), "cores"),
         (register(DeviceSpec::new().max_jobs(0)), "max_jobs"),
-        (register(DeviceSpec::new().peak_ops(0.0)), "peak_ops"),
-        (register(DeviceSpec::new().memory_bandwidth(f64::NAN)), "memory_bandwidth"),
+        (register(DeviceSpec::new().ops_per_second(0.0)), "ops_per_second"),
+        (register(DeviceSpec::new().memory_bytes_per_second(f64::NAN)), "memory_bytes_per_second"),
         (register(DeviceSpec::new().weight(-1.0)), "weight"),
         (device.set_weight(f64::INFINITY).unwrap_err(), "weight"),
         (new().sample_size(0).build().unwrap_err(), "sample_size"),

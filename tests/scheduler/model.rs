@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
+use paceline::Priority;
 use paceline::scheduler::JobStatus::{self, *};
-use paceline::scheduler::{DeviceSpec, DeviceState, Fleet, Job, Policy, Priority, Scheduler};
+use paceline::scheduler::{DeviceSpec, DeviceState, Fleet, Job, Policy, Scheduler};
 
 use crate::simulation::presets;
 use crate::{fleet_of, ms};

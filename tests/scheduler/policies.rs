@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use paceline::scheduler::{Device, DeviceSpec, Fleet, Job, Kind, Policy, Scheduler, Telemetry};
+use paceline::scheduler::{Device, DeviceSpec, Fleet, Job, JobKind, Policy, Scheduler, Telemetry};
 
 use crate::simulation::{mean_outcome, presets};
 use crate::{equal, fleet_of, ms, place};
@@ -61,7 +61,8 @@ fn weights_set_shares_and_can_change() {
 
 #[test]
 fn each_term_of_the_score_counts() {
-    let specs = [1e12, 2e12, 1e12].map(|ops| DeviceSpec::new().peak_ops(ops).memory_bytes(100));
+    let specs =
+        [1e12, 2e12, 1e12].map(|ops| DeviceSpec::new().ops_per_second(ops).memory_bytes(100));
     let chosen = |policy| {
         let (_, fleet, devices) = fleet_of(Fleet::builder().policy(policy), specs.clone());
         let _held = [1, 2].map(|at| fleet.place(&Job::new(()).device(&devices[at])).unwrap());
@@ -96,7 +97,8 @@ fn fastest_lately_reacts_to_one_peak_and_forgives_it() {
 #[test]
 fn predictive_knows_each_kind_and_counts_the_backlog() {
     let (_, fleet, devices) = equal::<2>(Policy::predictive());
-    let jobs = [Kind::Convolution, Kind::Custom(3)].map(|kind| Job::new(()).kind(kind).size(100));
+    let jobs =
+        [JobKind::Convolution, JobKind::Custom(3)].map(|kind| Job::new(()).kind(kind).size(100));
     for (device, times) in devices.iter().zip([[10, 45], [45, 10]]) {
         jobs.iter().zip(times).for_each(|(job, time)| device.observe(job, ms(time)));
     }
@@ -108,7 +110,7 @@ fn predictive_knows_each_kind_and_counts_the_backlog() {
 #[test]
 fn with_nothing_learned_predictive_goes_by_peak_and_bandwidth() {
     let spec = DeviceSpec::new().memory_bytes(1 << 40);
-    let specs = [spec.clone().peak_ops(1e15), spec.memory_bandwidth(1e15)];
+    let specs = [spec.clone().ops_per_second(1e15), spec.memory_bytes_per_second(1e15)];
     let (_, fleet, devices) = fleet_of(Fleet::builder().policy(Policy::predictive()), specs);
     assert_eq!(fleet.place(&Job::new(()).size(1 << 40)).unwrap().device(), &devices[0]);
     assert_eq!(fleet.place(&Job::new(()).memory_bytes(1 << 40)).unwrap().device(), &devices[1]);
@@ -190,7 +192,7 @@ fn a_users_policy_sees_the_job_and_its_predicted_finish() {
         sender.send((it.kind(), it.memory_bytes(), it.predicted_finish().as_secs_f64())).unwrap();
         0.0
     }));
-    let job = Job::new(()).kind(Kind::Elementwise).estimate(ms(1_000));
+    let job = Job::new(()).kind(JobKind::Elementwise).estimate(ms(1_000));
     drop(fleet.place(&job).unwrap());
     device.observe(&job, ms(2_000));
     let _running = fleet.place(&job).unwrap();
@@ -198,7 +200,7 @@ fn a_users_policy_sees_the_job_and_its_predicted_finish() {
     drop(fleet.place(&job).unwrap());
     for expected in [1.0, 2.0, 3.5] {
         let (kind, bytes, seconds) = seen.try_recv().unwrap();
-        assert_eq!((kind, bytes), (Kind::Elementwise, 0));
+        assert_eq!((kind, bytes), (JobKind::Elementwise, 0));
         assert!((seconds - expected).abs() < 1e-6, "{seconds}");
     }
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use paceline::scheduler::{Device, DeviceSpec, Fleet, Job, Kind, Policy};
+use paceline::scheduler::{Device, DeviceSpec, Fleet, Job, JobKind, Policy};
 
 use crate::{equal, fleet_of, ms};
 
@@ -27,13 +27,13 @@ fn a_job_of_900_microseconds_is_predicted_so() {
 #[test]
 fn times_need_not_be_linear_in_the_size() {
     let (_, _, [device]) = equal(Policy::default());
-    let job = |size| Job::new(()).kind(Kind::Attention).size(size);
+    let job = |size| Job::new(()).kind(JobKind::Attention).size(size);
     device.observe(&job(10), ms(1));
     assert_near(&device, &job(1_000), 100.0, 1e-6);
     device.observe(&job(1_000), ms(10_000));
     assert_near(&device, &job(10), 1.0, 1e-6);
     assert_near(&device, &job(1_000), 10_000.0, 1e-6);
-    assert_eq!(device.predict(&job(10).kind(Kind::Custom(5))), None);
+    assert_eq!(device.predict(&job(10).kind(JobKind::Custom(5))), None);
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn the_memory_decides_how_fast_old_timings_fade() {
 #[test]
 fn a_slowdown_is_noticed_in_three_jobs_for_every_kind() {
     let (_, _, [device]) = equal(Policy::default());
-    let jobs = [Kind::Reduction, Kind::Transfer].map(|kind| Job::new(()).kind(kind));
+    let jobs = [JobKind::Reduction, JobKind::Transfer].map(|kind| Job::new(()).kind(kind));
     for _ in 0..2_000 {
         device.observe(&jobs[0], ms(10));
         device.observe(&jobs[1], ms(50));
@@ -91,7 +91,7 @@ fn extreme_timings_and_many_kinds_do_no_lasting_harm() {
     (0..20).for_each(|_| device.observe(&usual, ms(7)));
     for kind in 0..=u8::MAX {
         for (size, time) in [(0, Duration::MAX), (u64::MAX, Duration::ZERO)] {
-            let job = Job::new(()).kind(Kind::Custom(kind)).size(size);
+            let job = Job::new(()).kind(JobKind::Custom(kind)).size(size);
             device.observe(&job, time);
             drop(fleet.place(&job).unwrap());
         }

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
 use paceline::Error;
-use paceline::scheduler::Priority::{Critical, High, Low, Normal};
+use paceline::Priority::{Critical, High, Low, Normal};
 use paceline::scheduler::{
-    DeviceSpec, Fleet, Job, JobStatus, Kind, Order, Policy, Scheduler, SchedulerError,
+    DeviceSpec, Fleet, Job, JobKind, JobStatus, Order, Policy, Scheduler, SchedulerError,
 };
 
 use crate::{allocations, cause, equal, fleet_of, ms};
@@ -33,7 +33,7 @@ fn each_order_is_kept() {
 fn shortest_first_goes_by_what_was_learned() {
     let (_, fleet, [device]) = equal(Policy::default());
     let scheduler = Scheduler::builder(&fleet).order(Order::ShortestFirst).build().unwrap();
-    let slow = Job::new("small but slow").kind(Kind::Transfer).size(10);
+    let slow = Job::new("small but slow").kind(JobKind::Transfer).size(10);
     let quick = Job::new("large but quick").size(1_000_000);
     for (job, millis) in [(slow, 500), (quick, 5)] {
         device.observe(&job, ms(millis));
@@ -67,7 +67,7 @@ fn a_full_queue_hands_the_job_back_until_one_ends() {
     let refused = scheduler.submit(Job::new(-1)).unwrap_err();
     assert_eq!(refused.to_string(), "the queue is full at 1000 jobs");
     assert!(running.finish() && tickets[5].cancel());
-    scheduler.submit(refused.into_job()).unwrap();
+    scheduler.submit(refused.value).unwrap();
     scheduler.submit(Job::new(-2)).unwrap();
     assert!(scheduler.submit(Job::new(-3)).is_err());
     time.advance(ms(30_001));

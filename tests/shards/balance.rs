@@ -1,7 +1,7 @@
 //! Workers of different speeds, in simulated time.
 
 use paceline::clock::ManualClock;
-use paceline::shards::Status;
+use paceline::shards::WorkerStatus;
 
 use super::*;
 
@@ -84,5 +84,8 @@ fn throughput_is_tracked_and_a_worker_under_the_rate_is_slow() {
     let stats = shards.workers().into_iter();
     let stats: Vec<_> =
         stats.map(|it| (it.status, it.samples, it.batches, it.throughput)).collect();
-    assert_eq!(stats, [(Status::Active, 200, 20, Some(10.0)), (Status::Slow, 40, 4, Some(2.0))]);
+    assert_eq!(
+        stats,
+        [(WorkerStatus::Active, 200, 20, Some(10.0)), (WorkerStatus::Slow, 40, 4, Some(2.0))]
+    );
 }

@@ -2,7 +2,7 @@
 
 use paceline::Error;
 use paceline::clock::ManualClock;
-use paceline::shards::{ShardsError, Status};
+use paceline::shards::{ShardsError, WorkerStatus};
 
 use super::*;
 
@@ -26,7 +26,7 @@ fn when_a_worker_leaves_only_what_is_not_done_remains() {
     assert_eq!(work(&first, 99), [0, 1, 2, 3]);
     drop(second);
     assert_eq!(work(&first, 99), [4, 5, 6, 7]);
-    assert_eq!(shards.workers()[1].status, Status::Absent);
+    assert_eq!(shards.workers()[1].status, WorkerStatus::Absent);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn an_expired_lease_is_redone_and_counts_once() {
     assert!(second.try_take().unwrap().is_pending());
     time.advance(2 * SECOND);
     assert_eq!(work(&second, 9), [0]);
-    assert_eq!(shards.workers()[0].status, Status::Failed);
+    assert_eq!(shards.workers()[0].status, WorkerStatus::Failed);
     assert!(!late.commit().unwrap());
     assert_eq!(Vec::from_iter(shards.workers().iter().map(|it| it.samples)), [0, 1]);
 }
@@ -145,5 +145,5 @@ fn threads_that_panic_lose_no_batch() {
     });
     assert_eq!(threads.map(|it| it.join().is_ok()), [true, false, true, false, true, false]);
     assert_eq!(sorted(read.try_iter().collect()), Vec::from_iter((0..15_000).map(|it| it / 3)));
-    assert_eq!(shards.workers()[1].status, Status::Failed);
+    assert_eq!(shards.workers()[1].status, WorkerStatus::Failed);
 }

@@ -1,7 +1,7 @@
 //! Saving and resuming.
 
 use paceline::Error;
-use paceline::shards::{Progress, ShardsError, Status};
+use paceline::shards::{Progress, ShardsError, WorkerStatus};
 
 use super::*;
 
@@ -51,7 +51,7 @@ fn each_rank_keeps_its_own_state_through_a_run_that_lacks_it() {
 
     let smaller = singles(10).resume(&saved(&shards)).unwrap();
     assert_eq!(smaller.join(0).unwrap().state(), [0; 0]);
-    assert_eq!(smaller.workers()[1].status, Status::Absent);
+    assert_eq!(smaller.workers()[1].status, WorkerStatus::Absent);
     assert_eq!(saved(&smaller).state(1), Some(&[0, 10, 255][..]));
     let larger = singles(10).workers(3).resume(&saved(&smaller)).unwrap();
     assert_eq!(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use loom::thread;
-use paceline_loom::collective::{Algorithm, Group, Kind, Member, Message, Reduce, Topology};
+use paceline_loom::collective::{Algorithm, Group, Member, Message, MessageKind, Reduce, Topology};
 
 use crate::model;
 
@@ -121,7 +121,7 @@ fn a_full_mailbox_against_an_empty_one() {
     model(2, || {
         let (_, [a, b]) = pair(Algorithm::Auto);
         let sender = thread::spawn(move || {
-            (1..=2).for_each(|number| a.send(1, Message::new(Kind::Data, number)).unwrap());
+            (1..=2).for_each(|number| a.send(1, Message::new(MessageKind::Data, number)).unwrap());
             a
         });
         assert_eq!([(); 2].map(|()| b.receive().unwrap().1.payload), [1, 2]);
@@ -133,13 +133,14 @@ fn a_full_mailbox_against_an_empty_one() {
 fn eviction_against_a_sender_and_a_receiver_going_to_sleep() {
     model(2, || {
         let (group, [a, _b]) = pair(Algorithm::Auto);
-        a.send(1, Message::new(Kind::Data, 1)).unwrap();
+        a.send(1, Message::new(MessageKind::Data, 1)).unwrap();
         let a = std::sync::Arc::new(a);
         let same = a.clone();
-        let sender = thread::spawn(move || same.send(1, Message::new(Kind::Data, 2)).unwrap_err());
+        let sender =
+            thread::spawn(move || same.send(1, Message::new(MessageKind::Data, 2)).unwrap_err());
         let evictor = thread::spawn(move || group.evict(0).unwrap());
         assert!(a.receive().is_err());
-        assert_eq!(sender.join().unwrap().message.payload, 2);
+        assert_eq!(sender.join().unwrap().value.payload, 2);
         evictor.join().unwrap();
     });
 }

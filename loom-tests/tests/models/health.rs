@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use loom::thread;
 use paceline_loom::clock::ManualClock;
-use paceline_loom::cluster::Status::{Active, Failed};
-use paceline_loom::cluster::{Cluster, Node, NodeSpec, Sample, Status};
+use paceline_loom::cluster::NodeStatus::{Active, Failed};
+use paceline_loom::cluster::{Cluster, Node, NodeSpec, NodeStatus, Sample};
 
 use crate::model;
 
@@ -23,7 +23,7 @@ fn overdue() -> (ManualClock, Cluster, Node) {
 fn race(
     first: fn(&Cluster, &Node),
     second: fn(&Cluster, &Node),
-    check: fn(&Cluster, &Node, &[Status]),
+    check: fn(&Cluster, &Node, &[NodeStatus]),
 ) {
     for (ours, theirs) in [(first, second), (second, first)] {
         model(2, move || {

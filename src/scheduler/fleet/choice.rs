@@ -36,7 +36,8 @@ impl Lineup {
         let best = |of: fn(&DeviceSpec) -> f64| {
             devices.iter().map(Device::spec).map(of).fold(1.0, f64::max)
         };
-        let (best_ops, best_bandwidth) = (best(|it| it.peak_ops), best(|it| it.memory_bandwidth));
+        let (best_ops, best_bandwidth) =
+            (best(|it| it.ops_per_second), best(|it| it.memory_bytes_per_second));
         let seat = |device: Device| Seat { load: device.core().loads.pin(device.0.slot()), device };
         Self { seats: devices.into_iter().map(seat).collect(), best_ops, best_bandwidth }
     }

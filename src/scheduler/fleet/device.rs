@@ -11,7 +11,7 @@ use super::rest::Rest;
 use super::spec::{Abilities, check_weight};
 use super::{Core, Counts, DeviceSpec, Telemetry};
 use crate::clock::Time;
-use crate::cluster::{Node, Status};
+use crate::cluster::{Node, NodeStatus};
 use crate::error::Result;
 use crate::scheduler::job::Needs;
 use crate::scheduler::{Job, SchedulerError};
@@ -237,7 +237,7 @@ impl Device {
 
     #[inline(always)]
     fn node_is_up(&self) -> bool {
-        self.spec().node.as_ref().is_none_or(|node| node.status() != Status::Failed)
+        self.spec().node.as_ref().is_none_or(|node| node.status() != NodeStatus::Failed)
     }
 
     /// Counts something for the device and for its fleet.

@@ -90,9 +90,9 @@ impl Core {
     }
 
     /// The seconds that `work` might take on a device of these speeds that has not been timed.
-    fn guess(&self, work: &Work, peak_ops: f64, bandwidth: f64) -> f64 {
+    fn guess(&self, work: &Work, ops_per_second: f64, bandwidth: f64) -> f64 {
         let roofline =
-            (work.size as f64 / peak_ops).max(work.needs.memory_bytes as f64 / bandwidth);
+            (work.size as f64 / ops_per_second).max(work.needs.memory_bytes as f64 / bandwidth);
         let told = work.estimate.map_or(roofline, |time| time.as_secs_f64());
         self.rates.seconds(Shape::of(work)).unwrap_or(told).max(1e-9)
     }

@@ -10,7 +10,7 @@ use super::load::{Load, Word};
 use super::predictor::Shape;
 use crate::clock::Time;
 use crate::error::{Result, require};
-use crate::scheduler::Kind;
+use crate::scheduler::JobKind;
 use crate::scheduler::job::Work;
 use crate::sync::Ordering::Relaxed;
 
@@ -176,7 +176,7 @@ impl Candidate<'_> {
     }
 
     /// The job's kind.
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> JobKind {
         self.work.kind
     }
 
@@ -209,7 +209,7 @@ impl Candidate<'_> {
         let used = self.device.reserved_bytes().max(reported.memory_used_bytes.unwrap_or(0));
         let free = 1.0 - used.min(spec.memory_bytes) as f64 / spec.memory_bytes.max(1) as f64;
         let availability = free * (1.0 - reported.utilization.unwrap_or(0.0));
-        weights[0] * load - weights[1] * spec.peak_ops / best_ops - weights[2] * availability
+        weights[0] * load - weights[1] * spec.ops_per_second / best_ops - weights[2] * availability
     }
 
     #[inline]
@@ -253,7 +253,8 @@ impl Candidate<'_> {
     /// The seconds that the job takes here: predicted, or else guessed.
     fn expected(&self) -> f64 {
         let (device, spec) = (self.device, self.device.spec());
-        let guess = || device.core().guess(self.work, spec.peak_ops, spec.memory_bandwidth);
+        let guess =
+            || device.core().guess(self.work, spec.ops_per_second, spec.memory_bytes_per_second);
         device.seconds(Shape::of(self.work)).unwrap_or_else(guess)
     }
 

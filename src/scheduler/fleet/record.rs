@@ -11,7 +11,7 @@ use crate::table::Cell;
 const SMOOTHING: f64 = 0.1;
 
 /// Placements and how they ended. The rest are still there, or were released with no verdict.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Counts {
     /// Jobs placed. One that is handed out again counts again.

@@ -4,7 +4,7 @@ use super::load::{MAX_CORES, MAX_JOBS};
 use crate::cluster::Node;
 use crate::error::{Result, require};
 use crate::scheduler::job::Needs;
-use crate::scheduler::{DataType, Misfit};
+use crate::scheduler::{ComputeType, Misfit};
 
 /// A device's resources. All but the weight are fixed until it registers again.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,11 +16,11 @@ pub struct DeviceSpec {
     /// The memory that jobs can reserve.
     pub memory_bytes: u64,
     /// The most operations that it does in a second.
-    pub peak_ops: f64,
+    pub ops_per_second: f64,
     /// The bytes of memory that it moves in a second.
-    pub memory_bandwidth: f64,
+    pub memory_bytes_per_second: f64,
     /// The types that it computes with.
-    pub data_types: Vec<DataType>,
+    pub compute_types: Vec<ComputeType>,
     /// The rows and columns of the largest matrix that it handles.
     pub max_matrix: [u32; 2],
     /// The jobs that it may hold at once.
@@ -38,9 +38,9 @@ impl DeviceSpec {
         Self {
             cores: 1,
             memory_bytes: 0,
-            peak_ops: 1e12,
-            memory_bandwidth: 1e12,
-            data_types: DataType::ALL.into(),
+            ops_per_second: 1e12,
+            memory_bytes_per_second: 1e12,
+            compute_types: ComputeType::ALL.into(),
             max_matrix: [u32::MAX; 2],
             max_jobs: MAX_JOBS,
             weight: 1.0,
@@ -59,18 +59,18 @@ impl DeviceSpec {
     }
 
     /// Sets the peak operations a second.
-    pub fn peak_ops(self, peak_ops: f64) -> Self {
-        Self { peak_ops, ..self }
+    pub fn ops_per_second(self, ops_per_second: f64) -> Self {
+        Self { ops_per_second, ..self }
     }
 
     /// Sets the memory bandwidth, in bytes a second.
-    pub fn memory_bandwidth(self, memory_bandwidth: f64) -> Self {
-        Self { memory_bandwidth, ..self }
+    pub fn memory_bytes_per_second(self, memory_bytes_per_second: f64) -> Self {
+        Self { memory_bytes_per_second, ..self }
     }
 
     /// Sets the data types.
-    pub fn data_types(self, types: impl IntoIterator<Item = DataType>) -> Self {
-        Self { data_types: types.into_iter().collect(), ..self }
+    pub fn compute_types(self, types: impl IntoIterator<Item = ComputeType>) -> Self {
+        Self { compute_types: types.into_iter().collect(), ..self }
     }
 
     /// Sets the largest matrix.
@@ -95,10 +95,13 @@ impl DeviceSpec {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let Self { cores, max_jobs, peak_ops, memory_bandwidth, .. } = *self;
+        let Self { cores, max_jobs, ops_per_second, memory_bytes_per_second, .. } = *self;
         require(cores <= MAX_CORES, "cores", cores, "at most 65,535")?;
         require((1..=MAX_JOBS).contains(&max_jobs), "max_jobs", max_jobs, "from 1 to 131,071")?;
-        for (name, rate) in [("peak_ops", peak_ops), ("memory_bandwidth", memory_bandwidth)] {
+        for (name, rate) in [
+            ("ops_per_second", ops_per_second),
+            ("memory_bytes_per_second", memory_bytes_per_second),
+        ] {
             require((1.0..=f64::MAX).contains(&rate), name, rate, "finite and at least 1")?;
         }
         check_weight(self.weight)
@@ -121,28 +124,28 @@ pub(super) struct Abilities {
     memory_bytes: u64,
     cores: u32,
     matrix: [u32; 2],
-    data_types: u8,
+    compute_types: u8,
 }
 
 impl Abilities {
     pub(super) fn of(spec: &DeviceSpec) -> Self {
-        let data_types = spec.data_types.iter().fold(0, |bits, it| bits | it.bit());
+        let compute_types = spec.compute_types.iter().fold(0, |bits, it| bits | it.bit());
         let DeviceSpec { memory_bytes, cores, max_matrix: matrix, .. } = *spec;
-        Self { memory_bytes, cores, matrix, data_types }
+        Self { memory_bytes, cores, matrix, compute_types }
     }
 
     /// Why the device could never meet `needs`, if so.
     #[inline]
     pub(super) fn misfit(&self, needs: &Needs) -> Option<Misfit> {
-        let missing = needs.data_types & !self.data_types;
+        let missing = needs.compute_types & !self.compute_types;
         if missing != 0 {
-            DataType::ALL.into_iter().find(|it| it.bit() & missing != 0).map(Misfit::DataType)
+            ComputeType::ALL.into_iter().find(|it| it.bit() & missing != 0).map(Misfit::ComputeType)
         } else if needs.matrix[0] > self.matrix[0] || needs.matrix[1] > self.matrix[1] {
             Some(Misfit::Matrix { needed: needs.matrix, most: self.matrix })
         } else if needs.cores > self.cores {
             Some(Misfit::Cores { needed: needs.cores, most: self.cores })
         } else if needs.memory_bytes > self.memory_bytes {
-            Some(Misfit::Memory { needed: needs.memory_bytes, most: self.memory_bytes })
+            Some(Misfit::Memory { needed_bytes: needs.memory_bytes, most_bytes: self.memory_bytes })
         } else {
             None
         }
@@ -153,9 +156,9 @@ impl Abilities {
 pub(super) fn closeness(misfit: &Misfit) -> (u8, u64) {
     match *misfit {
         Misfit::NoDevices | Misfit::RequiredDevice => (0, 0),
-        Misfit::DataType(_) => (1, 0),
+        Misfit::ComputeType(_) => (1, 0),
         Misfit::Matrix { most: [rows, columns], .. } => (2, u64::from(rows) * u64::from(columns)),
         Misfit::Cores { most, .. } => (3, most.into()),
-        Misfit::Memory { most, .. } => (4, most),
+        Misfit::Memory { most_bytes, .. } => (4, most_bytes),
     }
 }

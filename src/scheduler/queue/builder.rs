@@ -15,7 +15,7 @@ use crate::scheduler::Fleet;
 pub enum Order {
     /// The one that came first.
     FirstCome,
-    /// The highest [priority](crate::scheduler::Priority), and within it the one that came first.
+    /// The highest [priority](crate::Priority), and within it the one that came first.
     #[default]
     Priority,
     /// The shortest, as predicted when it was submitted. Times within the same power of two, from

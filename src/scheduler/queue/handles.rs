@@ -164,38 +164,3 @@ impl<T> fmt::Debug for Assignment<T> {
         f.debug_tuple("Assignment").field(&self.id()).field(self.device()).finish()
     }
 }
-
-/// A job that a scheduler did not take, and why. `?` turns it into the [`Error`].
-pub struct Refused<T>(pub(super) Box<(Job<T>, Error)>);
-
-impl<T> Refused<T> {
-    /// Why.
-    pub fn error(&self) -> &Error {
-        &self.0.1
-    }
-
-    /// The job, as it was submitted.
-    pub fn into_job(self) -> Job<T> {
-        self.0.0
-    }
-}
-
-impl<T> From<Refused<T>> for Error {
-    fn from(refused: Refused<T>) -> Self {
-        refused.0.1
-    }
-}
-
-impl<T> fmt::Debug for Refused<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Refused").field(self.error()).finish()
-    }
-}
-
-impl<T> fmt::Display for Refused<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error().fmt(f)
-    }
-}
-
-impl<T> std::error::Error for Refused<T> {}

@@ -13,15 +13,15 @@ use std::time::Duration;
 
 pub use builder::{Order, SchedulerBuilder};
 pub use entry::JobStatus;
-pub use handles::{Assignment, Refused, Ticket};
+pub use handles::{Assignment, Ticket};
 
 use super::{Device, Fleet, Job, SchedulerError, Timing};
-use crate::error::{Error, Result};
+use crate::error::{Error, Refused, Result};
 use board::Board;
 use builder::Settings;
 
 /// What a scheduler has measured since it was built. Each job ends in one of the four ways.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct QueueStats {
     /// The jobs that it has accepted.
@@ -76,11 +76,12 @@ impl<T> Scheduler<T> {
 
     /// Queues `job`, without waiting. It is handed back if the queue is full or closed, or if no
     /// registered device could ever run it.
-    pub fn submit(&self, job: Job<T>) -> Result<Ticket<T>, Refused<T>> {
+    #[allow(clippy::result_large_err, reason = "a box would make each refusal allocate")]
+    pub fn submit(&self, job: Job<T>) -> Result<Ticket<T>, Refused<Job<T>>> {
         let (board, now) = (self.board(), self.board().now());
         match board.admit(&job.work.needs, now) {
             Ok(id) => Ok(Ticket { entry: board.enter(id, job, now), board: board.clone() }),
-            Err(cause) => Err(Refused(Box::new((job, cause.into())))),
+            Err(cause) => Err(Refused { value: job, error: cause.into() }),
         }
     }
 

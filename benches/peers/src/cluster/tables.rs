@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use foldhash::fast::RandomState;
 use paceline::clock::Time;
-use paceline::cluster::{Cluster, Node, NodeSpec, Sample, Status};
+use paceline::cluster::{Cluster, Node, NodeSpec, NodeStatus, Sample};
 
 const ALPHA: f64 = 0.1;
 
@@ -36,14 +36,14 @@ fn free(node: usize) -> u64 {
 }
 
 /// One node in twenty has failed.
-fn status(node: usize) -> Status {
-    if node % 20 == 7 { Status::Failed } else { Status::Active }
+fn status(node: usize) -> NodeStatus {
+    if node % 20 == 7 { NodeStatus::Failed } else { NodeStatus::Active }
 }
 
 #[inline]
-fn tally((active, bytes): (usize, u64), (status, free): (Status, u64)) -> (usize, u64) {
-    let usable = u64::from(status != Status::Failed).wrapping_neg() & free;
-    (active + usize::from(status == Status::Active), bytes + usable)
+fn tally((active, bytes): (usize, u64), (status, free): (NodeStatus, u64)) -> (usize, u64) {
+    let usable = u64::from(status != NodeStatus::Failed).wrapping_neg() & free;
+    (active + usize::from(status == NodeStatus::Active), bytes + usable)
 }
 
 pub struct Ours(Cluster, pub Vec<Node>);
@@ -53,7 +53,7 @@ impl Health for Ours {
         let cluster = Cluster::new();
         let nodes: Vec<_> =
             (0..nodes).map(|i| cluster.register(&name(i), spec(i)).unwrap()).collect();
-        let failed = nodes.iter().enumerate().filter(|(i, _)| status(*i) == Status::Failed);
+        let failed = nodes.iter().enumerate().filter(|(i, _)| status(*i) == NodeStatus::Failed);
         failed.for_each(|(_, node)| node.fail().unwrap());
         Self(cluster, nodes)
     }
@@ -71,7 +71,7 @@ impl Health for Ours {
 
 /// A node behind a lock.
 pub struct Plain {
-    offer: (Status, u64),
+    offer: (NodeStatus, u64),
     beat: Time,
     average: f64,
     min: u64,
@@ -141,7 +141,7 @@ impl Health for Dash {
     }
 }
 
-pub type Papaya = papaya::HashMap<usize, (Atomics, (Status, u64)), RandomState>;
+pub type Papaya = papaya::HashMap<usize, (Atomics, (NodeStatus, u64)), RandomState>;
 
 impl Health for Papaya {
     fn new(nodes: usize) -> Self {
@@ -176,7 +176,7 @@ impl Health for Hecs {
 
     fn scan(&self) -> (usize, u64) {
         let world = self.0.read().unwrap();
-        let mut query = world.query::<(&Status, &u64)>();
+        let mut query = world.query::<(&NodeStatus, &u64)>();
         query.iter().map(|(status, free)| (*status, *free)).fold((0, 0), tally)
     }
 }

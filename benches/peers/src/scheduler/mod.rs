@@ -6,8 +6,9 @@ mod simulation;
 
 use std::hint::spin_loop;
 
+use paceline::Priority;
 use paceline::clock::{Clock, ManualClock};
-use paceline::scheduler::{Assignment, DeviceSpec, Fleet, Job, Priority, Scheduler};
+use paceline::scheduler::{Assignment, DeviceSpec, Fleet, Job, Scheduler};
 
 use crate::Result;
 use crate::measure::{beside, race, repeat, seconds};
