@@ -99,7 +99,7 @@ impl Store {
                 return Err(mismatch(&missing.name, "the saved state has no such tensor".into()));
             }
             let next = root.next(|weights| {
-                let values = tensors.iter().map(|(index, it)| (*index, it.values.clone()));
+                let values = tensors.iter().map(|(index, it)| (*index, it.value(version)));
                 weights.values = weights.values.with(len, values);
                 (weights.version, weights.incarnation) = (version, incarnation);
                 weights.ledger = ledger.clone();

@@ -9,7 +9,7 @@ use super::layout::{DataType, Layout};
 use super::pool::Pool;
 use super::root::{Model, Progress, Root, Weights, new_incarnation};
 use super::store::{Inner, Store};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require_len};
 use crate::ledger::Ledger;
 use crate::optim::{Clip, Optimizer, Schedule};
 use crate::simd::{Buffer, InstructionSet};
@@ -27,6 +27,8 @@ pub struct StoreBuilder {
     pub(super) given: Given,
     /// The size of a tensor that could not be allocated.
     pub(super) unallocated_bytes: Option<usize>,
+    /// The first tensor whose bytes do not fit its shape: its name, their number and the right one.
+    misfit: Option<(Shared<str>, usize, usize)>,
 }
 
 /// The state and settings that a store had.
@@ -80,6 +82,35 @@ impl StoreBuilder {
             }),
             Err(_) => self.unallocated_bytes = Some(size_of_val(values.as_ref())),
         }
+        self
+    }
+
+    /// Adds a tensor of any type with a copy of `bytes`, as [`Snapshot::bytes`](super::Snapshot::bytes)
+    /// gives them. One that is not `F32` is frozen.
+    pub fn tensor_bytes(
+        mut self,
+        name: impl AsRef<str>,
+        shape: impl AsRef<[usize]>,
+        data_type: DataType,
+        bytes: &[u8],
+    ) -> Self {
+        let Ok(mut values) = Buffer::zeroed(bytes.len().div_ceil(4)) else {
+            return Self { unallocated_bytes: Some(bytes.len()), ..self };
+        };
+        bytemuck::cast_slice_mut(&mut values)[..bytes.len()].copy_from_slice(bytes);
+        let draft = Draft {
+            name: name.as_ref().into(),
+            shape: shape.as_ref().into(),
+            data_type,
+            values: Arc::new(values.into()),
+            group: (data_type == DataType::F32).then_some(0),
+            trained: None,
+        };
+        let expected = draft.elements().saturating_mul(data_type.bytes());
+        if bytes.len() != expected {
+            self.misfit.get_or_insert((draft.name.clone(), bytes.len(), expected));
+        }
+        self.tensors.push(draft);
         self
     }
 
@@ -212,6 +243,9 @@ impl StoreBuilder {
     /// Where each tensor is. Refuses a name that appears twice.
     pub(super) fn index(&self) -> Result<HashMap<Shared<str>, usize>> {
         self.unallocated_bytes.map_or(Ok(()), |bytes| Err(Error::OutOfMemory { bytes }))?;
+        if let Some((name, len, expected)) = &self.misfit {
+            require_len(*len, *expected, || format!("data for {name:?}, counted in bytes,"))?;
+        }
         let mut index = HashMap::with_capacity(self.tensors.len());
         for (at, Draft { name, .. }) in self.tensors.iter().enumerate() {
             if index.insert(name.clone(), at).is_some() {
@@ -264,7 +298,7 @@ impl Store {
                 name: tensor.name.clone(),
                 shape: tensor.shape.clone(),
                 data_type: tensor.data_type,
-                values: weights.values.at(tensor.id.index).clone(),
+                values: weights.values.at(tensor.id.index).buffer.clone(),
                 group: tensor.group,
                 trained: tensor.group.map(|it| Trained { optimizer: groups[it], moments, steps }),
             }

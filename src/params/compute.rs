@@ -11,7 +11,7 @@ use super::history::Applied;
 use super::layout::TensorInfo;
 use super::pool::{Held, Visit};
 use super::push::Push;
-use super::root::{Progress, Root, Slot, Weights};
+use super::root::{Progress, Root, Slot, Value, Weights};
 use super::write::{Stage, Write, reach};
 use crate::error::{Error, Result};
 use crate::optim::{
@@ -221,7 +221,7 @@ impl Change<'_> {
         };
         let ([old_m, old_v], [m, v]) = (Optimizer::split(old, len), Optimizer::split_mut(new, len));
         Ok([
-            Place { from: root.weights.values.at(id.index), to: weights },
+            Place { from: &root.weights.values.at(id.index).buffer, to: weights },
             Place { from: old_m, to: m },
             Place { from: old_v, to: v },
         ])
@@ -259,7 +259,9 @@ impl Write for Computation<'_> {
 
         let (serial, version, count) = (old.serial + 1, old.version + 1, old.layout.tensors.len());
         let values = self.changes.iter_mut();
-        let values = values.filter_map(|it| Some((it.tensor.id.index, it.weights.take()?)));
+        let values = values.filter_map(|it| {
+            Some((it.tensor.id.index, Value { buffer: it.weights.take()?, since: version }))
+        });
         let values = old.values.with(count, values);
         let progress = self.changes.iter_mut();
         let progress = progress.map(|it| (it.tensor.id.index, it.take_progress(root, serial)));
@@ -290,7 +292,7 @@ impl Write for Computation<'_> {
     fn lost(&mut self, next: &Root) {
         for change in &mut self.changes {
             let index = change.tensor.id.index;
-            change.weights = Some(next.weights.values.at(index).clone());
+            change.weights = Some(next.weights.values.at(index).buffer.clone());
             if !change.terms.is_empty() {
                 change.moments.clone_from(&next.progress.at(index).moments);
             }

@@ -4,7 +4,7 @@ use std::sync::Arc as Shared;
 
 use super::layout::{DataType, TensorId, TensorInfo};
 use super::pool::{Held, Pool};
-use super::root::{Progress, Root};
+use super::root::{Progress, Root, Value};
 use crate::error::{Error, Result, require_len};
 use crate::optim::{Optimizer, all_finite};
 use crate::sync::Arc;
@@ -75,6 +75,11 @@ impl Draft {
         self.shape.iter().fold(1, |product, &size| product.saturating_mul(size))
     }
 
+    /// Its weights, for a root at `version`.
+    pub(super) fn value(&self, version: u64) -> Value {
+        Value { buffer: self.values.clone(), since: version }
+    }
+
     /// Its optimizer state, for the root numbered `serial`.
     pub(super) fn progress(&self, serial: u64) -> Progress {
         let (moments, steps) =
@@ -121,8 +126,8 @@ impl Checked {
         let mut next = root.next(|weights| {
             weights.version += versions;
             weights.layout = model.layout.clone();
-            weights.values =
-                weights.values.with(len, added().map(|(i, it)| (i, it.values.clone())));
+            let values = added().map(|(i, it)| (i, it.value(weights.version)));
+            weights.values = weights.values.with(len, values);
         });
         let serial = next.weights.serial;
         next.progress = root.progress.with(len, added().map(|(i, it)| (i, it.progress(serial))));

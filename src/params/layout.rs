@@ -12,8 +12,7 @@ pub struct TensorId {
     pub(super) index: usize,
 }
 
-/// The type of a tensor's elements. Only `F32` is trained; the others come from model files, and
-/// are carried unchanged.
+/// The type of a tensor's elements. Only `F32` is trained; the others are carried unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is named for its Rust type")]
@@ -31,7 +30,8 @@ pub enum DataType {
 }
 
 impl DataType {
-    pub(crate) fn bytes(self) -> usize {
+    /// The size of one element.
+    pub fn bytes(self) -> usize {
         match self {
             Self::Bool | Self::U8 | Self::I8 => 1,
             Self::U16 | Self::I16 => 2,

@@ -235,7 +235,7 @@ impl Visit<'_> {
         };
         values.dismantle(|index, values| {
             if let Some(slot) = slots.get(index) {
-                self.give(&slot.weights, values);
+                self.give(&slot.weights, values.buffer);
             }
         });
         None

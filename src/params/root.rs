@@ -31,8 +31,16 @@ pub(super) struct Weights {
     pub(super) version: u64,
     pub(super) incarnation: u64,
     pub(super) layout: Shared<Layout>,
-    pub(super) values: Tree<Arc<Held>>,
+    pub(super) values: Tree<Value>,
     pub(super) ledger: Ledger,
+}
+
+/// A tensor's weights.
+#[derive(Clone, Debug)]
+pub(super) struct Value {
+    pub(super) buffer: Arc<Held>,
+    /// The version that they first appeared in, within this incarnation.
+    pub(super) since: u64,
 }
 
 /// A tensor's optimizer state.

@@ -40,7 +40,7 @@ impl Snapshot {
     /// A tensor's values, in row-major order.
     #[inline]
     pub fn get(&self, tensor: impl TensorKey) -> Result<&[f32]> {
-        Ok(self.0.values.at(self.info(tensor)?.require_floats()?.id.index))
+        Ok(&self.0.values.at(self.info(tensor)?.require_floats()?.id.index).buffer)
     }
 
     /// Writes a tensor's values to `to`, in its precision.
@@ -55,8 +55,14 @@ impl Snapshot {
     /// The bytes of a tensor of any [`DataType`](super::DataType).
     pub fn bytes(&self, tensor: impl TensorKey) -> Result<&[u8]> {
         let tensor = self.info(tensor)?;
-        let bytes: &[u8] = bytemuck::cast_slice(self.0.values.at(tensor.id.index));
+        let bytes: &[u8] = bytemuck::cast_slice(&self.0.values.at(tensor.id.index).buffer);
         Ok(&bytes[..tensor.len * tensor.data_type.bytes()])
+    }
+
+    /// The version that last wrote a tensor, or the one that this incarnation began with. A copy
+    /// from that version or a later one, of the same [incarnation](Self::incarnation), is current.
+    pub fn changed_at(&self, tensor: impl TensorKey) -> Result<u64> {
+        Ok(self.0.values.at(self.info(tensor)?.id.index).since)
     }
 
     /// A tensor's shape.

@@ -142,7 +142,7 @@ impl Store {
         let (tensors, history) = (&root.weights.layout.tensors, &root.history);
         let live = |index| {
             let moments = root.progress.at(index).moments.as_ref().map_or(0, |it| it.bytes());
-            (root.weights.values.at(index).bytes() + moments) as u64
+            (root.weights.values.at(index).buffer.bytes() + moments) as u64
         };
         let live_bytes = (0..tensors.len()).map(live).sum();
         let (held_bytes, pooled_bytes) = shared.pool.bytes();

@@ -103,3 +103,23 @@ fn moments_pass_only_to_a_rule_of_their_family_unless_dropped_on_purpose() {
     sgd.restore(adam.to_builder().reset_optimizer()).unwrap();
     assert_eq!(values(&sgd, "a"), values(&adam, "a"));
 }
+
+#[test]
+fn a_snapshot_tells_which_version_last_wrote_each_tensor() {
+    let store = pair().build().unwrap();
+    let stamps = |snapshot: &paceline::params::Snapshot| -> Vec<u64> {
+        snapshot.tensors().iter().map(|it| snapshot.changed_at(it.id()).unwrap()).collect()
+    };
+    store.push([("a", &[1.0, 1.0])]).unwrap();
+    let (first, saved) = (store.snapshot(), store.to_builder());
+    store.prepare().assign([("b", &[2.0, 2.0])]).commit().unwrap();
+    store.prepare().keys([(0, 0)]).commit().unwrap();
+    store.set_learning_rate(0.5).unwrap();
+    store.push([("a", &[f32::NAN, 1.0])]).unwrap_err();
+    assert_eq!((stamps(&first), stamps(&store.snapshot())), (vec![1, 0], vec![1, 2]));
+
+    store.restore(saved).unwrap();
+    store.add_tensors(Store::builder().tensor("c", [], [0.0])).unwrap();
+    assert_eq!(stamps(&store.snapshot()), [1, 1, 2]);
+    assert!(first.changed_at("c").is_err());
+}

@@ -100,3 +100,18 @@ fn schedules_multiply_the_rate() {
     let error = store.push([("a", &[1.0; 2])]).unwrap_err();
     assert!(matches!(error, Error::Setting { name: "learning rate", .. }) && store.version() == 0);
 }
+
+#[test]
+fn a_tensor_of_any_type_is_built_from_its_bytes() {
+    use paceline::params::DataType::{F32, I16};
+    let builder = Store::builder().tensor_bytes("w", [], F32, &1.5f32.to_ne_bytes());
+    let snapshot = builder.tensor_bytes("n", [3], I16, b"abcdef").build().unwrap().snapshot();
+    assert_eq!(snapshot.get("w").unwrap(), [1.5]);
+    assert_eq!(snapshot.bytes("n").unwrap(), b"abcdef");
+    assert!(snapshot.tensors().iter().map(|it| it.is_frozen()).eq([false, true]));
+
+    for (data_type, shape) in [(I16, [1, 3]), (F32, [1, 2]), (I16, [usize::MAX, 2])] {
+        let refused = Store::builder().tensor_bytes("n", shape, data_type, b"abcde").build();
+        assert!(matches!(refused, Err(Error::Length { len: 5, .. })), "{refused:?}");
+    }
+}
