@@ -11,7 +11,7 @@
 //! assert_eq!(clock.now().since(start), Duration::from_secs(5));
 //! ```
 
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -44,6 +44,16 @@ impl Add<Duration> for Time {
     #[inline]
     fn add(self, duration: Duration) -> Time {
         Time::from_nanos(self.nanos.saturating_add(nanos(duration)))
+    }
+}
+
+/// Saturates, at the clock's start.
+impl Sub<Duration> for Time {
+    type Output = Time;
+
+    #[inline]
+    fn sub(self, duration: Duration) -> Time {
+        Time::from_nanos(self.nanos.saturating_sub(nanos(duration)))
     }
 }
 

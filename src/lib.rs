@@ -21,7 +21,8 @@
 //! thread of yours has a bound, and every thread that the library starts stops with its handle.
 //! "Lock-free" means apart from the system allocator.
 //!
-//! The feature `zstd` adds compressed checkpoints.
+//! The feature `zstd` adds compressed checkpoints, `prometheus` serves the metrics of a
+//! [`monitor`], and `webhook` sends its alerts to an Alertmanager.
 
 mod compute_type;
 mod error;
@@ -37,6 +38,8 @@ pub mod clock;
 pub mod cluster;
 pub mod collective;
 pub mod ledger;
+#[cfg(not(paceline_loom))]
+pub mod monitor;
 pub mod optim;
 pub mod params;
 pub mod pod;

@@ -18,6 +18,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use paceline::checkpoint::{self, Folder};
+use paceline::monitor::{Monitor, Report};
 use paceline::optim::{AdamW, Schedule};
 use paceline::pod::{BoxError, Pod, Worker};
 use paceline::shards::Shards;
@@ -29,7 +30,10 @@ use summary::Summary;
 
 type Result<T> = std::result::Result<T, BoxError>;
 
-fn train(options: &Options, on_start: impl FnOnce(&Pod) -> Result<()>) -> Result<Summary> {
+fn train(
+    options: &Options,
+    on_start: impl FnOnce(&Pod) -> Result<()>,
+) -> Result<(Summary, Report)> {
     options.check()?;
     let flags = &options.flags;
     let data = Arc::new(Dataset::load(flags.data.as_deref())?);
@@ -50,6 +54,10 @@ fn train(options: &Options, on_start: impl FnOnce(&Pod) -> Result<()>) -> Result
         .checkpoints(flags.checkpoint.as_ref().map(Folder::new))
         .build()?;
     on_start(&pod)?;
+
+    // The monitor samples the pod once a second, from a thread of its own.
+    let monitor = Monitor::builder().pod(&pod).build()?;
+    let _server = options.metrics.as_ref().map(|at| report::serve(&monitor, at)).transpose()?;
 
     // A worker takes a batch, reads its snapshot, fills in the gradient, and commits.
     let (dataset, fault) = (data.clone(), options.fail_worker.clone());
@@ -74,11 +82,12 @@ fn train(options: &Options, on_start: impl FnOnce(&Pod) -> Result<()>) -> Result
     let (before, start) = (report::samples(&pod), Instant::now());
     let timed = || pod.run(work).map(|()| start.elapsed().as_secs_f64());
     let seconds = report::follow(&pod, !flags.json, evaluate, timed)?;
+    monitor.sample();
 
     if let Some(file) = &flags.export {
         checkpoint::export(&store.snapshot(), file)?;
     }
-    report::summary(&pod, evaluate()?.1, seconds, before)
+    Ok((report::summary(&pod, evaluate()?.1, seconds, before)?, monitor.report()))
 }
 
 /// The batches in flight are finished and the pod saves. A second Ctrl-C ends the process at once.
@@ -90,8 +99,11 @@ fn stop_on_ctrl_c(pod: &Pod) -> Result<()> {
 fn main() -> ExitCode {
     let options = Options::parse();
     match train(&options, stop_on_ctrl_c) {
-        Ok(summary) if options.flags.json => println!("{}", summary.json()),
-        Ok(summary) => println!("{summary}"),
+        Ok((summary, report)) if options.flags.json => {
+            println!("{}", summary.json());
+            eprintln!("{report}");
+        }
+        Ok((summary, report)) => println!("{summary}\n{report}"),
         Err(error) => {
             eprintln!("error: {error}");
             return ExitCode::FAILURE;

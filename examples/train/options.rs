@@ -33,6 +33,10 @@ pub struct Options {
     /// Make that worker panic once, holding a batch, at that step or its first batch after
     #[arg(long, value_name = "RANK@STEP")]
     pub fail_worker: Option<Fault>,
+
+    /// Serve /metrics there for Prometheus, as in 127.0.0.1:9464. Needs `--features prometheus`
+    #[arg(long, value_name = "ADDR")]
+    pub metrics: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

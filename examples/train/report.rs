@@ -1,9 +1,10 @@
-//! What the user sees: a progress bar, and the result.
+//! What the user sees: a progress bar, the metrics, and the result.
 
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use paceline::monitor::Monitor;
 use paceline::pod::Pod;
 
 use crate::summary::Summary;
@@ -59,6 +60,19 @@ pub fn follow<T>(
         scope.spawn(show);
         train()
     })
+}
+
+/// Serves `/metrics` until the result is dropped.
+#[cfg(feature = "prometheus")]
+pub fn serve(monitor: &Monitor, address: &str) -> Result<paceline::monitor::Server> {
+    let server = monitor.serve(address)?;
+    eprintln!("serving http://{}/metrics", server.address());
+    Ok(server)
+}
+
+#[cfg(not(feature = "prometheus"))]
+pub fn serve(_: &Monitor, _: &str) -> Result<()> {
+    Err("--metrics needs a build with `--features prometheus`".into())
 }
 
 /// The samples that have counted, in this run and those that it resumed.

@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use super::*;
 
 fn run(arguments: &[&str]) -> Result<Summary> {
-    train(&options(arguments)?, |_| Ok(()))
+    Ok(train(&options(arguments)?, |_| Ok(()))?.0)
 }
 
 fn options(arguments: &[&str]) -> Result<Options> {
@@ -23,6 +23,13 @@ fn it_learns_the_digits_and_counts_every_sample_once() {
     let json: serde_json::Value = serde_json::from_str(&summary.json()).unwrap();
     assert_eq!((&json["samples"], &json["version"]), (&(12 * 1438).into(), &(12 * 23).into()));
     assert!(json["accuracy"].is_f64() && json["seconds"].is_f64() && json["checksum"].is_string());
+}
+
+#[test]
+fn even_a_run_shorter_than_the_monitors_interval_reports_where_its_time_went() {
+    let (_, report) = train(&options(&["--epochs", "1"]).unwrap(), |_| Ok(())).unwrap();
+    let text = report.to_string();
+    assert!(["bound by", "forward", "update"].iter().all(|it| text.contains(it)), "{text}");
 }
 
 #[test]
@@ -110,7 +117,7 @@ fn ctrl_c_saves_and_another_number_of_workers_ends_with_the_same_bits() {
         });
         Ok(())
     });
-    let interrupted = interrupted.unwrap();
+    let (interrupted, _) = interrupted.unwrap();
     assert!(!interrupted.finished && (7..=8).contains(&interrupted.version), "{interrupted}");
     let resumed = run(&[&saving[..], &["--workers", "3"]].concat()).unwrap();
     assert!(resumed.finished && resumed.samples < 59 * 1438);
@@ -126,6 +133,7 @@ fn bad_options_are_refused() {
         ("--mode", "eager"),
         ("--fail-worker", "1"),
         ("--fail-worker", "2@5"),
+        ("--metrics", "no port"),
     ] {
         assert!(run(&[option, value]).is_err(), "{option} {value}");
     }

@@ -77,12 +77,23 @@ impl History {
         next
     }
 
+    /// Newest first.
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        [&self.recent, &self.older]
+            .into_iter()
+            .flat_map(|list| std::iter::successors(list.as_deref(), |it| it.before.as_deref()))
+    }
+
+    /// The norm over all tensors of each push that is kept, newest first.
+    #[cfg(not(paceline_loom))]
+    pub(super) fn global_norms(&self) -> impl Iterator<Item = f64> {
+        let squares = |entry: &Entry| entry.squares.iter().map(|(_, it)| it).sum::<f64>();
+        self.entries().map(move |entry| squares(entry).sqrt() * entry.push.scale)
+    }
+
     /// The last norms, oldest first.
     pub(super) fn norms(&self, layout: &Layout) -> Vec<GradNorm> {
-        let entries = [&self.recent, &self.older]
-            .into_iter()
-            .flat_map(|list| std::iter::successors(list.as_deref(), |it| it.before.as_deref()));
-        let norms = entries.flat_map(|Entry { push, squares, .. }| {
+        let norms = self.entries().flat_map(|Entry { push, squares, .. }| {
             squares.iter().rev().map(move |&(index, squares)| GradNorm {
                 version: push.version,
                 worker: push.worker.clone(),

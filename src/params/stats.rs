@@ -168,4 +168,13 @@ impl Store {
         let root = self.0.root.load_full();
         root.history.norms(&root.weights.layout)
     }
+
+    /// The largest whole gradient's norm among the pushes after the first `seen`, as far as they
+    /// are kept, or else the last push's.
+    #[cfg(not(paceline_loom))]
+    pub(crate) fn peak_norm(&self, seen: u64) -> Option<f64> {
+        let root = self.0.root.load_full();
+        let new = root.history.pushes.saturating_sub(seen).max(1);
+        root.history.global_norms().take(new.try_into().unwrap_or(usize::MAX)).reduce(f64::max)
+    }
 }

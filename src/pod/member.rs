@@ -32,7 +32,7 @@ pub enum Phase {
 }
 
 impl Phase {
-    const ALL: [Self; PHASES] = [
+    pub(crate) const ALL: [Self; PHASES] = [
         Self::Idle,
         Self::Forward,
         Self::Backward,

@@ -36,6 +36,12 @@ impl Background {
     pub(crate) fn wake(&self) {
         self.control.signal.notify();
     }
+
+    /// Asks the thread to stop and does not wait, for one that is stuck in the user's code.
+    #[cfg(not(paceline_loom))]
+    pub(crate) fn abandon(mut self) {
+        self.thread = None;
+    }
 }
 
 impl Drop for Background {

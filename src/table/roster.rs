@@ -104,6 +104,12 @@ impl<D> Roster<D> {
         self.iter().enumerate().filter(|(at, _)| selection.contains(*at)).map(|(_, row)| row)
     }
 
+    /// Whether nothing was added or removed between the two.
+    #[cfg(not(paceline_loom))]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(super) fn table(&self) -> u64 {
         self.0.table
     }

@@ -189,6 +189,12 @@ impl Device {
         self.load().busy_for(now).div_duration_f64(age).min(1.0)
     }
 
+    /// The time for which it has had a job.
+    #[cfg(not(paceline_loom))]
+    pub(crate) fn busy_time(&self) -> Duration {
+        self.load().busy_for(self.core().clock.now())
+    }
+
     /// How long `job` would take on it, once it has been timed on a job of that kind.
     pub fn predict<T>(&self, job: &Job<T>) -> Option<Duration> {
         self.seconds(Shape::of(&job.work)).map(duration)

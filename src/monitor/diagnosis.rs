@@ -1,0 +1,170 @@
+//! What holds a run back: pure functions of the time in each phase and the memory pressure.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+use super::Severity;
+use super::frame::ratio;
+use super::metric::phase_name;
+use super::window::{Totals, Work};
+use crate::pod::Phase;
+
+/// The memory pressures from which the severity is warning, error and critical.
+const PRESSURES: [f64; 3] = [0.9, 0.95, 0.99];
+/// The same for the share of busy time in communication, or in synchronisation.
+const OVERHEADS: [f64; 3] = [0.3, 0.5, 0.75];
+/// The slowdown from which a worker is a straggler.
+const STRAGGLING: f64 = 1.5;
+
+/// What limits a run's speed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Bound {
+    /// Gradients and jobs, as it should be: none of the others applies.
+    Compute,
+    /// The mean [memory pressure](super::Metric::MemoryPressure) is at least 90%. This comes first.
+    Memory,
+    /// Pushing, combining gradients and saving take at least 30% of the workers' busy time.
+    Communication,
+    /// Waiting for other workers takes at least 30% of it, and more than communication does.
+    Synchronization,
+}
+
+impl Bound {
+    /// Those that a phase can count towards.
+    pub(super) const TIMED: [Self; 3] = [Self::Compute, Self::Communication, Self::Synchronization];
+
+    fn of(phase: Phase) -> Option<Self> {
+        match phase {
+            Phase::Forward | Phase::Backward | Phase::Job => Some(Self::Compute),
+            Phase::Update | Phase::AllReduce | Phase::Checkpoint => Some(Self::Communication),
+            Phase::Waiting => Some(Self::Synchronization),
+            Phase::Idle => None,
+        }
+    }
+}
+
+/// Where the time of some span went, and what that means. It displays as a few lines.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// What limits the run.
+    pub bound: Bound,
+    /// Its share of the workers' busy time, or for memory the pressure.
+    pub share: f64,
+    /// How bad that share is. For compute it is always [`Severity::Info`].
+    pub severity: Severity,
+    /// The time of all workers in each phase. It is serialised as a map to seconds.
+    #[serde(serialize_with = "by_phase")]
+    pub times: Vec<(Phase, Duration)>,
+    /// The mean memory pressure, if any memory has a known size.
+    pub memory_pressure: Option<f64>,
+    /// The slowest worker, if it is at least 1.5 times as slow as the others.
+    pub straggler: Option<Straggler>,
+}
+
+/// A worker that is slower than the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Straggler {
+    /// Its rank.
+    pub rank: usize,
+    /// Its compute time for each batch that counted, over the median of the others.
+    pub slowdown: f64,
+}
+
+impl Totals {
+    fn time(&self, phase: Phase) -> Duration {
+        self.ranks.values().map(|work| work.times[phase as usize]).sum()
+    }
+
+    /// The share of the busy time that each of `Bound::TIMED` has, or NaN if there is none.
+    pub(super) fn shares(&self) -> [f64; 3] {
+        let seconds = Bound::TIMED.map(|bound| {
+            let phases = Phase::ALL.into_iter().filter(|&phase| Bound::of(phase) == Some(bound));
+            phases.map(|phase| self.time(phase)).sum::<Duration>().as_secs_f64()
+        });
+        seconds.map(|it| ratio(it, seconds.iter().sum()))
+    }
+
+    /// The slowdown of each rank that has computed, if another has.
+    pub(super) fn slowdowns(&self) -> BTreeMap<usize, f64> {
+        // A worker that hangs in one batch has none that counted, and still has a pace.
+        let pace = |work: &Work| {
+            let time = work.times[Phase::Forward as usize] + work.times[Phase::Backward as usize];
+            time.as_secs_f64() / work.batches.max(1) as f64
+        };
+        let paces = self.ranks.iter().map(|(&rank, work)| (rank, pace(work)));
+        let mut paces: Vec<_> = paces.filter(|&(_, pace)| pace > 0.0).collect();
+        paces.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let Some(middle) = paces.len().checked_sub(2).map(|it| it / 2) else {
+            return BTreeMap::new();
+        };
+        let median_without = |at| paces[middle + usize::from(at <= middle)].1;
+        let ranked = paces.iter().enumerate();
+        ranked.map(|(at, &(rank, pace))| (rank, pace / median_without(at))).collect()
+    }
+
+    /// `None` if no worker has been busy, and memory is not short.
+    pub(super) fn diagnose(&self) -> Option<Diagnosis> {
+        let (sum, count) = self.pressure;
+        let memory_pressure = (count > 0).then(|| sum / count as f64);
+        let [compute, communication, waiting] = self.shares();
+        let (bound, share, limits) = match memory_pressure {
+            Some(pressure) if pressure >= PRESSURES[0] => (Bound::Memory, pressure, &PRESSURES[..]),
+            _ if compute.is_nan() => return None,
+            _ if communication.max(waiting) < OVERHEADS[0] => (Bound::Compute, compute, &[][..]),
+            _ if waiting > communication => (Bound::Synchronization, waiting, &OVERHEADS[..]),
+            _ => (Bound::Communication, communication, &OVERHEADS[..]),
+        };
+        let severities = [Severity::Info, Severity::Warning, Severity::Error, Severity::Critical];
+        let severity = severities[limits.partition_point(|&limit| limit <= share)];
+        let slowest = self.slowdowns().into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
+        let straggler = slowest
+            .filter(|&(_, slowdown)| slowdown >= STRAGGLING)
+            .map(|(rank, slowdown)| Straggler { rank, slowdown });
+        let times = Phase::ALL.map(|phase| (phase, self.time(phase))).into();
+        Some(Diagnosis { bound, share, severity, times, memory_pressure, straggler })
+    }
+}
+
+fn by_phase<S: Serializer>(times: &[(Phase, Duration)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(times.iter().map(|&(phase, it)| (phase_name(phase), it.as_secs_f64())))
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Compute => "compute",
+            Self::Memory => "memory",
+            Self::Communication => "communication",
+            Self::Synchronization => "synchronization",
+        })
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { bound, share, severity, .. } = self;
+        let whole = if *bound == Bound::Memory { "in use" } else { "of busy time" };
+        write!(f, "bound by {bound}: {:.0}% {whole}", 100.0 * share)?;
+        if *severity > Severity::Info {
+            write!(f, " ({severity})")?;
+        }
+        let mut times: Vec<_> = self.times.iter().filter(|(_, time)| !time.is_zero()).collect();
+        times.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
+        let total: Duration = times.iter().map(|(_, time)| time).sum();
+        for &(phase, time) in times {
+            let (name, percent) = (phase_name(phase), 100.0 * time.div_duration_f64(total));
+            write!(f, "\n  {name:<10} {:>9.2} s {percent:>5.1}%", time.as_secs_f64())?;
+        }
+        if let Some(Straggler { rank, slowdown }) = self.straggler {
+            write!(f, "\nstraggler: rank {rank}, {slowdown:.1} times as slow as the others")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! A frame as Prometheus text.
+
+use std::fmt;
+use std::sync::Arc;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+
+use super::builder::Labels;
+use super::frame::{Frame, Section};
+use super::{Metric, Monitor};
+use crate::table::Series;
+
+pub(super) struct Settings {
+    pub(super) labels: Labels,
+    pub(super) max_series: usize,
+}
+
+impl Monitor {
+    /// The latest sample in Prometheus's text format, version 0.0.4, for a server of your own. It
+    /// needs the feature `prometheus`.
+    pub fn prometheus(&self) -> String {
+        self.shared.export.text(self.shared.latest.load_full())
+    }
+}
+
+impl Settings {
+    pub(super) fn text(&self, frame: Arc<Frame>) -> String {
+        let labels = self.labels.iter().cloned().map(|(name, value)| (name.into(), value.into()));
+        let mut registry = Registry::with_labels(labels);
+        registry.register_collector(Box::new(Scrape { frame, max_series: self.max_series }));
+        let mut text = String::new();
+        // Only the writer can fail, and a string does not.
+        let _ = prometheus_text::encode(&mut text, &registry);
+        text
+    }
+}
+
+#[derive(Debug)]
+struct Scrape {
+    frame: Arc<Frame>,
+    max_series: usize,
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let sections = &self.frame.sections;
+        let whole = sections.iter().filter(|section| section.label.is_none());
+        let always = 1 + whole.map(|section| section.columns.len()).sum::<usize>();
+        let counts = self.frame.share(self.max_series.saturating_sub(always));
+        let mut omitted = 0;
+        for (section, count) in sections.iter().zip(counts) {
+            let count = section.label.map_or(1, |_| count);
+            for columns in section.columns.chunk_by(|a, b| a.0.name() == b.0.name()) {
+                family(&mut encoder, section, columns, count)?;
+            }
+            let rest = section.columns.iter().flat_map(|(_, series)| &series.values()[count..]);
+            omitted += rest.filter(|value| !value.is_nan()).count();
+        }
+        let (name, help) = ("paceline_monitor_omitted_series", "Series beyond the limit");
+        let metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        ConstGauge::new(omitted as f64).encode(metric)
+    }
+}
+
+/// Writes the first `count` subjects of `columns`, which share a name, unless none has a value.
+fn family(
+    encoder: &mut DescriptorEncoder<'_>,
+    section: &Section,
+    columns: &[(Metric, Series)],
+    count: usize,
+) -> fmt::Result {
+    let series = columns.iter().flat_map(|(metric, series)| {
+        let values = section.names[..count].iter().zip(series.values());
+        values.filter(|(_, value)| !value.is_nan()).map(move |(name, &value)| (metric, name, value))
+    });
+    let mut series = series.peekable();
+    let Some(&(metric, ..)) = series.peek() else { return Ok(()) };
+    let kind = if metric.is_counter() { MetricType::Counter } else { MetricType::Gauge };
+    // The encoder adds a counter's suffix itself.
+    let name = metric.name().trim_end_matches("_total");
+    let mut family = encoder.encode_descriptor(name, metric.help(), None, kind)?;
+    for (metric, subject, value) in series {
+        let subject = section.label.map(|label| (label, &**subject));
+        let phase = metric.phase().map(|phase| ("phase", phase));
+        let labels: Vec<_> = subject.into_iter().chain(phase).collect();
+        let encoder = family.encode_family(&labels)?;
+        match kind {
+            MetricType::Counter => ConstCounter::new(value).encode(encoder)?,
+            _ => ConstGauge::new(value).encode(encoder)?,
+        }
+    }
+    Ok(())
+}

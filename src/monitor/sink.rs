@@ -1,0 +1,223 @@
+//! Where alerts go. Each sink has a queue and a thread of its own, so that none can hold up a
+//! sample or another sink.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::builder::Labels;
+use super::{Alert, Severity};
+use crate::clock::Time;
+use crate::error::{Error, Result};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{ArrayQueue, AtomicCell, AtomicU64, Background, Deadline, Signal, Statistic};
+
+/// The alerts that may wait for one sink.
+const CAPACITY: usize = 4096;
+/// The most alerts in one request of a webhook.
+const BATCH: usize = 256;
+/// How long the sinks get to finish when the monitor is dropped.
+const GRACE: Duration = Duration::from_secs(2);
+/// How often a webhook hears again of what is still firing. An Alertmanager takes an alert as
+/// resolved after five minutes without news.
+const REMINDER: Duration = Duration::from_secs(30);
+
+/// A destination for alerts, which gets them in order.
+///
+/// Up to 4,096 alerts wait for a slow sink. Further ones are dropped, and counted in
+/// [`Metric::DroppedAlerts`](super::Metric::DroppedAlerts), as are those that it fails on.
+#[must_use]
+pub struct Sink {
+    target: Target,
+    min_severity: Severity,
+}
+
+enum Target {
+    Callback(Box<dyn FnMut(&Alert) + Send>),
+    #[cfg(feature = "webhook")]
+    Webhook(String),
+}
+
+/// Delivers some alerts, and says whether that worked.
+type Deliver = Box<dyn FnMut(&[Alert]) -> bool + Send>;
+
+impl Sink {
+    /// Writes a line through the `log` crate, with the target `paceline::monitor`. The level
+    /// follows the severity; that of a resolution is `Info`.
+    pub fn log() -> Self {
+        Self::callback(|alert| {
+            let level = match alert.severity {
+                _ if alert.resolved => log::Level::Info,
+                Severity::Info => log::Level::Info,
+                Severity::Warning => log::Level::Warn,
+                Severity::Error | Severity::Critical => log::Level::Error,
+            };
+            log::log!(target: "paceline::monitor", level, "{alert}");
+        })
+    }
+
+    /// Calls `deliver` on the sink's thread. A panic drops that one alert.
+    pub fn callback(deliver: impl FnMut(&Alert) + Send + 'static) -> Self {
+        Self { target: Target::Callback(Box::new(deliver)), min_severity: Severity::Info }
+    }
+
+    /// Posts to the Alertmanager at `url`, such as `http://127.0.0.1:9093`. It needs the feature
+    /// `webhook`.
+    ///
+    /// A request has five seconds. Firing alerts are posted again every 30 seconds, which keeps
+    /// them firing there and makes up for a request that failed.
+    #[cfg(feature = "webhook")]
+    pub fn webhook(url: impl Into<String>) -> Self {
+        Self { target: Target::Webhook(url.into()), min_severity: Severity::Info }
+    }
+
+    /// Passes over alerts below `severity`. By default it gets all.
+    pub fn min_severity(self, severity: Severity) -> Self {
+        Self { min_severity: severity, ..self }
+    }
+}
+
+impl fmt::Debug for Sink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sink").field("min_severity", &self.min_severity).finish_non_exhaustive()
+    }
+}
+
+/// The running sinks. One thread at a time sends to them.
+pub(super) struct Outlets {
+    outlets: Vec<Outlet>,
+    reminded: AtomicCell<Time>,
+}
+
+struct Outlet {
+    min_severity: Severity,
+    wants_reminders: bool,
+    line: Arc<Line>,
+    thread: Background,
+}
+
+/// What an outlet shares with its thread.
+struct Line {
+    /// Each alert, and whether it is only a reminder.
+    queue: ArrayQueue<(Alert, bool)>,
+    queued: Statistic,
+    /// How many of the queued alerts have been delivered or dropped.
+    settled: AtomicU64,
+    progress: Signal,
+    dropped: Statistic,
+}
+
+impl Outlets {
+    pub(super) fn start(sinks: Vec<Sink>, labels: &Labels, now: Time) -> Result<Self> {
+        let outlets = sinks.into_iter().map(|sink| Outlet::start(sink, labels));
+        Ok(Self { outlets: outlets.collect::<Result<_>>()?, reminded: AtomicCell::new(now) })
+    }
+
+    pub(super) fn send(&self, alert: &Alert) {
+        self.outlets.iter().for_each(|outlet| outlet.send(alert, false));
+    }
+
+    /// Repeats the `firing` alerts to the sinks that need it, if that is due.
+    pub(super) fn remind(&self, now: Time, firing: impl Fn() -> Vec<Alert>) {
+        if now.since(self.reminded.load()) < REMINDER {
+            return;
+        }
+        self.reminded.store(now);
+        for outlet in self.outlets.iter().filter(|outlet| outlet.wants_reminders) {
+            firing().iter().for_each(|alert| outlet.send(alert, true));
+        }
+    }
+
+    pub(super) fn dropped(&self) -> u64 {
+        // Relaxed: a statistic.
+        self.outlets.iter().map(|outlet| outlet.line.dropped.load(Relaxed)).sum()
+    }
+
+    pub(super) fn flush(&self, timeout: Duration) -> Result<()> {
+        let deadline = Deadline::after(timeout);
+        let done = self.outlets.iter().all(|outlet| outlet.line.flush(deadline));
+        if done { Ok(()) } else { Err(Error::timeout("the sinks of alerts", timeout)) }
+    }
+}
+
+impl Drop for Outlets {
+    fn drop(&mut self) {
+        let deadline = Deadline::after(GRACE);
+        for Outlet { line, thread, .. } in self.outlets.drain(..) {
+            if !line.flush(deadline) {
+                thread.abandon();
+            }
+        }
+    }
+}
+
+impl Outlet {
+    #[cfg_attr(not(feature = "webhook"), expect(unused_variables))]
+    fn start(Sink { target, min_severity }: Sink, labels: &Labels) -> Result<Self> {
+        let wants_reminders = !matches!(target, Target::Callback(_));
+        let batch = if wants_reminders { BATCH } else { 1 };
+        let mut deliver: Deliver = match target {
+            Target::Callback(mut call) => Box::new(move |alerts| {
+                alerts.iter().for_each(&mut call);
+                true
+            }),
+            #[cfg(feature = "webhook")]
+            Target::Webhook(url) => {
+                let webhook = super::webhook::Webhook::new(&url, labels)?;
+                Box::new(move |alerts| webhook.post(alerts))
+            }
+        };
+        let line = Arc::new(Line {
+            queue: ArrayQueue::new(CAPACITY),
+            queued: 0.into(),
+            settled: 0.into(),
+            progress: Signal::new(),
+            dropped: 0.into(),
+        });
+        let theirs = line.clone();
+        let thread = Background::spawn("alerts", move |control| {
+            while let Some(first) = control.wait(Deadline::NEVER, || theirs.queue.pop())
+                && !control.stopping()
+            {
+                let more = std::iter::from_fn(|| theirs.queue.pop()).take(batch - 1);
+                theirs.settle([first].into_iter().chain(more), &mut deliver);
+            }
+        })?;
+        Ok(Self { min_severity, wants_reminders, line, thread })
+    }
+
+    fn send(&self, alert: &Alert, reminder: bool) {
+        let Line { queue, queued, dropped, .. } = &*self.line;
+        // Reminders leave half the queue to news.
+        if alert.severity < self.min_severity || reminder && queue.len() >= CAPACITY / 2 {
+            return;
+        }
+        let counter = if queue.push((alert.clone(), reminder)).is_ok() { queued } else { dropped };
+        // Relaxed: a flush need only cover the samples that happened before it.
+        counter.fetch_add(1, Relaxed);
+        self.thread.wake();
+    }
+}
+
+impl Line {
+    fn settle(&self, batch: impl Iterator<Item = (Alert, bool)>, deliver: &mut Deliver) {
+        let (alerts, reminders): (Vec<_>, Vec<_>) = batch.unzip();
+        // The panic hook has already reported a panic.
+        if !catch_unwind(AssertUnwindSafe(|| deliver(&alerts))).unwrap_or(false) {
+            let news = reminders.iter().filter(|reminder| !**reminder).count();
+            // Relaxed: a statistic, which the next line publishes.
+            self.dropped.fetch_add(news as u64, Relaxed);
+        }
+        // Release: pairs with `flush`, whose caller so sees what the sink did.
+        self.settled.fetch_add(alerts.len() as u64, Release);
+        self.progress.notify();
+    }
+
+    fn flush(&self, deadline: Deadline) -> bool {
+        // Relaxed: see `Outlet::send`. Acquire: pairs with `settle`.
+        let queued = self.queued.load(Relaxed);
+        let done = || (self.settled.load(Acquire) >= queued).then_some(());
+        self.progress.wait(deadline, done).is_some()
+    }
+}
