@@ -68,10 +68,15 @@ impl<'a> Gradient<'a> {
     where
         'a: 's,
     {
-        let range = self.start..self.start + self.len;
-        if let [Term { values: Values::F32(values), weight: 1.0 }] = self.terms {
-            return &values[range];
+        match self.terms {
+            [Term { values: Values::F32(values), weight: 1.0 }] => &values[self.start..][..self.len],
+            _ => isa.call(Staging(self, stage)),
         }
+    }
+
+    #[inline(always)]
+    fn stage<I: Isa>(self, isa: I, stage: &mut Option<Stage>) -> &[f32] {
+        let range = self.start..self.start + self.len;
         let Stage([sum, widened]) = stage.get_or_insert_with(|| Stage([[0.0; BLOCK]; 2]));
         let (sum, widened) = (&mut sum[..self.len()], &mut widened[..self.len()]);
         if let [Term { values, weight: 1.0 }] = self.terms {
@@ -101,6 +106,17 @@ impl<'a> Gradient<'a> {
     #[inline(always)]
     pub(super) fn is_direct(&self) -> bool {
         matches!(self.terms, [Term { values: Values::F32(_), weight: 1.0 }])
+    }
+}
+
+struct Staging<'a, 's>(Gradient<'a>, &'s mut Option<Stage>);
+
+impl<'s> Kernel for Staging<'_, 's> {
+    type Output = &'s [f32];
+
+    #[inline(always)]
+    fn run<I: Isa>(self, isa: I) -> &'s [f32] {
+        self.0.stage(isa, self.1)
     }
 }
 
@@ -175,6 +191,21 @@ impl Kernel for Gradient<'_> {
             sum += block_squares(isa, self.take_front(BLOCK).read(isa, &mut stage));
         }
         sum
+    }
+}
+
+/// Adds the sums of squares of some blocks, in order, to a sum so far.
+pub(super) struct Squares<'a>(pub(super) f64, pub(super) &'a [f32]);
+
+impl Kernel for Squares<'_> {
+    type Output = f64;
+
+    #[inline(always)]
+    fn run<I: Isa>(mut self, isa: I) -> f64 {
+        for block in self.1.chunks(BLOCK) {
+            self.0 += block_squares(isa, block);
+        }
+        self.0
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::clip::Shaping;
 use super::formula::{Arithmetic, Formula, Kind};
-use super::gradient::{BLOCK, CHUNK, Gradient, block_squares};
+use super::gradient::{BLOCK, CHUNK, Gradient, Squares};
 use crate::simd::{
     Doubled, Isa, Kernel, Lanes, MAX_LANES, Scalar, StreamFence, ValuesMut, dispatch, prefetch,
 };
@@ -132,22 +132,26 @@ impl Update<'_> {
         let (mut stage, mut squares) = (None, 0.0);
         let wide = Doubled(isa);
         let (mut flaws, mut tail_flaws) = (wide.splat(0.0), 0.0);
-        let direct = self.gradient.is_direct() && !self.measure && self.copy.is_none();
+        // Longer spans fill and drain the pipeline less often. One that is read a second time must
+        // still be in the nearest cache then.
+        let span = match (self.gradient.is_direct(), self.measure || self.copy.is_some()) {
+            (true, false) => CHUNK,
+            (true, true) => 4 * BLOCK,
+            (false, _) => BLOCK,
+        };
         let mut chunk = self.gradient.take_chunk();
         while !chunk.is_done() {
-            let gradient =
-                chunk.take_front(if direct { CHUNK } else { BLOCK }).read(isa, &mut stage);
+            let gradient = chunk.take_front(span).read(isa, &mut stage);
             let len = gradient.len();
             let [w, m, v] = &mut self.places;
             let mut places = [w.take_front(len), m.take_front(len), v.take_front(len)];
             let whole = len - len % <Doubled<I>>::LANES;
-            flaws = flaws.or(step.span::<_, MODE>(wide, &gradient[..whole], 0, &mut places));
+            flaws = flaws.or(step.span::<_, MODE>(wide, &gradient[..whole], &mut places));
             if whole < len {
-                let flaws = step.span::<_, MODE>(Scalar, gradient, whole, &mut places);
-                tail_flaws = tail_flaws.or(flaws);
+                tail_flaws = tail_flaws.or(step.tail::<MODE>(gradient, whole, &mut places));
             }
             if self.measure {
-                squares += block_squares(isa, gradient);
+                squares = isa.call(Squares(squares, gradient));
             }
             if let (IN_PLACE, Some(copy)) = (MODE, &mut self.copy) {
                 copy.take_front(len).narrow_on(isa, places[0].to);
@@ -185,21 +189,26 @@ struct Step<A> {
 }
 
 impl<A: Arithmetic> Step<A> {
-    /// Updates whole vectors from `at` to the end of `gradient`. The result is zero in every lane
-    /// unless it met a non-finite result.
+    /// Updates whole vectors. The result is zero in every lane unless it met a non-finite result.
     #[inline(always)]
     fn span<I: Isa, const MODE: u8>(
         self,
         isa: I,
         gradient: &[f32],
-        start: usize,
         places: &mut [Place<'_>; 3],
     ) -> I::F32 {
-        if self.shaping.is_plain() && self.l2 == 0.0 && self.floor == 0.0 {
-            self.pipeline::<I, MODE, true>(isa, gradient, start, places)
+        // Rehearsals are too rare to deserve a second loop.
+        if MODE != REHEARSE && self.shaping.is_plain() && self.l2 == 0.0 && self.floor == 0.0 {
+            self.pipeline::<I, MODE, true>(isa, gradient, 0, places)
         } else {
-            self.pipeline::<I, MODE, false>(isa, gradient, start, places)
+            self.pipeline::<I, MODE, false>(isa, gradient, 0, places)
         }
+    }
+
+    /// The same for the values from `start` on, one at a time. All instruction sets share it.
+    #[inline(never)]
+    fn tail<const MODE: u8>(self, gradient: &[f32], start: usize, to: &mut [Place<'_>; 3]) -> f32 {
+        self.pipeline::<_, MODE, false>(Scalar, gradient, start, to)
     }
 
     /// Each round does the three stages of the rule on three different vectors. One vector's chain

@@ -83,6 +83,9 @@ pub(crate) trait Isa: Copy {
     /// Reads the start of `from`, which must hold `LANES` values.
     fn load(self, from: &[f32]) -> Self::F32;
 
+    /// Runs `kernel` in a function of its own, so that the kernels that use it share one copy.
+    fn call<K: Kernel>(self, kernel: K) -> K::Output;
+
     /// Converts f16 bits to `f32`. The slices are equally long.
     #[inline(always)]
     fn widen_f16(self, from: &[u16], to: &mut [f32]) {

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use super::{Isa, Lanes};
+use super::{Isa, Kernel, Lanes};
 
 /// The instruction set `I` at twice its width. With AVX2 that is a whole cache line, which
 /// streaming stores need to fill at once.
@@ -24,6 +24,11 @@ impl<I: Isa> Isa for Doubled<I> {
     #[inline(always)]
     fn load(self, from: &[f32]) -> Pair<I> {
         Pair(self.0.load(from), self.0.load(&from[I::LANES..]))
+    }
+
+    #[inline(always)]
+    fn call<K: Kernel>(self, kernel: K) -> K::Output {
+        self.0.call(kernel)
     }
 }
 

@@ -26,6 +26,11 @@ impl Isa for Portable {
     fn load(self, from: &[f32]) -> f32x4 {
         bytemuck::pod_read_unaligned(bytemuck::cast_slice(&from[..4]))
     }
+
+    #[inline(always)]
+    fn call<K: Kernel>(self, kernel: K) -> K::Output {
+        run(kernel)
+    }
 }
 
 impl Lanes for f32x4 {
@@ -76,6 +81,11 @@ impl Isa for Scalar {
     #[inline(always)]
     fn load(self, from: &[f32]) -> f32 {
         from[0]
+    }
+
+    #[inline(never)]
+    fn call<K: Kernel>(self, kernel: K) -> K::Output {
+        kernel.run(self)
     }
 }
 

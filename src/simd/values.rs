@@ -107,11 +107,7 @@ impl ValuesMut<'_> {
     /// `narrow`, from inside a kernel.
     #[inline(always)]
     pub(crate) fn narrow_on<I: Isa>(self, isa: I, from: &[f32]) {
-        match self {
-            Self::F32(values) => values.copy_from_slice(from),
-            Self::Bf16(bits) => half::convert(from, bits, half::narrow_bf16),
-            Self::F16(bits) => isa.narrow_f16(from, bits),
-        }
+        isa.call(Narrow(from, self));
     }
 }
 
@@ -133,7 +129,11 @@ impl Kernel for Narrow<'_> {
 
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
-        self.1.narrow_on(isa, self.0);
+        match self.1 {
+            ValuesMut::F32(values) => values.copy_from_slice(self.0),
+            ValuesMut::Bf16(bits) => half::convert(self.0, bits, half::narrow_bf16),
+            ValuesMut::F16(bits) => isa.narrow_f16(self.0, bits),
+        }
     }
 }
 

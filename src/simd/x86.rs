@@ -1,8 +1,8 @@
 //! AVX2 and AVX-512 lanes.
 //!
-//! The fields of every type here are private, and a token is made only inside a function that
-//! has the target features. So holding a token, or a vector made from one, proves that the CPU has
-//! them: that is "the proof" in the safety comments.
+//! The fields of every type here are private, and a token is made only once the CPU's features have
+//! been detected. So holding a token, or a vector made from one, proves that the CPU has them:
+//! that is "the proof" in the safety comments.
 
 #![allow(unsafe_code)]
 
@@ -49,13 +49,14 @@ macro_rules! instruction_set {
 
             #[inline]
             pub(super) fn run<K: Kernel>(kernel: K) -> K::Output {
-                $(#[target_feature(enable = $feature)])*
-                fn with_features<K: Kernel>(kernel: K) -> K::Output {
-                    kernel.run($token(()))
-                }
                 assert!(Self::detected());
-                // SAFETY: the CPU has the features, as just checked.
-                unsafe { with_features(kernel) }
+                Self(()).call(kernel)
+            }
+
+            $(#[target_feature(enable = $feature)])*
+            #[inline(never)]
+            fn with_features<K: Kernel>(self, kernel: K) -> K::Output {
+                kernel.run(self)
             }
         }
 
@@ -86,6 +87,12 @@ impl Isa for Avx2 {
     fn load(self, from: &[f32]) -> F32x8 {
         // SAFETY: `self` is the proof, and the slice holds the 8 values read.
         F32x8(unsafe { _mm256_loadu_ps(from[..8].as_ptr()) })
+    }
+
+    #[inline(always)]
+    fn call<K: Kernel>(self, kernel: K) -> K::Output {
+        // SAFETY: `self` is the proof.
+        unsafe { self.with_features(kernel) }
     }
 
     #[inline(always)]
@@ -156,6 +163,12 @@ impl Isa for Avx512 {
     fn load(self, from: &[f32]) -> F32x16 {
         // SAFETY: `self` is the proof, and the slice holds the 16 values read.
         F32x16(unsafe { _mm512_loadu_ps(from[..16].as_ptr()) })
+    }
+
+    #[inline(always)]
+    fn call<K: Kernel>(self, kernel: K) -> K::Output {
+        // SAFETY: `self` is the proof.
+        unsafe { self.with_features(kernel) }
     }
 
     #[inline(always)]
