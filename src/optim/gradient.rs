@@ -69,7 +69,9 @@ impl<'a> Gradient<'a> {
         'a: 's,
     {
         match self.terms {
-            [Term { values: Values::F32(values), weight: 1.0 }] => &values[self.start..][..self.len],
+            [Term { values: Values::F32(values), weight: 1.0 }] => {
+                &values[self.start..][..self.len]
+            }
             _ => isa.call(Staging(self, stage)),
         }
     }

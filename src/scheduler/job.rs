@@ -32,6 +32,7 @@ pub enum JobKind {
 
 impl JobKind {
     /// A number below 512 that no other kind has.
+    #[inline]
     pub(super) fn code(self) -> u32 {
         match self {
             Self::General => 0,

@@ -95,6 +95,15 @@ impl<D> Table<D> {
 
     /// A row that nobody else can see yet, so that its columns can be filled first.
     pub fn draft(&self, name: &str, data: D) -> Result<Draft<'_, D>> {
+        self.draft_with(name, |_| data)
+    }
+
+    /// The same, with data that depends on where the row lies.
+    pub(crate) fn draft_with(
+        &self,
+        name: &str,
+        data: impl FnOnce(Slot) -> D,
+    ) -> Result<Draft<'_, D>> {
         require(!name.is_empty(), "name", name, "at least one character")?;
         Ok(Draft { table: self, row: Row::new(&self.storage, name, data)? })
     }

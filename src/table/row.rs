@@ -28,7 +28,11 @@ struct Entry<D> {
 }
 
 impl<D> Row<D> {
-    pub(super) fn new(storage: &std::sync::Arc<Storage>, name: &str, data: D) -> Result<Self> {
+    pub(super) fn new(
+        storage: &std::sync::Arc<Storage>,
+        name: &str,
+        data: impl FnOnce(Slot) -> D,
+    ) -> Result<Self> {
         let slot = storage.take()?;
         let entry = Entry {
             storage: storage.clone(),
@@ -36,7 +40,7 @@ impl<D> Row<D> {
             removed: AtomicBool::new(false),
             id: unique(),
             name: name.into(),
-            data,
+            data: data(slot),
         };
         Ok(Self { table: storage.id, slot, entry: Arc::new(entry) })
     }

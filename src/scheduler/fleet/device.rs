@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::scheduler::job::Needs;
 use crate::scheduler::{Job, SchedulerError};
 use crate::sync::Ordering::Relaxed;
-use crate::table::Row;
+use crate::table::{Pinned, Row};
 
 /// What a device is doing. In the first four states it takes jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +51,9 @@ impl DeviceState {
 pub(super) struct Data {
     pub(super) abilities: Abilities,
     pub(super) limits: Limits,
+    pub(super) load: Pinned<Load>,
+    pub(super) record: Pinned<Record>,
+    pub(super) model: Pinned<Model>,
     pub(super) spec: DeviceSpec,
     pub(super) registered: Time,
     pub(super) core: Arc<Core>,
@@ -275,17 +278,17 @@ impl Device {
 
     #[inline]
     pub(super) fn load(&self) -> &Load {
-        self.core().loads.at(self.0.slot())
+        &self.0.data().load
     }
 
     #[inline]
     pub(super) fn history(&self) -> &Record {
-        self.core().records.at(self.0.slot())
+        &self.0.data().record
     }
 
     #[inline]
     pub(super) fn model(&self) -> &Model {
-        self.core().models.at(self.0.slot())
+        &self.0.data().model
     }
 }
 

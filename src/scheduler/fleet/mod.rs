@@ -138,8 +138,12 @@ impl Fleet {
         spec.check()?;
         let (abilities, limits, weight) = (Abilities::of(&spec), Limits::of(&spec), spec.weight);
         let (registered, core) = (self.clock().now(), self.0.core.clone());
-        let draft = self.0.table.draft(name, Data { abilities, limits, spec, registered, core })?;
-        self.0.core.loads.at(draft.slot()).set_weight(weight);
+        let draft = self.0.table.draft_with(name, |slot| {
+            let (load, record) = (core.loads.pin(slot), core.records.pin(slot));
+            let model = core.models.pin(slot);
+            Data { abilities, limits, load, record, model, spec, registered, core }
+        })?;
+        draft.data().load.set_weight(weight);
         let (row, replaced) = draft.replace();
         self.line_up(replaced.map(Device));
         Ok(Device(row))
