@@ -10,7 +10,7 @@ use paceline::checkpoint;
 use crate::measure::{beside, quantile, seconds};
 use crate::optim::random;
 use crate::push::model;
-use crate::read::tail;
+use crate::read::timings;
 use crate::report::{Report, Target};
 use crate::{Result, heap};
 
@@ -47,8 +47,9 @@ pub fn save_and_load(report: &mut Report) -> Result {
     let version = bytes.len() as f64;
     report.bytes("extra heap of a save", usage.peak, "the version", version, Target::Within(0.1));
 
-    let snapshots = || tail(Duration::from_secs(2), || store.snapshot());
-    let (during, without) = (beside(save, snapshots), snapshots());
+    let tail = || quantile(&mut timings(Duration::from_secs(1), || store.snapshot()), 0.999);
+    let turns = [(); 5].map(|()| [beside(save, tail), tail()]);
+    let [during, without] = [0, 1].map(|side| quantile(&mut turns.map(|turn| turn[side]), 0.5));
     report.time("snapshot during a save, p99.9", during, "with none", without, Target::Within(2.0));
     Ok(fs::remove_dir_all(folder)?)
 }

@@ -6,11 +6,11 @@ use paceline::optim::Adagrad;
 use paceline::params::{Bags, Embedding};
 use tempfile::NamedTempFile;
 
-use crate::Result;
 use crate::measure::{race, repeat, seconds};
 use crate::optim::random;
 use crate::python::Python;
 use crate::report::{Report, Target};
+use crate::{Result, limits};
 
 const ROWS: usize = 1_000_000;
 const WIDTH: usize = 64;
@@ -112,12 +112,14 @@ pub fn against_pytorch(report: &mut Report) -> Result {
     let offsets = Vec::from_iter((0..BATCH).step_by(BAG));
     let mut batches = workload.rows.chunks(BATCH).cycle().map(|rows| Bags::sum(rows, &offsets));
     let mut out = vec![0.0; offsets.len() * WIDTH];
-    let [ours, theirs] = race([
+    let [ours, theirs, loads] = race([
         &mut repeat(|| workload.table.gather(batches.next().unwrap(), &mut out).unwrap()),
         &mut Python::start("embedding_bag", 1, &path)?.contender(),
+        &mut limits::atomic_loads(BATCH * WIDTH),
     ]);
     let work = "embedding `gather`, sums of 64 bags of 16";
     report.time(work, ours, "PyTorch's `embedding_bag`", theirs, Target::None);
+    report.limit(work, ours, "its atomic loads, all cached", loads);
     Ok(())
 }
 

@@ -7,9 +7,12 @@ mod cluster;
 mod collective;
 mod contention;
 mod embedding;
+mod growth;
 mod heap;
+mod limits;
 mod measure;
 mod optim;
+mod plot;
 mod pod;
 mod push;
 mod python;
@@ -39,6 +42,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("deepspeed", optim::deepspeed),
     ("half", optim::half),
     ("push", push::against_pytorch),
+    ("copy", push::against_step),
     ("overheads", push::overheads),
     ("large", push::large),
     ("submit", push::submit),
@@ -53,6 +57,9 @@ const SECTIONS: &[(&str, Section)] = &[
     ("panic", pod::panic),
     ("scale-async", train::scale_async),
     ("scale-sync", train::scale_sync),
+    ("grow-parameters", growth::parameters),
+    ("grow-tensors", growth::tensors),
+    ("grow-nodes", growth::nodes),
 ];
 
 fn main() -> ExitCode {
@@ -71,6 +78,9 @@ fn main() -> ExitCode {
             code = ExitCode::FAILURE;
         }
     }
-    report.finish();
+    if let Err(error) = report.finish() {
+        eprintln!("cannot draw the plot: {error}");
+        code = ExitCode::FAILURE;
+    }
     code
 }

@@ -3,10 +3,10 @@
 use paceline::optim::{AdamW, State};
 use paceline::{Threads, Values, ValuesMut};
 
-use crate::Result;
 use crate::measure::{race, repeat};
 use crate::python::Python;
 use crate::report::{Report, Target};
+use crate::{Result, limits};
 
 pub const SIZES: [(&str, usize); 3] = [("64K", 1 << 16), ("1M", 1 << 20), ("16M", 1 << 24)];
 
@@ -16,7 +16,7 @@ pub fn random(len: usize) -> Vec<f32> {
 }
 
 /// An AdamW state, with weights and a gradient for it.
-fn adamw(len: usize, threads: usize) -> Result<(State, Vec<f32>, Vec<f32>)> {
+pub fn adamw(len: usize, threads: usize) -> Result<(State, Vec<f32>, Vec<f32>)> {
     let mut state = State::new(AdamW::new(1e-3), len)?;
     state.set_threads(&Threads::new(threads)?);
     Ok((state, random(len), random(len)))
@@ -31,15 +31,25 @@ pub fn step(report: &mut Report) -> Result {
     for (size, len) in SIZES {
         let (mut state, mut weights, gradient) = adamw(len, 1)?;
         let [mut w, mut m, mut v] = [random(len), vec![0.0; len], vec![0.0; len]];
-        let [ours, guarded, plain, torch] = race([
+        let [ours, guarded, plain, torch, deepspeed, divider, copy] = race([
             &mut unguarded(len, 1)?,
             &mut repeat(|| state.step(&mut weights, &gradient).unwrap()),
             &mut repeat(|| plain_adamw(&mut w, &mut m, &mut v, &gradient)),
             &mut Python::start("fused", 1, len)?.contender(),
+            &mut Python::start("deepspeed", 1, len)?.contender(),
+            &mut limits::divider(len),
+            // It reads four floats for each weight, and writes three.
+            &mut limits::copy(28 * len),
         ]);
         let work = format!("`step_unguarded`, AdamW, {size}");
         report.time(&work, ours, "PyTorch's raw fused kernel", torch, Target::Ahead(1.25));
+        report.time(&work, ours, "DeepSpeed's CPUAdam", deepspeed, Target::Ahead(1.0));
+        report.time(&work, ours, "the faster of those", torch.min(deepspeed), Target::Ahead(1.5));
         report.time(&work, ours, "a plain loop for AVX2", plain, Target::Ahead(1.0));
+        match divider > copy {
+            true => report.limit(&work, ours, "its roots and divisions", divider),
+            false => report.limit(&work, ours, "a copy of the same bytes", copy),
+        }
         let work = format!("`step`, AdamW, {size}");
         report.time(&work, guarded, "`step_unguarded`", ours, Target::Within(1.3));
     }
@@ -47,13 +57,11 @@ pub fn step(report: &mut Report) -> Result {
 }
 
 pub fn deepspeed(report: &mut Report) -> Result {
-    for threads in [1, 2] {
-        for (size, len) in SIZES {
-            let mut peer = Python::start("deepspeed", threads, len)?.contender();
-            let [ours, theirs] = race([&mut unguarded(len, threads)?, &mut peer]);
-            let work = format!("`step_unguarded`, AdamW, {size}, threads: {threads}");
-            report.time(&work, ours, "DeepSpeed's CPUAdam", theirs, Target::Ahead(1.0));
-        }
+    for (size, len) in SIZES {
+        let mut peer = Python::start("deepspeed", 2, len)?.contender();
+        let [ours, theirs] = race([&mut unguarded(len, 2)?, &mut peer]);
+        let work = format!("`step_unguarded`, AdamW, {size}, threads: 2");
+        report.time(&work, ours, "DeepSpeed's CPUAdam", theirs, Target::Ahead(1.0));
     }
     Ok(())
 }
@@ -89,14 +97,8 @@ fn plain_adamw(w: &mut [f32], m: &mut [f32], v: &mut [f32], g: &[f32]) {
         }
     }
 
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2(w: &mut [f32], m: &mut [f32], v: &mut [f32], g: &[f32]) {
-            body(w, m, v, g);
-        }
-        // SAFETY: the CPU has AVX2, as just checked.
-        return unsafe { with_avx2(w, m, v, g) };
-    }
-    body(w, m, v, g);
+    limits::with_avx2(
+        #[inline(always)]
+        || body(w, m, v, g),
+    );
 }

@@ -6,10 +6,10 @@ use paceline::optim::{AdamW, Clip};
 use paceline::params::{Applier, Store, StoreBuilder};
 
 use crate::measure::{quantile, race, repeat, seconds};
-use crate::optim::random;
+use crate::optim::{SIZES, adamw, random};
 use crate::python::Python;
 use crate::report::{Report, Target};
-use crate::{Result, heap};
+use crate::{Result, heap, limits};
 
 /// `count` tensors of `len` values, named by their numbers, under AdamW.
 pub fn model(count: usize, len: usize) -> StoreBuilder {
@@ -29,10 +29,28 @@ pub fn against_pytorch(report: &mut Report) -> Result {
     {
         let store = model(1, len).clip(Clip::GlobalNorm(1.0)).build()?;
         let mut peer = Python::start("clip_step_copy", 1, len)?.contender();
-        let [ours, theirs] = race([&mut repeat(pusher(&store)?), &mut peer]);
+        // It reads the gradient twice and three more floats for each weight, and writes three.
+        let mut copy = limits::copy(32 * len);
+        let [ours, theirs, copy] = race([&mut repeat(pusher(&store)?), &mut peer, &mut copy]);
         let (work, peer) =
             (format!("push with global clip, {size}"), "PyTorch's clip, step and copy");
         report.time(&work, ours, peer, theirs, Target::Ahead(factor));
+        if len >= 1 << 20 {
+            report.limit(&work, ours, "a copy of the same bytes", copy);
+        }
+    }
+    Ok(())
+}
+
+/// What it costs to write a new version instead of changing the old one.
+pub fn against_step(report: &mut Report) -> Result {
+    for (size, len) in SIZES {
+        let (store, (mut state, mut weights, gradient)) = (model(1, len).build()?, adamw(len, 1)?);
+        let [push, step] = race([
+            &mut repeat(pusher(&store)?),
+            &mut repeat(|| state.step(&mut weights, &gradient).unwrap()),
+        ]);
+        report.time(&format!("push, AdamW, {size}"), push, "`step`", step, Target::Within(1.3));
     }
     Ok(())
 }

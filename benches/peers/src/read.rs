@@ -8,20 +8,21 @@ use paceline::optim::{AdamW, State};
 use parking_lot::RwLock;
 
 use crate::Result;
-use crate::measure::{beside, quantile, race, repeat, seconds};
+use crate::measure::{beside, race, repeat, seconds};
 use crate::optim::random;
+use crate::plot::Panel;
 use crate::push::{model, pusher};
 use crate::report::{Report, Target};
 
-/// The p99.9 of `read`, called every few microseconds for `time`.
-pub fn tail<T>(time: Duration, mut read: impl FnMut() -> T) -> f64 {
+/// The single timings of `read`, called every few microseconds for `time`.
+pub fn timings<T>(time: Duration, mut read: impl FnMut() -> T) -> Vec<f64> {
     let (start, mut samples) = (Instant::now(), Vec::with_capacity(1 << 20));
     while start.elapsed() < time {
         samples.push(seconds(|| drop(black_box(read()))));
         let pause = Instant::now();
         while pause.elapsed() < Duration::from_micros(5) {}
     }
-    quantile(&mut samples, 0.999)
+    samples
 }
 
 pub fn snapshot(report: &mut Report) -> Result {
@@ -41,15 +42,17 @@ pub fn snapshot(report: &mut Report) -> Result {
 
     let (len, time) = (1 << 20, Duration::from_secs(2));
     let store = model(1, len).build()?;
-    let ours = beside(pusher(&store)?, || tail(time, || store.snapshot()));
+    let ours = beside(pusher(&store)?, || timings(time, || store.snapshot()));
     // The standard library's lock lets a nonstop writer starve the reader for seconds.
     let (locked, gradient, mut copy) = (RwLock::new(random(len)), random(len), random(len));
     let mut state = State::new(AdamW::new(1e-3), len)?;
     let theirs = beside(
         || state.step_unguarded(&mut locked.write(), &gradient).unwrap(),
-        || tail(time, || copy.copy_from_slice(&locked.read())),
+        || timings(time, || copy.copy_from_slice(&locked.read())),
     );
     let work = "snapshot beside a nonstop pusher, 1M, p99.9";
-    report.time(work, ours, "`RwLock` and a copy", theirs, Target::Ahead(100.0));
+    let curves = [("snapshot", ours), ("RwLock and a copy", theirs)];
+    let panel = Panel { title: "Reading 1M weights beside a nonstop pusher", curves };
+    report.tail(work, 0.999, panel, Target::Ahead(100.0));
     Ok(())
 }

@@ -1,5 +1,11 @@
 //! The table, in Markdown, a row at a time.
 
+use std::path::Path;
+
+use crate::Result;
+use crate::measure::quantile;
+use crate::plot::{self, Panel};
+
 /// What a row is held to. Smaller figures are better: they are times or sizes.
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -17,6 +23,7 @@ pub enum Target {
 pub struct Report {
     met: usize,
     missed: usize,
+    panels: Vec<Panel>,
 }
 
 impl Report {
@@ -28,12 +35,24 @@ impl Report {
         println!("{}, {cores} cores, {set}\n", model.map_or("Unknown CPU", |(_, name)| name));
         println!("| work | paceline | against | its figure | result | target | met |");
         println!("|---|---|---|---|---|---|---|");
-        Self { met: 0, missed: 0 }
+        Self { met: 0, missed: 0, panels: Vec::new() }
     }
 
     /// A row of two times, in seconds.
     pub fn time(&mut self, work: &str, ours: f64, against: &str, theirs: f64, target: Target) {
         self.row(work, ours, against, theirs, target, show_seconds);
+    }
+
+    /// A row for `least`, the time of a part of the work that cannot be left out.
+    pub fn limit(&mut self, work: &str, ours: f64, part: &str, least: f64) {
+        self.time(work, ours, &format!("*limit:* {part}"), least, Target::None);
+    }
+
+    /// A row for the `q` quantile of both curves, and a panel of the plot.
+    pub fn tail(&mut self, work: &str, q: f64, mut panel: Panel, target: Target) {
+        let [ours, theirs] = panel.curves.each_mut().map(|(_, samples)| quantile(samples, q));
+        self.time(work, ours, panel.curves[1].0, theirs, target);
+        self.panels.push(panel);
     }
 
     /// A row of two sizes, in bytes.
@@ -69,12 +88,18 @@ impl Report {
         println!("| {work} | {ours} | {against} | {theirs} | {result} | {goal} | {met} |");
     }
 
-    pub fn finish(self) {
+    pub fn finish(mut self) -> Result {
         println!("\n{} targets met, {} missed", self.met, self.missed);
+        if !self.panels.is_empty() {
+            let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("latency.svg");
+            plot::draw(&mut self.panels, &file)?;
+            eprintln!("the plot is in {}", file.display());
+        }
+        Ok(())
     }
 }
 
-fn show_seconds(seconds: f64) -> String {
+pub fn show_seconds(seconds: f64) -> String {
     scaled(seconds, &[(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")])
 }
 

@@ -10,9 +10,10 @@ use paceline::clock::Clock;
 use paceline::cluster::Cluster;
 use paceline::table::{Column, Table};
 
-use crate::measure::{beside, quantile, race, repeat, seconds};
+use crate::measure::{beside, race, repeat, seconds};
+use crate::plot::Panel;
 use crate::report::{Report, Target};
-use crate::{Result, heap};
+use crate::{Result, heap, limits};
 use tables::{ByName, Dash, Health, Hecs, Ours, Papaya, name, spec};
 
 const SIZES: [(usize, &str); 2] = [(1_000, "1,000"), (100_000, "100,000")];
@@ -50,18 +51,22 @@ pub fn heartbeat(report: &mut Report) -> Result {
         let (ours, hecs, by_name) = (Ours::new(n), Hecs::new(n), ByName::new(n));
         let (dash, papaya) = (<Dash as Health>::new(n), <Papaya as Health>::new(n));
         for (writer, company) in COMPANY {
-            let [ours, dash, papaya, hecs, by_name] = race([
+            let [ours, dash, papaya, hecs, by_name, least] = race([
                 &mut beating(&ours, n, writer),
                 &mut beating(&dash, n, writer),
                 &mut beating(&papaya, n, writer),
                 &mut beating(&hecs, n, writer),
                 &mut beating(&by_name, n, writer),
+                &mut limits::heartbeat(n),
             ]);
             let work = format!("heartbeat with a latency, {size} nodes, {company}");
             report.time(&work, ours, "DashMap", dash, Target::Ahead(1.0));
             report.time(&work, ours, "papaya", papaya, Target::Ahead(1.0));
             report.time(&work, ours, "`RwLock<hecs::World>`", hecs, Target::Ahead(1.0));
             report.time(&work, ours, "`Mutex<HashMap>` by name", by_name, Target::Ahead(2.0));
+            if !writer {
+                report.limit(&work, ours, "its memory accesses", least);
+            }
         }
     }
     at_hand(report);
@@ -114,19 +119,20 @@ pub fn scan(report: &mut Report) -> Result {
             report.time(&work, ours, "DashMap", dash, Target::Ahead(20.0));
         }
     }
-    let (ours, dash) = (tail::<Ours>(), tail::<Dash>());
+    let curves = [("paceline", timings::<Ours>()), ("DashMap", timings::<Dash>())];
+    let panel = Panel { title: "A heartbeat during scans of 100,000 nodes", curves };
     let work = "heartbeat p99.9 during scans of 100,000 nodes";
-    report.time(work, ours, "DashMap", dash, Target::Ahead(100.0));
+    report.tail(work, 0.999, panel, Target::Ahead(100.0));
     padding(report)
 }
 
-/// The 99.9th percentile of single heartbeats, a reading of the clock included.
-fn tail<T: Health>() -> f64 {
+/// The times of single heartbeats, a reading of the clock included.
+fn timings<T: Health>() -> Vec<f64> {
     const NODES: usize = 100_000;
     let table = T::new(NODES);
     let mut beat = beats(&table, NODES);
     let scan = || _ = black_box(table.scan());
-    quantile(&mut beside(scan, || Vec::from_iter((0..300_000).map(|_| seconds(&mut beat)))), 0.999)
+    beside(scan, || Vec::from_iter((0..300_000).map(|_| seconds(&mut beat))))
 }
 
 /// Two threads that each count in their own row, when the rows are neighbours.

@@ -34,7 +34,8 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(devices: usize, clock: Clock) -> Self {
+    pub fn new(devices: usize) -> Self {
+        let clock = Clock::system();
         let device =
             || Device { weight: 1.0, max_jobs: 1_000, free_bytes: MEMORY, ..Device::default() };
         Self { clock, devices: Mutex::new((0..devices).map(|id| (id, device())).collect()) }

@@ -7,19 +7,18 @@ mod simulation;
 use std::hint::spin_loop;
 
 use paceline::Priority;
-use paceline::clock::{Clock, ManualClock};
 use paceline::scheduler::{Assignment, DeviceSpec, Fleet, Job, Scheduler};
 
-use crate::Result;
 use crate::measure::{beside, race, repeat, seconds};
 use crate::report::{Report, Target};
+use crate::{Result, limits};
 
 const MEMORY: u64 = 80 << 30;
 const JOB_BYTES: u64 = 1 << 20;
 const CAPACITY: usize = 1_000;
 
-fn fleet(devices: usize, clock: Clock) -> Result<Fleet> {
-    let fleet = Fleet::builder().clock(clock).build()?;
+fn fleet(devices: usize) -> Result<Fleet> {
+    let fleet = Fleet::new();
     for name in 0..devices {
         fleet
             .register(&name.to_string(), DeviceSpec::new().memory_bytes(MEMORY).max_jobs(1_000))?;
@@ -38,24 +37,23 @@ fn contender(company: bool, work: impl Fn() + Sync) -> impl FnMut(u64) -> f64 {
 pub fn place(report: &mut Report) -> Result {
     let job = Job::new(()).memory_bytes(JOB_BYTES);
     for (devices, size, ahead) in [(8, "8", 1.0), (1_024, "1,024", 20.0)] {
-        for (clock, company, how, target) in [
-            (Clock::system(), false, "", Target::Ahead(ahead)),
-            (Clock::system(), true, ", two threads", Target::Ahead(ahead)),
-            (ManualClock::new().clock(), false, ", manual clock", Target::None),
-        ] {
-            let (ours, theirs) =
-                (fleet(devices, clock.clone())?, locked::Fleet::new(devices, clock));
+        for (company, how) in [(false, ""), (true, ", two threads")] {
+            let (ours, theirs) = (fleet(devices)?, locked::Fleet::new(devices));
             // Two jobs a device stay throughout.
             let _held: Vec<_> = (0..2 * devices).map(|_| ours.place(&job)).collect();
             (0..2 * devices).for_each(|_| _ = theirs.place(theirs.now()));
-            let [ours, theirs] = race([
+            let [ours, theirs, least] = race([
                 &mut contender(company, || drop(ours.place(&job).unwrap())),
                 &mut contender(company, || {
                     theirs.release(theirs.place(theirs.now()).unwrap(), None)
                 }),
+                &mut limits::placement(8),
             ]);
             let work = format!("place and release, least loaded, {size} devices{how}");
-            report.time(&work, ours, "`Mutex<HashMap>`", theirs, target);
+            report.time(&work, ours, "`Mutex<HashMap>`", theirs, Target::Ahead(ahead));
+            if devices == 8 && !company {
+                report.limit(&work, ours, "its lock-free steps", least);
+            }
         }
     }
     Ok(())
@@ -80,26 +78,29 @@ fn handoff(submit: impl Fn(u8) -> bool + Sync, take: impl Fn() -> bool) -> impl 
 
 pub fn queue(report: &mut Report) -> Result {
     use Priority::*;
-    let ours = Scheduler::new(&fleet(8, Clock::system())?);
-    let theirs = locked::Scheduler(locked::Heap::new(), locked::Fleet::new(8, Clock::system()));
+    let ours = Scheduler::new(&fleet(8)?);
+    let theirs = locked::Scheduler(locked::Heap::new(), locked::Fleet::new(8));
     let bare = locked::Heap::new();
     let submit = |priority: u8| {
         let priority = [Low, Normal, High, Critical][usize::from(priority)];
         ours.submit(Job::new(0_u64).memory_bytes(JOB_BYTES).priority(priority)).is_ok()
     };
+    let job = Job::new(0_u64).memory_bytes(JOB_BYTES);
     let run_one = || ours.take().is_some_and(Assignment::finish);
-    let [two, theirs_two, bare_two, one, theirs_one] = race([
+    let [two, theirs_two, bare_two, one, theirs_one, placed] = race([
         &mut handoff(submit, run_one),
         &mut handoff(|priority| theirs.submit(priority), || theirs.run_one()),
         &mut handoff(|priority| bare.push(priority, 0_u64), || bare.pop().is_some()),
         &mut repeat(|| submit(1) && run_one()),
         &mut repeat(|| theirs.submit(1) && theirs.run_one()),
+        &mut repeat(|| ours.fleet().place(&job).unwrap().finish()),
     ]);
     let (work, locked) =
         ("submit, take and finish", "`Mutex<BinaryHeap>` with tickets and placement");
     report.time(&format!("{work}, two threads"), two, locked, theirs_two, Target::Ahead(3.0));
     let against = "`Mutex<BinaryHeap>`, push and pop alone";
     report.time(&format!("{work}, two threads"), two, against, bare_two, Target::Ahead(3.0));
+    report.limit(&format!("{work}, two threads"), two, "place and finish, with no queue", placed);
     report.time(&format!("{work}, one thread"), one, locked, theirs_one, Target::None);
     Ok(())
 }
