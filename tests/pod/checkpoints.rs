@@ -127,3 +127,17 @@ fn a_damaged_checkpoint_is_passed_over_and_one_of_other_batches_changes_nothing(
     );
     assert!(Pod::builder(pod.store(), RUN.shards(1).seed(9)).build().is_err());
 }
+
+/// The file holds six batches of `RUN` in `sync(3)`, and a state for rank 0.
+#[test]
+fn a_run_saved_in_format_1_resumes_to_the_same_bits() {
+    let folder = tempfile::tempdir().unwrap();
+    let saved = include_bytes!("../data/format-1-pod.safetensors");
+    std::fs::write(folder.path().join("checkpoint-00000001.safetensors"), saved).unwrap();
+
+    let pod = saving(Mode::sync(3), 2, &folder);
+    assert_eq!((pod.batches_done(), pod.workers()[0].shard.samples), (6, 12));
+    assert_eq!(pod.join(0).unwrap().state(), b"state");
+    pod.run(|worker| RUN.train(worker)).unwrap();
+    assert_eq!(bits(&pod), RUN.reference(Mode::sync(3)));
+}
