@@ -67,7 +67,7 @@ impl Coding {
         self,
         file: &File,
         write: impl FnOnce(&mut dyn Write) -> Result<()>,
-        failed: impl Fn(io::Error) -> crate::Error,
+        failed: impl Fn(io::Error) -> crate::error::Error,
     ) -> Result<()> {
         match self {
             Self::Plain => {

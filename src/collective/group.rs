@@ -11,9 +11,9 @@ use super::link::LinkTable;
 use super::mailbox::Mailbox;
 use super::roster::Roster;
 use super::{Algorithm, DEFAULT_TIMEOUT, Link, LinkState, Member, Topology};
-use crate::InstructionSet;
 use crate::clock::Clock;
 use crate::error::{Result, require};
+use crate::simd::InstructionSet;
 use crate::sync::{AtomicU64, CachePadded, Signal};
 
 const MAX_CAPACITY: usize = 1 << 16;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::write::Stage;
 use super::{Receipt, Store};
-use crate::Threads;
 use crate::optim::{AdamW, Sgd};
+use crate::sync::Threads;
 
 /// Long enough for any machine. It only turns a hang into a failure.
 const HANG: Duration = Duration::from_secs(60);
