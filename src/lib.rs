@@ -1,3 +1,6 @@
+// `cargo test --doc` ignores `doctest = false` in `loom-tests`, where no example can run. This comes
+// first, so that it hides the crate's own example too.
+#![cfg(not(all(doctest, paceline_loom)))]
 //! Shared state for multi-threaded trainers, without a lock.
 //!
 //! Two ideas carry all of it. Small, hot facts, such as a heartbeat or a device's load, are atomics
