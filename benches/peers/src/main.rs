@@ -2,6 +2,8 @@
 //!
 //! Arguments name the sections to run; with none, all run.
 
+#[cfg(feature = "candle")]
+mod candle;
 mod checkpoint;
 mod cluster;
 mod collective;
@@ -41,6 +43,10 @@ const SECTIONS: &[(&str, Section)] = &[
     ("step", optim::step),
     ("deepspeed", optim::deepspeed),
     ("half", optim::half),
+    #[cfg(feature = "candle")]
+    ("candle", candle::step),
+    #[cfg(feature = "candle")]
+    ("refresh", candle::refresh),
     ("push", push::against_pytorch),
     ("copy", push::against_step),
     ("overheads", push::overheads),
