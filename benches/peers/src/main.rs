@@ -10,6 +10,8 @@ mod collective;
 mod contention;
 mod embedding;
 mod growth;
+#[cfg(feature = "grpc")]
+mod grpc;
 mod heap;
 mod limits;
 mod measure;
@@ -66,6 +68,12 @@ const SECTIONS: &[(&str, Section)] = &[
     ("grow-parameters", growth::parameters),
     ("grow-tensors", growth::tensors),
     ("grow-nodes", growth::nodes),
+    #[cfg(feature = "grpc")]
+    ("grpc-large", grpc::large),
+    #[cfg(feature = "grpc")]
+    ("grpc-small", grpc::small),
+    #[cfg(feature = "grpc")]
+    ("grpc-batches", grpc::batches),
 ];
 
 fn main() -> ExitCode {

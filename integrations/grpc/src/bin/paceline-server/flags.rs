@@ -1,0 +1,113 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Parser;
+use paceline::checkpoint::Folder;
+
+use crate::training::Training;
+
+/// Serves a model's weights, its optimizer and the batches of a run over gRPC.
+///
+/// The model is the newest checkpoint in --checkpoint, or else --model, or else what the first
+/// client sends. SIGTERM and Ctrl-C end the calls under way, save, and exit.
+#[derive(Debug, Parser)]
+#[command(name = "paceline-server", version)]
+pub struct Flags {
+    /// A safetensors file, an index of shards, or a folder that holds either
+    #[arg(long, value_name = "PATH")]
+    pub model: Option<PathBuf>,
+
+    /// A folder to save checkpoints in, and to resume from
+    #[arg(long, value_name = "DIR")]
+    checkpoint: Option<PathBuf>,
+
+    /// The time between checkpoints
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
+    #[arg(requires = "checkpoint")]
+    checkpoint_every: Duration,
+
+    /// Also save after this many versions
+    #[arg(long, value_name = "COUNT", requires = "checkpoint")]
+    checkpoint_every_versions: Option<u64>,
+
+    /// The checkpoints to keep
+    #[arg(long, value_name = "COUNT", default_value_t = 3, requires = "checkpoint")]
+    checkpoint_keep: usize,
+
+    /// A worker that is silent for this long loses its batch to the others
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    pub lease_timeout: Duration,
+
+    #[command(flatten, next_help_heading = "Training")]
+    pub training: Training,
+
+    /// Any address but loopback needs a token and TLS, or --insecure. Port 0 is any free one
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:50051")]
+    #[arg(help_heading = "Network")]
+    pub listen: SocketAddr,
+
+    /// Serve Prometheus metrics at /metrics, with no token or TLS. Off loopback it needs --insecure
+    #[arg(long, value_name = "IP:PORT", help_heading = "Network")]
+    pub metrics: Option<SocketAddr>,
+
+    /// A file that holds the token which clients must send
+    #[arg(long, value_name = "FILE", help_heading = "Network")]
+    pub token_file: Option<PathBuf>,
+
+    /// The server's certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "Network")]
+    pub tls_certificate: Option<PathBuf>,
+
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_certificate", help_heading = "Network")]
+    pub tls_key: Option<PathBuf>,
+
+    /// Listen on any address without a token or TLS. Whoever reaches it can change the model
+    #[arg(long, help_heading = "Network")]
+    pub insecure: bool,
+
+    /// The largest message. Tensors travel in chunks, so it does not limit them
+    #[arg(long, value_name = "BYTES", default_value = "4MiB", value_parser = bytes)]
+    #[arg(help_heading = "Limits")]
+    pub max_message_bytes: u64,
+
+    /// The memory that all streams may hold together
+    #[arg(long, value_name = "BYTES", default_value = "4GiB", value_parser = bytes)]
+    #[arg(help_heading = "Limits")]
+    pub max_bytes_in_flight: u64,
+
+    /// The pushes and commits that may be under way at once
+    #[arg(long, value_name = "COUNT", default_value_t = 10, help_heading = "Limits")]
+    pub max_pushes: usize,
+
+    /// The connections that may make calls, and the workers
+    #[arg(long, value_name = "COUNT", default_value_t = 256, help_heading = "Limits")]
+    pub max_clients: usize,
+
+    /// A stream that moves less than 64 KiB in this time is ended
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    #[arg(help_heading = "Limits")]
+    pub idle_timeout: Duration,
+}
+
+impl Flags {
+    pub fn folder(&self) -> Option<Folder> {
+        let folder = Folder::new(self.checkpoint.as_ref()?);
+        let folder = folder.every(self.checkpoint_every).keep(self.checkpoint_keep);
+        Some(self.checkpoint_every_versions.into_iter().fold(folder, Folder::every_versions))
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.ok_or("expected seconds, as in 30 or 0.5")
+}
+
+fn bytes(text: &str) -> Result<u64, &'static str> {
+    let units = [("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("", 1)];
+    let read = |(unit, size)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(size);
+    units.into_iter().find_map(read).ok_or("expected bytes, as in 1048576, 64KiB, 4MiB or 2GiB")
+}

@@ -1,0 +1,218 @@
+//! The client: a worker's verbs, for a plain thread.
+
+mod builder;
+mod link;
+mod push;
+mod weights;
+
+use std::time::{Duration, Instant};
+
+use paceline::Values;
+use paceline::params::Snapshot;
+use paceline::pod::Commit;
+
+pub use builder::ClientBuilder;
+pub use push::{Outcome, Push, Receipt};
+pub use weights::Weights;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::{COMMITS, proto};
+use crate::{Plan, ServerStats};
+use link::{Link, Stub, download, reply, upload};
+
+/// One thread's connection to a [`Server`](crate::Server), with its copy of the weights.
+///
+/// Every call blocks, has a timeout, and is retried if the connection or the server's limits are at
+/// fault. It starts no thread, except to look up a host's name. Dropping it passes its batch on.
+///
+/// # Panics
+///
+/// It drives a tokio runtime of its own, which tokio forbids inside an async task. Call it from
+/// `spawn_blocking` there.
+#[derive(Debug)]
+pub struct Client {
+    link: Link,
+    /// Its id as a worker, and the source of its pushes' keys.
+    id: u64,
+    pushes: u64,
+    weights: Weights,
+    plan: Option<Plan>,
+    wait_timeout: Duration,
+    joined: bool,
+}
+
+/// A worker's hold on a batch. If it is not committed before the next take, or expires, the batch
+/// is issued again.
+#[derive(Debug)]
+#[must_use = "a batch counts only once its lease is committed"]
+pub struct Lease(proto::Lease);
+
+impl Lease {
+    /// The batch's place in the whole run, from 0.
+    pub fn number(&self) -> u64 {
+        self.0.batch
+    }
+
+    /// Its epoch, from 0.
+    pub fn epoch(&self) -> u64 {
+        self.0.epoch
+    }
+
+    /// A seed of its own, for dropout and augmentation.
+    pub fn seed(&self) -> u64 {
+        self.0.seed
+    }
+
+    /// The indices of its samples.
+    pub fn samples(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.0.samples.iter().map(|&index| index as usize)
+    }
+}
+
+impl Client {
+    /// Begins a client of the server at `address`, which is `host:port`.
+    pub fn builder(address: impl ToString) -> ClientBuilder {
+        ClientBuilder::new(address.to_string())
+    }
+
+    /// Gives a server that has no model the tensors of `model`, and says whether this call did so.
+    /// Frozen tensors stay frozen, and the optimizer is the server's.
+    ///
+    /// If the server has a model with the same names, shapes and types, nothing changes, so every
+    /// trainer can call this. After a lost reply it gives `false` too.
+    pub fn initialise(&mut self, model: &Snapshot) -> Result<bool> {
+        let tensors = model.tensors().iter();
+        let data = tensors.clone().map(|it| model.bytes(it.id())).collect::<Result<Vec<_>, _>>()?;
+        let header = proto::InitialiseHeader { tensors: tensors.map(proto::Tensor::of).collect() };
+        let call = async |stub: &mut Stub| upload(&header, &data, |it| stub.initialise(it)).await;
+        Ok(self.link.call(call)?.created)
+    }
+
+    /// Every tensor at the newest version. Only those that have changed are sent.
+    pub fn pull(&mut self) -> Result<&Weights> {
+        self.pull_named(&[])
+    }
+
+    /// These tensors at the newest version. Only those that have changed are sent.
+    pub fn pull_only(
+        &mut self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<&Weights> {
+        let names: Vec<String> = names.into_iter().map(|name| name.as_ref().into()).collect();
+        if names.is_empty() {
+            return Err(ErrorKind::Invalid.because("`pull_only` was given no names"));
+        }
+        self.pull_named(&names)
+    }
+
+    /// What it last pulled, or got with a lease.
+    pub fn pulled(&self) -> &Weights {
+        &self.weights
+    }
+
+    /// Takes one optimizer step on each tensor named, all or nothing, and at most once.
+    ///
+    /// It counts as computed on the last pull, if there was any, so it has a staleness, and is
+    /// refused if the server has restarted since.
+    pub fn push<'a, V: Into<Values<'a>>>(
+        &mut self,
+        gradients: impl IntoIterator<Item = (impl AsRef<str>, V)>,
+    ) -> Result<Outcome> {
+        let gradients = gradients.into_iter().map(|(name, values)| (name, values.into()));
+        self.prepare()
+            .gradients(gradients.map(|(name, it)| -> (_, Values<'_>) { (name, it) }))
+            .commit()
+    }
+
+    /// Begins a push that can also carry assignments, a scale, keys and a bound on staleness.
+    pub fn prepare(&mut self) -> Push<'_> {
+        Push::new(self)
+    }
+
+    /// Leases its next batch, waiting for other workers if the mode requires it, and
+    /// [pulls](Self::pulled) the weights to compute on. It gives `None` once the run is over.
+    pub fn take(&mut self) -> Result<Option<Lease>> {
+        let (start, plan) = (Instant::now(), self.plan.map(|plan| plan.0));
+        let Self { link, weights, id: worker, wait_timeout, joined, .. } = self;
+        *joined = true;
+        loop {
+            let wait = wait_timeout.saturating_sub(start.elapsed()).min(link.timeout / 4);
+            let wait_millis = wait.as_millis().try_into().unwrap_or(u32::MAX);
+            let header = link.call(async |stub| {
+                let since = weights.whole();
+                let request = proto::TakeRequest { worker: *worker, plan, since, wait_millis };
+                let (mut header, data) = download(stub.take(request).await).await?;
+                if let Some(pulled) = header.weights.take() {
+                    weights.receive(&[], pulled, data).await?;
+                }
+                Ok(header)
+            })?;
+            if header.lease.is_some() || header.finished {
+                *joined = !header.finished;
+                return Ok(header.lease.map(Lease));
+            } else if start.elapsed() >= *wait_timeout {
+                let message = format!("no batch came in {wait_timeout:?}: others hold the rest");
+                return Err(ErrorKind::Timeout.because(message));
+            }
+        }
+    }
+
+    /// Hands in the gradient of the batch's mean loss. A tensor that is not named has a gradient of
+    /// zero. Whatever comes of it, the batch ends up counting once, so a loop can ignore the value.
+    ///
+    /// A server that no longer knows the lease, as after a restart, answers [`Commit::Redo`].
+    pub fn commit<'a, V: AsRef<[f32]> + ?Sized + 'a>(
+        &mut self,
+        lease: Lease,
+        gradients: impl IntoIterator<Item = (impl AsRef<str>, &'a V)>,
+    ) -> Result<Commit> {
+        let (gradients, data): (_, Vec<_>) = gradients.into_iter().map(push::describe).unzip();
+        let header = proto::CommitHeader { worker: self.id, lease: lease.0.id, gradients };
+        let call = async |stub: &mut Stub| upload(&header, &data, |it| stub.commit(it)).await;
+        let outcome = self.link.call(call)?.outcome();
+        let known = COMMITS.into_iter().find(|it| it.1 == outcome);
+        known.map(|it| it.0).ok_or_else(|| broken("an unknown outcome"))
+    }
+
+    /// Shows that it is alive and renews its lease, during work that outlasts the lease timeout.
+    /// It gives `false` if it is not a live worker: it has taken no batch, or was silent too long.
+    pub fn heartbeat(&mut self) -> Result<bool> {
+        let request = proto::HeartbeatRequest { worker: self.id };
+        Ok(self.link.call(async |stub| reply(stub.heartbeat(request).await))?.live)
+    }
+
+    /// The server's statistics.
+    pub fn stats(&mut self) -> Result<ServerStats> {
+        self.link
+            .call(async |stub| reply(stub.stats(proto::StatsRequest {}).await))
+            .map(ServerStats::new)
+    }
+
+    fn pull_named(&mut self, names: &[String]) -> Result<&Weights> {
+        let Self { link, weights, .. } = self;
+        link.call(async |stub| {
+            let request = proto::PullRequest { names: names.into(), since: weights.oldest(names) };
+            let (header, data) = download(stub.pull(request).await).await?;
+            weights.receive(names, header, data).await
+        })?;
+        Ok(weights)
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // Inside a runtime the call could panic. If it is not made or fails, the lease expires.
+        if self.joined && tokio::runtime::Handle::try_current().is_err() {
+            let request = proto::LeaveRequest { worker: self.id };
+            (self.link.retries, self.link.timeout) = (0, self.link.timeout.min(GOODBYE));
+            let _ = self.link.call(async |stub| reply(stub.leave(request).await));
+        }
+    }
+}
+
+/// How long dropping a worker waits for the server.
+const GOODBYE: Duration = Duration::from_secs(2);
+
+fn broken(what: &str) -> Error {
+    ErrorKind::Internal.because(format!("the server's reply has {what}"))
+}

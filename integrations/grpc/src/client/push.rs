@@ -1,0 +1,145 @@
+//! The push builder, and what comes of a push.
+
+use std::fmt;
+
+use paceline::Values;
+
+use super::Client;
+use super::link::{Stub, upload};
+use crate::error::Result;
+use crate::wire::proto::{self, DataType};
+
+/// One atomic change to the server's store, from [`Client::prepare`]. Nothing is sent until
+/// [`commit`](Self::commit).
+#[must_use = "a push does nothing until it is committed"]
+pub struct Push<'a> {
+    client: &'a mut Client,
+    header: proto::PushHeader,
+    /// Those of the gradients, then those of the assignments.
+    data: Vec<&'a [u8]>,
+}
+
+/// How a push that was not refused ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It made a new version.
+    Applied(Receipt),
+    /// It is in the weights already: an attempt whose reply was lost applied it, or its
+    /// [keys](Push::keys) were done.
+    Duplicate,
+}
+
+impl Outcome {
+    /// The receipt, unless the push was a duplicate.
+    pub fn receipt(self) -> Option<Receipt> {
+        if let Self::Applied(receipt) = self { Some(receipt) } else { None }
+    }
+}
+
+/// Proof that a push was applied.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Receipt(proto::Receipt);
+
+impl Receipt {
+    /// The version that the push made.
+    pub fn version(&self) -> u64 {
+        self.0.version
+    }
+
+    /// The L2 norm of all its gradients together, after the scale and before clipping.
+    pub fn grad_norm(&self) -> f64 {
+        self.0.grad_norm
+    }
+
+    /// How many versions came between the client's last pull and the push, if it has pulled.
+    pub fn staleness(&self) -> Option<u64> {
+        self.0.staleness
+    }
+}
+
+impl<'a> Push<'a> {
+    pub(super) fn new(client: &'a mut Client) -> Self {
+        let header = proto::PushHeader { computed_on: client.weights.stamp(), ..<_>::default() };
+        Self { client, header, data: Vec::new() }
+    }
+
+    /// Adds gradients, as f32, bf16 or f16, for any of the tensors that have none yet.
+    pub fn gradients<V: Into<Values<'a>>>(
+        mut self,
+        gradients: impl IntoIterator<Item = (impl AsRef<str>, V)>,
+    ) -> Self {
+        for (tensor, bytes) in gradients.into_iter().map(describe) {
+            self.data.insert(self.header.gradients.len(), bytes);
+            self.header.gradients.push(tensor);
+        }
+        self
+    }
+
+    /// Sets tensors to these values. Frozen tensors, such as batch-norm statistics, can be set.
+    pub fn assign<V: Into<Values<'a>>>(
+        mut self,
+        values: impl IntoIterator<Item = (impl AsRef<str>, V)>,
+    ) -> Self {
+        for (tensor, bytes) in values.into_iter().map(describe) {
+            self.data.push(bytes);
+            self.header.assignments.push(tensor);
+        }
+        self
+    }
+
+    /// Multiplies the gradients by `scale` before clipping: the reciprocal of a loss scale, say.
+    pub fn scale(mut self, scale: f64) -> Self {
+        self.header.scale = Some(scale);
+        self
+    }
+
+    /// Keys of your own, as `(source, number)`, in place of the one that the client draws. With
+    /// them the push applies once even if you repeat it, or another client does.
+    pub fn keys(mut self, keys: impl IntoIterator<Item = (u64, u64)>) -> Self {
+        self.header
+            .keys
+            .extend(keys.into_iter().map(|(source, number)| proto::Key { source, number }));
+        self
+    }
+
+    /// Refuses the push if more than `versions` versions have come since the last pull.
+    pub fn max_staleness(mut self, versions: u64) -> Self {
+        self.header.max_staleness = Some(versions);
+        self
+    }
+
+    /// Applies all of the push, or none of it.
+    pub fn commit(self) -> Result<Outcome> {
+        let Self { client, mut header, data } = self;
+        if header.keys.is_empty() {
+            let key = proto::Key { source: client.id, number: client.pushes };
+            (header.keys, header.floors) = (vec![key], vec![key]);
+            client.pushes += 1;
+        }
+        let call = async |stub: &mut Stub| upload(&header, &data, |it| stub.push(it)).await;
+        let receipt = client.link.call(call)?.receipt;
+        Ok(receipt.map_or(Outcome::Duplicate, |receipt| Outcome::Applied(Receipt(receipt))))
+    }
+}
+
+/// The description of a tensor's values, and their bytes.
+pub(super) fn describe<'a>(
+    (name, values): (impl AsRef<str>, impl Into<Values<'a>>),
+) -> (proto::Tensor, &'a [u8]) {
+    let (data_type, len, bytes) = match values.into() {
+        Values::F32(values) => (DataType::F32, values.len(), bytemuck::cast_slice(values)),
+        Values::Bf16(bits) => (DataType::Bf16, bits.len(), bytemuck::cast_slice(bits)),
+        Values::F16(bits) => (DataType::F16, bits.len(), bytemuck::cast_slice(bits)),
+        // The server refuses it by name.
+        _ => (DataType::Unspecified, 0, &[][..]),
+    };
+    let (name, shape) = (name.as_ref().into(), vec![len as u64]);
+    (proto::Tensor { name, data_type: data_type.into(), shape, frozen: false }, bytes)
+}
+
+impl fmt::Debug for Push<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Push").field(&self.header).finish()
+    }
+}

@@ -1,0 +1,241 @@
+//! A server's settings.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use paceline::params::{Store, StoreBuilder};
+use paceline::pod::{Mode, Pod};
+use tonic::transport::{Identity, ServerTlsConfig};
+
+use super::budget::Budget;
+use super::model::{Build, Model};
+use super::run::{Rules, Run};
+use super::{Server, Shared};
+use crate::error::{ErrorKind, Result, require};
+use crate::token::{Secret, Token};
+use crate::wire::{FRAME, WINDOW};
+
+/// The calls that one connection may have under way. gRPC clients queue the rest.
+const STREAMS: u32 = 8;
+
+/// What clients are held to.
+#[derive(Clone, Debug)]
+pub(super) struct Limits {
+    pub(super) token: Option<Token>,
+    pub(super) max_message_bytes: usize,
+    pub(super) max_bytes_in_flight: u64,
+    pub(super) max_pushes: usize,
+    pub(super) max_clients: usize,
+    pub(super) idle_timeout: Duration,
+}
+
+/// The settings of a [`Server`]. [`start`](Self::start) checks all of them.
+#[must_use]
+pub struct ServerBuilder {
+    source: Source,
+    mode: Option<Mode>,
+    lease_timeout: Option<Duration>,
+    address: SocketAddr,
+    token: Option<Secret>,
+    tls: Option<(Vec<u8>, Secret)>,
+    insecure: bool,
+    limits: Limits,
+}
+
+enum Source {
+    Clients(Build),
+    Store(Store),
+    Pod(Pod),
+}
+
+impl ServerBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            source: Source::Clients(Box::new(StoreBuilder::build)),
+            mode: None,
+            lease_timeout: None,
+            address: (Ipv4Addr::LOCALHOST, 0).into(),
+            token: None,
+            tls: None,
+            insecure: false,
+            limits: Limits {
+                token: None,
+                max_message_bytes: 4 << 20,
+                max_bytes_in_flight: 4 << 30,
+                max_pushes: 10,
+                max_clients: 256,
+                idle_timeout: Duration::from_secs(30),
+            },
+        }
+    }
+
+    /// Serves `store`, which your own threads can go on using. The first worker's
+    /// [`Plan`](crate::Plan) starts a run on it.
+    pub fn store(self, store: &Store) -> Self {
+        Self { source: Source::Store(store.clone()), ..self }
+    }
+
+    /// Serves the store and the batches of `pod`. Remote workers take the lowest free ranks, and
+    /// one that falls silent counts against the pod's failure limit.
+    pub fn pod(self, pod: &Pod) -> Self {
+        Self { source: Source::Pod(pod.clone()), ..self }
+    }
+
+    /// Serves the store that `build` makes of the first client's tensors: the place to choose an
+    /// optimizer and to start saving. If it fails, that client gets the error and the next may try.
+    pub fn on_initialise(
+        self,
+        build: impl FnMut(StoreBuilder) -> paceline::Result<Store> + Send + 'static,
+    ) -> Self {
+        Self { source: Source::Clients(Box::new(build)), ..self }
+    }
+
+    /// How committed gradients reach the store, in a run that a worker starts. The default is
+    /// [`Mode::asynchronous`].
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode: Some(mode), ..self }
+    }
+
+    /// How long a worker may be silent before its batches pass to others, in a run that a worker
+    /// starts. The default is 30 s.
+    pub fn lease_timeout(self, timeout: Duration) -> Self {
+        Self { lease_timeout: Some(timeout), ..self }
+    }
+
+    /// Where it listens. The default is a free port of 127.0.0.1. An address that is not loopback
+    /// needs a [`token`](Self::token) and [`tls`](Self::tls), or [`insecure`](Self::insecure).
+    pub fn listen(self, address: SocketAddr) -> Self {
+        Self { address, ..self }
+    }
+
+    /// Refuses every call that lacks this token, except those of the health service.
+    pub fn token(self, token: impl AsRef<str>) -> Self {
+        Self { token: Some(Secret(token.as_ref().into())), ..self }
+    }
+
+    /// Speaks TLS only, with this certificate chain and private key, both in PEM.
+    pub fn tls(self, certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        Self { tls: Some((certificate.as_ref().into(), Secret(key.as_ref().into()))), ..self }
+    }
+
+    /// Allows any address without a token or TLS. Whoever reaches it can then read and change the
+    /// model.
+    pub fn insecure(self, insecure: bool) -> Self {
+        Self { insecure, ..self }
+    }
+
+    /// The largest message that it accepts, at least 1 MiB. The default is 4 MiB. Tensors travel in
+    /// chunks, so this does not limit them.
+    pub fn max_message_bytes(mut self, bytes: usize) -> Self {
+        self.limits.max_message_bytes = bytes;
+        self
+    }
+
+    /// The most memory that all streams may hold together, from 1 MiB to 1 TiB. The default is
+    /// 4 GiB. A push counts with its size. A pull of more than one chunk counts with the size of
+    /// the model, since it keeps that version alive.
+    pub fn max_bytes_in_flight(mut self, bytes: u64) -> Self {
+        self.limits.max_bytes_in_flight = bytes;
+        self
+    }
+
+    /// The pushes, commits and initialisations that may be under way at once. The default is 10.
+    pub fn max_pushes(mut self, pushes: usize) -> Self {
+        self.limits.max_pushes = pushes;
+        self
+    }
+
+    /// The most connections that may make calls, and the most remote workers. The default is 256.
+    pub fn max_clients(mut self, clients: usize) -> Self {
+        self.limits.max_clients = clients;
+        self
+    }
+
+    /// A stream that moves less than 64 KiB in this time is ended, and so is a connection that has
+    /// not made an accepted call by then. A stream waits a third of it for room under the other
+    /// limits, before it is refused. The default is 30 s.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.limits.idle_timeout = timeout;
+        self
+    }
+
+    /// Checks everything, and starts listening.
+    pub fn start(self) -> Result<Server> {
+        self.check()?;
+        let Self { source, mode, lease_timeout, address, token, tls, limits, .. } = self;
+        let limits = Limits { token: token.as_ref().map(Token::new).transpose()?, ..limits };
+        let rules = Rules::new(mode, lease_timeout)?;
+        let (model, pod) = match source {
+            Source::Clients(build) => (Model::awaited(build), None),
+            Source::Store(store) => (Model::given(store), None),
+            Source::Pod(pod) => (Model::given(pod.store().clone()), Some(pod)),
+        };
+
+        // With a window for every stream, one that waits for its turn holds up no other.
+        let mut transport = tonic::transport::Server::builder()
+            .max_concurrent_streams(STREAMS)
+            .initial_stream_window_size(WINDOW)
+            .initial_connection_window_size(STREAMS * WINDOW)
+            .max_frame_size(FRAME);
+        if let Some((certificate, Secret(key))) = tls {
+            let config = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
+            let unusable = "the TLS certificate or key cannot be used";
+            let refuse = |error| ErrorKind::Setting.caused(unusable, &error);
+            transport = transport.tls_config(config).map_err(refuse)?;
+        }
+        let (budget, run) = (Budget::new(&limits), Run::new(pod, rules, limits.max_clients));
+        let shared =
+            Shared { limits, budget, model, run, counts: <_>::default(), spares: <_>::default() };
+        Server::spawn(shared, transport, address)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Limits { max_message_bytes: message, max_bytes_in_flight: bytes, .. } = self.limits;
+        require(message >= 1 << 20, "max_message_bytes", message, "at least 1 MiB")?;
+        let valid = (1 << 20..=1 << 40).contains(&bytes);
+        require(valid, "max_bytes_in_flight", bytes, "from 1 MiB to 1 TiB")?;
+        let Limits { max_pushes, max_clients, idle_timeout: idle, .. } = self.limits;
+        for (name, count) in [("max_pushes", max_pushes), ("max_clients", max_clients)] {
+            require((1..=1 << 20).contains(&count), name, count, "from 1 to 1048576")?;
+        }
+        let valid = (Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(&idle);
+        require(valid, "idle_timeout", idle, "from 1 ms to a day")?;
+        if let Source::Pod(_) = self.source {
+            let expected = "it to be left alone, since a pod has its own";
+            require(self.mode.is_none(), "mode", self.mode, expected)?;
+            require(self.lease_timeout.is_none(), "lease_timeout", self.lease_timeout, expected)?;
+        }
+        let guarded = self.token.is_some() && self.tls.is_some();
+        let valid = self.address.ip().is_loopback() || guarded || self.insecure;
+        let expected = "loopback, unless there are both a token and TLS, or `insecure` is set";
+        require(valid, "the address to listen on", self.address, expected)
+    }
+}
+
+impl fmt::Debug for ServerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerBuilder").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Only the check runs, so no socket is opened.
+    #[test]
+    fn any_address_but_loopback_needs_a_token_and_tls_or_the_insecure_flag() {
+        let at = |address: &str| Server::builder().listen(address.parse().unwrap());
+        for address in ["127.0.0.1:1", "127.0.0.9:1", "[::1]:1"] {
+            at(address).check().unwrap();
+        }
+        for address in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
+            for builder in [at(address), at(address).token("t"), at(address).tls("c", "k")] {
+                assert_eq!(builder.check().unwrap_err().kind(), ErrorKind::Setting);
+            }
+            at(address).token("t").tls("c", "k").check().unwrap();
+            at(address).insecure(true).check().unwrap();
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The calls of the protocol.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::task::Poll;
+
+use paceline::params::Snapshot;
+use paceline::pod::Commit;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::download::{self, Download, Payload};
+use super::upload::{Upload, require_floats};
+use super::{Shared, compute, model};
+use crate::error::{ErrorKind, Result};
+use crate::wire::COMMITS;
+use crate::wire::proto::parameter_server_server::ParameterServer;
+use crate::wire::proto::*;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+impl Shared {
+    fn reply<T>(&self, result: Result<T>) -> Reply<T> {
+        result.map(Response::new).map_err(|error| self.refuse(error))
+    }
+
+    async fn initialise_from(&self, stream: Streaming<InitialiseRequest>) -> Result<bool> {
+        let (InitialiseHeader { tensors }, upload) = Upload::open(self, stream).await?;
+        if let Ok(store) = self.model.store() {
+            return model::require_same(store, &tensors).map(|()| false);
+        } else if tensors.is_empty() {
+            return Err(ErrorKind::Invalid.because("the model has no tensors"));
+        }
+        tensors.iter().try_for_each(|tensor| tensor.stored_type().map(drop))?;
+        let data = upload.receive(&tensors).await?;
+        // The host's closure may write a checkpoint, however small the model.
+        tokio::task::block_in_place(|| self.model.create(&tensors, &data))
+    }
+
+    async fn pull_for(self: &Arc<Self>, request: PullRequest) -> Result<Download<PullResponse>> {
+        let store = self.model.store()?;
+        let select = || Payload::select(store.snapshot(), &request.names, request.since);
+        let (header, payload) = select()?;
+        if !payload.is_large() {
+            return Ok(Download::new(self, header, payload, None));
+        }
+        // No version is held while waiting for room, and the one that is sent is the newest.
+        drop(payload);
+        let bytes = download::size(&store.snapshot());
+        let room = self.budget.bytes(bytes).await?;
+        let (header, payload) = select()?;
+        Ok(Download::new(self, header, payload, Some(room)))
+    }
+
+    async fn push_from(&self, stream: Streaming<PushRequest>) -> Result<Option<Receipt>> {
+        let store = self.model.store()?;
+        let (header, upload) = Upload::open(self, stream).await?;
+        let PushHeader { gradients, assignments, keys, floors, .. } = &header;
+        require_floats(&store.snapshot(), gradients, "gradient")?;
+        require_floats(&store.snapshot(), assignments, "assignment")?;
+        let data = upload.receive(gradients.iter().chain(assignments)).await?;
+
+        let tensors = gradients.iter().chain(assignments).enumerate();
+        let mut values = tensors.map(|(at, tensor)| (&tensor.name, data.values(at, tensor)));
+        let mut push = store
+            .prepare()
+            .gradients(values.by_ref().take(gradients.len()))
+            .assign(values)
+            .scale(header.scale.unwrap_or(1.0))
+            .keys(keys.iter().map(|key| (key.source, key.number)));
+        push = floors.iter().fold(push, |push, floor| push.raise_floor(floor.source, floor.number));
+        if let Some(Stamp { incarnation, version }) = header.computed_on {
+            push = push.computed_at(incarnation, version);
+        }
+        if let Some(versions) = header.max_staleness {
+            push = push.max_staleness(versions);
+        }
+        Ok(compute(data.len(), || push.commit())?.receipt().map(|receipt| Receipt {
+            version: receipt.version(),
+            grad_norm: receipt.grad_norm(),
+            staleness: receipt.staleness(),
+        }))
+    }
+
+    async fn take_for(self: &Arc<Self>, request: TakeRequest) -> Result<Download<TakeResponse>> {
+        let (lease, snapshot) = match self.run.take(self.model.store()?, &request).await? {
+            Poll::Ready(Some(taken)) => taken,
+            none => {
+                let header = TakeHeader { finished: none.is_ready(), ..<_>::default() };
+                return Ok(Download::empty(header));
+            }
+        };
+        let bytes = download::size(&snapshot);
+        let (weights, payload) = Payload::select(snapshot, &[], request.since)?;
+        let room = if payload.is_large() { Some(self.budget.bytes(bytes).await?) } else { None };
+        let header = TakeHeader { lease: Some(lease), weights: Some(weights), finished: false };
+        Ok(Download::new(self, header, payload, room))
+    }
+
+    async fn commit_from(&self, stream: Streaming<CommitRequest>) -> Result<Commit> {
+        let store = self.model.store()?;
+        let (header, upload) = Upload::open(self, stream).await?;
+        require_committable(&store.snapshot(), &header.gradients)?;
+        let data = upload.receive(&header.gradients).await?;
+        compute(download::size(&store.snapshot()), || {
+            self.run.commit(&header, |gradients| {
+                header.gradients.iter().enumerate().try_for_each(|(at, tensor)| {
+                    let values = bytemuck::cast_slice(data.bytes(at));
+                    gradients.get_mut(&tensor.name).map(|to| to.copy_from_slice(values))
+                })
+            })
+        })
+    }
+}
+
+/// Refuses a commit's gradients while its lease is still untouched.
+fn require_committable(snapshot: &Snapshot, gradients: &[Tensor]) -> Result<()> {
+    require_floats(snapshot, gradients, "gradient")?;
+    let mut names = HashSet::new();
+    gradients.iter().try_for_each(|tensor| {
+        let fault = match &tensor.name {
+            _ if tensor.data_type() != DataType::F32 => return Err(tensor.wrong_type("F32")),
+            name if snapshot.info(name)?.is_frozen() => "is frozen, and takes no gradient",
+            name if !names.insert(name) => "is given twice",
+            _ => return Ok(()),
+        };
+        Err(ErrorKind::Invalid.because(format!("tensor {:?} {fault}", tensor.name)))
+    })
+}
+
+#[tonic::async_trait]
+impl ParameterServer for Arc<Shared> {
+    type PullStream = Download<PullResponse>;
+    type TakeStream = Download<TakeResponse>;
+
+    async fn initialise(
+        &self,
+        request: Request<Streaming<InitialiseRequest>>,
+    ) -> Reply<InitialiseResponse> {
+        let created = self.initialise_from(request.into_inner()).await;
+        self.reply(created.map(|created| InitialiseResponse { created }))
+    }
+
+    async fn pull(&self, request: Request<PullRequest>) -> Reply<Self::PullStream> {
+        self.reply(self.pull_for(request.into_inner()).await)
+    }
+
+    async fn push(&self, request: Request<Streaming<PushRequest>>) -> Reply<PushResponse> {
+        let receipt = self.push_from(request.into_inner()).await;
+        self.reply(receipt.map(|receipt| PushResponse { receipt }))
+    }
+
+    async fn take(&self, request: Request<TakeRequest>) -> Reply<Self::TakeStream> {
+        self.reply(self.take_for(request.into_inner()).await)
+    }
+
+    async fn commit(&self, request: Request<Streaming<CommitRequest>>) -> Reply<CommitResponse> {
+        self.reply(self.commit_from(request.into_inner()).await.map(|commit| {
+            let outcome = COMMITS.into_iter().find(|it| it.0 == commit);
+            CommitResponse { outcome: outcome.map_or(CommitOutcome::Redo, |it| it.1).into() }
+        }))
+    }
+
+    async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
+        self.reply(Ok(HeartbeatResponse { live: self.run.heartbeat(request.get_ref().worker) }))
+    }
+
+    async fn leave(&self, request: Request<LeaveRequest>) -> Reply<LeaveResponse> {
+        // A worker that leaves pushes what it has accumulated.
+        tokio::task::block_in_place(|| self.run.leave(request.get_ref().worker));
+        self.reply(Ok(LeaveResponse {}))
+    }
+
+    async fn stats(&self, _: Request<StatsRequest>) -> Reply<StatsResponse> {
+        self.reply(Ok(Shared::stats(self)))
+    }
+}
