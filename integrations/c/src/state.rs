@@ -1,0 +1,185 @@
+//! The in-place step, on the caller's own weights.
+
+use std::ffi::{c_char, c_void};
+
+use paceline::checkpoint::Checkpoint;
+use paceline::optim::State;
+
+use crate::field::PacelineField;
+use crate::optimizer::{self, PacelineClip, PacelineRule, optimizer};
+use crate::pointer::{In, InOut, Out, Owned};
+use crate::status::{Failure, PacelineStatus, Result, guard};
+use crate::values::{self, PacelinePrecision};
+
+/// The moments and step count of one tensor whose weights you own, for one thread at a time.
+pub struct PacelineState(State);
+
+/// A flag of a step: make one pass, and check only the lengths. A NaN then ends up in the weights,
+/// and the norm is given as NaN.
+pub const PACELINE_UNGUARDED: u32 = 1;
+
+/// The section of a checkpoint that holds a saved state.
+const SECTION: &str = "state";
+
+#[inline]
+fn is_guarded(flags: u32) -> Result<bool> {
+    match flags {
+        0 => Ok(true),
+        PACELINE_UNGUARDED => Ok(false),
+        _ => Err(Failure::argument("flags", flags, "0 or PACELINE_UNGUARDED")),
+    }
+}
+
+/// Makes the state of `len` weights. `fields` are the rule's settings.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_state_new(
+    rule: PacelineRule,
+    rate: f64,
+    fields: In<PacelineField>,
+    count: usize,
+    len: usize,
+    state: Out<*mut PacelineState>,
+) -> PacelineStatus {
+    guard(|| {
+        state.make("state", || {
+            Ok(PacelineState(State::new(optimizer(rule, rate, fields, count)?, len)?))
+        })
+    })
+}
+
+/// Updates `len` weights from as many values of `gradient`, which must not overlap them. A
+/// gradient that is not finite, or would overflow, changes nothing. `flags` is 0 or
+/// `PACELINE_UNGUARDED`. `norm`, which may be null, gets the gradient's norm before clipping.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_state_step(
+    mut state: InOut<PacelineState>,
+    mut weights: InOut<f32>,
+    precision: PacelinePrecision,
+    gradient: In<c_void>,
+    len: usize,
+    flags: u32,
+    norm: Out<f64>,
+) -> PacelineStatus {
+    guard(|| {
+        let (state, norm) = (&mut state.get("state")?.0, norm.optional("norm")?);
+        let gradient = values::read(precision, &gradient, len, "gradient")?;
+        let weights = weights.numbers(len, "weights", &mut values::reading(gradient))?;
+        norm.set(match is_guarded(flags)? {
+            true => state.step(weights, gradient)?,
+            false => state.step_unguarded(weights, gradient).map(|()| f64::NAN)?,
+        });
+        Ok(())
+    })
+}
+
+/// As `paceline_state_step`, and in the same pass writes the new weights to a third array,
+/// `copy`, rounded to `copy_precision`.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_state_step_and_copy(
+    mut state: InOut<PacelineState>,
+    mut weights: InOut<f32>,
+    precision: PacelinePrecision,
+    gradient: In<c_void>,
+    copy_precision: PacelinePrecision,
+    mut copy: InOut<c_void>,
+    len: usize,
+    flags: u32,
+    norm: Out<f64>,
+) -> PacelineStatus {
+    guard(|| {
+        let (state, norm) = (&mut state.get("state")?.0, norm.optional("norm")?);
+        let gradient = values::read(precision, &gradient, len, "gradient")?;
+        let taken = &mut values::reading(gradient);
+        let weights = weights.numbers(len, "weights", taken)?;
+        let copy = values::write(copy_precision, &mut copy, len, "copy", taken)?;
+        norm.set(match is_guarded(flags)? {
+            true => state.step_and_copy(weights, gradient, copy)?,
+            false => state.step_and_copy_unguarded(weights, gradient, copy).map(|()| f64::NAN)?,
+        });
+        Ok(())
+    })
+}
+
+/// Gives the L2 norm of a gradient before any scale, to clip across several tensors.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_state_norm(
+    state: In<PacelineState>,
+    precision: PacelinePrecision,
+    gradient: In<c_void>,
+    len: usize,
+    norm: Out<f64>,
+) -> PacelineStatus {
+    guard(|| {
+        let gradient = values::read(precision, &gradient, len, "gradient")?;
+        norm.required("norm")?.set(state.get("state")?.0.norm(gradient)?);
+        Ok(())
+    })
+}
+
+/// Gives the steps taken so far.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_state_steps(
+    state: In<PacelineState>,
+    steps: Out<u64>,
+) -> PacelineStatus {
+    guard(|| {
+        steps.required("steps")?.set(state.get("state")?.0.steps());
+        Ok(())
+    })
+}
+
+/// Sets the learning rate of later steps.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_state_set_learning_rate(
+    mut state: InOut<PacelineState>,
+    rate: f64,
+) -> PacelineStatus {
+    guard(|| Ok(state.get("state")?.0.set_learning_rate(rate)?))
+}
+
+/// Multiplies every later gradient by `scale`, before clipping.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_state_set_gradient_scale(
+    mut state: InOut<PacelineState>,
+    scale: f64,
+) -> PacelineStatus {
+    guard(|| Ok(state.get("state")?.0.set_gradient_scale(scale)?))
+}
+
+/// Clips every later gradient. Both kinds of norm span this one tensor.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_state_set_clip(
+    mut state: InOut<PacelineState>,
+    clip: PacelineClip,
+    limit: f64,
+) -> PacelineStatus {
+    guard(|| Ok(state.get("state")?.0.set_clip(optimizer::clip(clip, limit)?)?))
+}
+
+/// Saves the moments, step count and settings. The weights are yours to save.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_state_save(
+    state: In<PacelineState>,
+    path: In<c_char>,
+) -> PacelineStatus {
+    guard(|| Ok(Checkpoint::new().state(SECTION, &state.get("state")?.0).save(path.path()?)?))
+}
+
+/// Loads what `paceline_state_save` wrote.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_state_load(
+    path: In<c_char>,
+    state: Out<*mut PacelineState>,
+) -> PacelineStatus {
+    guard(|| {
+        state.make("state", || {
+            Ok(PacelineState(Checkpoint::load(path.path()?)?.take_state(SECTION)?))
+        })
+    })
+}
+
+/// Frees a state.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_state_free(state: Owned<PacelineState>) {
+    state.free();
+}

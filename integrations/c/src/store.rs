@@ -1,0 +1,97 @@
+//! A store, and the short form of a push.
+
+use std::ffi::{c_char, c_void};
+
+use paceline::checkpoint;
+use paceline::params::Store;
+
+use crate::pointer::{In, Out, Owned};
+use crate::snapshot::PacelineSnapshot;
+use crate::status::{PacelineStatus, guard};
+use crate::values::{self, PacelinePrecision};
+
+/// Named tensors with their optimizer. Any threads may use it at once.
+pub struct PacelineStore(pub(crate) Store);
+
+/// Gives the current version: 0 at first, and one more with each push.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_store_version(
+    store: In<PacelineStore>,
+    version: Out<u64>,
+) -> PacelineStatus {
+    guard(|| {
+        version.required("version")?.set(store.get("store")?.0.version());
+        Ok(())
+    })
+}
+
+/// Takes a snapshot of the current version. It copies no tensor.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_store_snapshot(
+    store: In<PacelineStore>,
+    snapshot: Out<*mut PacelineSnapshot>,
+) -> PacelineStatus {
+    guard(|| snapshot.make("snapshot", || Ok(PacelineSnapshot(store.get("store")?.0.snapshot()))))
+}
+
+/// Takes one optimizer step on each of `tensors` tensors, all or nothing. `names`, `gradients`
+/// and `lens` have an entry for each. `version` and `norm`, which may be null, get the new
+/// version and the gradients' norm before clipping.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_store_push(
+    store: In<PacelineStore>,
+    names: In<In<c_char>>,
+    precision: PacelinePrecision,
+    gradients: In<In<c_void>>,
+    lens: In<usize>,
+    tensors: usize,
+    version: Out<u64>,
+    norm: Out<f64>,
+) -> PacelineStatus {
+    guard(|| {
+        let (store, names) = (&store.get("store")?.0, names.slice(tensors, "names")?);
+        let (gradients, lens) =
+            (gradients.slice(tensors, "gradients")?, lens.slice(tensors, "lens")?);
+        let (version, norm) = (version.optional("version")?, norm.optional("norm")?);
+        let mut mistake = None;
+        let entries = (0..tensors).map_while(|at| {
+            let entry = names[at].text("a name").and_then(|name| {
+                Ok((name, values::read(precision, &gradients[at], lens[at], "a gradient")?))
+            });
+            entry.map_err(|failure| mistake = Some(failure)).ok()
+        });
+        let push = store.prepare().gradients(entries);
+        mistake.map_or(Ok(()), Err)?;
+        // With no keys, it cannot be a duplicate.
+        if let Some(receipt) = push.commit()?.receipt() {
+            version.set(receipt.version());
+            norm.set(receipt.grad_norm());
+        }
+        Ok(())
+    })
+}
+
+/// Sets the learning rate of later pushes. Groups keep their proportion to it.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_store_set_learning_rate(
+    store: In<PacelineStore>,
+    rate: f64,
+) -> PacelineStatus {
+    guard(|| Ok(store.get("store")?.0.set_learning_rate(rate)?))
+}
+
+/// Saves one version whole, with moments, settings and keys, while pushes go on. The file is
+/// replaced atomically.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_store_save(
+    store: In<PacelineStore>,
+    path: In<c_char>,
+) -> PacelineStatus {
+    guard(|| Ok(checkpoint::save(&store.get("store")?.0, path.path()?)?))
+}
+
+/// Frees a store's handle. Its snapshots and pushes stay valid.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_store_free(store: Owned<PacelineStore>) {
+    store.free();
+}

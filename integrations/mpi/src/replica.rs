@@ -1,0 +1,185 @@
+//! One rank's copy of the store.
+
+use std::fmt;
+
+use paceline::params::{Gradients, Store, StoreBuilder};
+
+use crate::error::{Error, Result};
+use crate::mean::Mean;
+use crate::roll::{Call, Entry, Roll};
+use crate::start;
+use crate::step::{Outcome, Step};
+use crate::world::World;
+
+/// One rank's copy of a store that all ranks step together, with room for this rank's gradients.
+pub struct Replica<'w> {
+    pub(crate) world: &'w World,
+    number: u64,
+    pub(crate) store: Store,
+    pub(crate) gradients: Gradients,
+    /// The steps applied. With the version, it shows a push that only one rank has had.
+    pub(crate) steps: u64,
+    pub(crate) keys: Vec<(u64, u64)>,
+    pub(crate) roll: Roll,
+    pub(crate) mean: Mean,
+}
+
+impl<'w> Replica<'w> {
+    /// Gives every rank a copy of the store that `first` makes on rank 0: its weights, moments,
+    /// settings, version and ledger. Collective.
+    ///
+    /// Only rank 0 calls `first`, so only it needs to see a checkpoint; if that fails, every rank
+    /// gets the error. The copy passes through a file in each rank's temporary folder.
+    pub fn new<E>(world: &'w World, first: impl FnOnce() -> Result<Store, E>) -> Result<Self>
+    where
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        Self::new_with(world, first, |builder| builder)
+    }
+
+    /// As [`new`](Self::new), with `adjust` giving each rank's copy what no file can hold: helper
+    /// threads, or a custom schedule, which must be the same on all ranks.
+    pub fn new_with<E>(
+        world: &'w World,
+        first: impl FnOnce() -> Result<Store, E>,
+        adjust: impl FnOnce(StoreBuilder) -> StoreBuilder,
+    ) -> Result<Self>
+    where
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        let store = start::copy(world, || first().map_err(Into::into), adjust)?;
+        Ok(Self {
+            world,
+            number: world.next_replica(),
+            gradients: store.gradients()?,
+            store,
+            steps: 0,
+            keys: Vec::new(),
+            roll: Roll(Vec::new()),
+            mean: Mean::default(),
+        })
+    }
+
+    /// The store, for any thread to read or save. Make any change to it on every rank alike,
+    /// between the same two steps.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// This rank's gradients, to fill before each step. A step overwrites them with the mean.
+    pub fn gradients(&mut self) -> &mut Gradients {
+        &mut self.gradients
+    }
+
+    /// Pushes the weighted mean of all ranks' gradients, on every rank or on none. Collective.
+    ///
+    /// `weight` is this rank's part in the mean, such as its number of samples. At 0 its gradients
+    /// are not read. This is shorthand for [`prepare`](Self::prepare) with a weight alone.
+    pub fn step(&mut self, weight: f64) -> Result<Outcome> {
+        self.prepare().weight(weight).commit()
+    }
+
+    /// Begins a step that can carry keys and a scale.
+    pub fn prepare(&mut self) -> Step<'_, 'w> {
+        Step::new(self)
+    }
+
+    /// Replaces `values` with their weighted mean over the ranks, with the same bits on each: for a
+    /// loss to report, or statistics to assign. If all weights are 0 they stay. Collective.
+    pub fn mean(&mut self, weight: f64, values: &mut [f32]) -> Result<()> {
+        let mut entry = self.entry(Call::Mean);
+        (entry.weight, entry.len) = (weight, values.len() as u64);
+        self.world.call_roll(entry, &mut self.roll)?;
+        self.join_mean(values)
+    }
+
+    /// Checks that all ranks hold the same tensors, and gives the CRC-32 of their bytes, end to end
+    /// in the store's order. Collective.
+    pub fn verify(&mut self) -> Result<u32> {
+        self.world.call_roll(self.entry(Call::Verify), &mut self.roll)?;
+        self.join_verify()
+    }
+
+    /// Says that this rank has no more batches. It joins the others' calls with a weight of 0, and
+    /// follows their learning rate, until all ranks have called this. Then it does as
+    /// [`verify`](Self::verify). Training may go on afterwards, with the next epoch say.
+    ///
+    /// A call that is refused for its gradients or arguments is reported to the ranks that made it.
+    pub fn finish(&mut self) -> Result<u32> {
+        let mut calls = 0;
+        loop {
+            let mut entry = self.entry(Call::Finish);
+            entry.joined = calls;
+            calls += 1;
+            self.world.call_roll(entry, &mut self.roll)?;
+            let leader = *self.roll.leader().1;
+            if leader.rate != self.store.learning_rate() {
+                self.store.set_learning_rate(leader.rate)?;
+            }
+            let joined = match leader.call() {
+                Call::Step => {
+                    self.keys.clear();
+                    self.join_step().map(drop)
+                }
+                Call::Mean => self.join_mean(&mut vec![0.0; leader.len as usize]),
+                Call::Verify => self.join_verify().map(drop),
+                _ => return self.join_verify(),
+            };
+            match joined {
+                Err(error @ Error::Store(paceline::Error::OutOfMemory { .. })) => {
+                    return Err(error);
+                }
+                Err(Error::Argument { .. } | Error::NonFinite { .. } | Error::Store(_)) => {}
+                other => other?,
+            }
+        }
+    }
+
+    pub(crate) fn entry(&self, call: Call) -> Entry {
+        let mut entry = Entry::new(call);
+        (entry.replica, entry.steps, entry.scale) = (self.number, self.steps, 1.0);
+        (entry.version, entry.rate) = (self.store.version(), self.store.learning_rate());
+        entry.len = self.gradients.as_slice().len() as u64;
+        entry
+    }
+
+    /// Refuses a call on stores that the roll shows to differ.
+    pub(crate) fn check_versions(&self) -> Result<()> {
+        let all = || self.roll.0.iter().enumerate();
+        Roll::same(all(), "versions", |entry| entry.version)?;
+        Roll::same(all(), "counts of steps", |entry| entry.steps)?;
+        Roll::same(self.roll.active(), "learning rates", |entry| entry.rate.to_bits())
+    }
+
+    fn join_mean(&mut self, values: &mut [f32]) -> Result<()> {
+        let len = self.roll.leader().1.len;
+        if let Some((rank, entry)) = self.roll.active().find(|(_, entry)| entry.len != len) {
+            return Err(Error::argument(rank, "the length", entry.len, "the same on every rank"));
+        }
+        self.roll.shares(&mut self.mean.shares)?;
+        if self.mean.shares.iter().any(Option::is_some) {
+            self.mean.run(self.world, values);
+        }
+        Ok(())
+    }
+
+    fn join_verify(&mut self) -> Result<u32> {
+        self.check_versions()?;
+        let (snapshot, mut hasher) = (self.store.snapshot(), crc32fast::Hasher::new());
+        for tensor in snapshot.tensors() {
+            hasher.update(snapshot.bytes(tensor.id())?);
+        }
+        let (checksum, mut all) = (hasher.finalize(), vec![0; self.world.size()]);
+        self.world.gather_words(&[checksum.into()], &mut all);
+        match all.iter().position(|&other| other != all[0]) {
+            Some(rank) => Err(Error::Diverged { ranks: [0, rank], what: "weights" }),
+            None => Ok(checksum),
+        }
+    }
+}
+
+impl fmt::Debug for Replica<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Replica").field("world", self.world).field("store", &self.store).finish()
+    }
+}

@@ -1,0 +1,63 @@
+//! Ends the process if one MPI call outlasts the timeout. MPI cannot cancel a collective, so
+//! there is no returning from it; `mpirun` then ends the other ranks.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+/// Looks within one timeout. They are counted, so a job that is suspended whole loses only one.
+const LOOKS: u32 = 10;
+/// As `timeout(1)` gives.
+const EXIT_CODE: i32 = 124;
+
+#[derive(Debug)]
+pub(crate) struct Watchdog {
+    /// Rises on entering and on leaving a call, so it is odd inside one. Only the world's thread
+    /// writes it. Relaxed: it publishes nothing.
+    turn: Arc<AtomicU64>,
+    thread: Option<(Sender<()>, JoinHandle<()>)>,
+}
+
+impl Watchdog {
+    pub(crate) fn start(timeout: Duration) -> std::io::Result<Self> {
+        let (turn, (stop, stopped)) = (Arc::new(AtomicU64::new(0)), mpsc::channel());
+        let watched = turn.clone();
+        let thread = thread::Builder::new().name("paceline-mpi".into()).spawn(move || {
+            let (mut last, mut looks) = (0, 0);
+            while stopped.recv_timeout(timeout / LOOKS) == Err(RecvTimeoutError::Timeout) {
+                let turn = watched.load(Relaxed);
+                looks = if turn == last && turn % 2 == 1 { looks + 1 } else { 0 };
+                last = turn;
+                if looks == LOOKS {
+                    let message = format!(
+                        "paceline-mpi: waited {timeout:?} for another rank; ending the job\n"
+                    );
+                    // Not `eprint!`, which would panic on a closed stream and leave the job hung.
+                    let _ = std::io::Write::write_all(&mut std::io::stderr(), message.as_bytes());
+                    std::process::exit(EXIT_CODE);
+                }
+            }
+        })?;
+        Ok(Self { turn, thread: Some((stop, thread)) })
+    }
+
+    #[inline]
+    pub(crate) fn watch<T>(&self, call: impl FnOnce() -> T) -> T {
+        let turn = self.turn.load(Relaxed);
+        self.turn.store(turn + 1, Relaxed);
+        let result = call();
+        self.turn.store(turn + 2, Relaxed);
+        result
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.thread.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
