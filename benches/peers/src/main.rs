@@ -4,6 +4,7 @@
 
 #[cfg(feature = "candle")]
 mod candle;
+mod c;
 mod checkpoint;
 mod cluster;
 mod collective;
@@ -15,6 +16,8 @@ mod grpc;
 mod heap;
 mod limits;
 mod measure;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod optim;
 mod plot;
 mod pod;
@@ -74,6 +77,9 @@ const SECTIONS: &[(&str, Section)] = &[
     ("grpc-small", grpc::small),
     #[cfg(feature = "grpc")]
     ("grpc-batches", grpc::batches),
+    #[cfg(feature = "mpi")]
+    ("mpi", mpi::step),
+    ("c", c::calls),
 ];
 
 fn main() -> ExitCode {
