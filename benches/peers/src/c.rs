@@ -39,8 +39,8 @@ macro_rules! functions {
     ($library:ident; $($name:ident($($argument:ident: $type:ty),*) $(-> $status:ty)?;)*) => {$(
         let name = concat!("paceline_", stringify!($name));
         // SAFETY: the types are those of the header.
-        let function: unsafe extern "C" fn($($type),*) $(-> $status)? =
-            *unsafe { $library.get(name.as_bytes()) }?;
+        let symbol = unsafe { $library.get(name.as_bytes()) }?;
+        let function: unsafe extern "C" fn($($type),*) $(-> $status)? = *symbol;
         let $name = move |$($argument: $type),*| {
             // SAFETY: every call below passes live handles, and arrays with their own lengths.
             let _status = unsafe { function($($argument),*) };
@@ -99,8 +99,9 @@ pub fn calls(report: &mut Report) -> Result {
         ) -> i32;
         reservation_free(reservation: Handle);
     }
-    let mut row = |work: &str, [ours, rust]: [f64; 2]| {
-        report.time(&format!("from C: {work}"), ours, "from Rust", rust, Target::Above(20e-9));
+    let mut row = |work: &str, calls: u8, [ours, rust]: [f64; 2]| {
+        let target = Target::Above(20e-9 * f64::from(calls));
+        report.time(&format!("from C: {work}"), ours, "from Rust", rust, target);
     };
 
     let (values, name) = (random(LEN), c"0".as_ptr());
@@ -109,22 +110,26 @@ pub fn calls(report: &mut Report) -> Result {
     builder_optimizer(builder, ADAMW, 1e-3, null(), 0);
     let (c_store, store) = (made(|out| builder_build(builder, out)), model(1, LEN).build()?);
     let ours = || store_version(c_store, &mut 0);
-    row("the version", race([&mut repeat(ours), &mut repeat(|| store.version())]));
+    row("the version", 1, race([&mut repeat(ours), &mut repeat(|| store.version())]));
 
     let ours = || snapshot_free(made(|out| store_snapshot(c_store, out)));
-    row("a snapshot, taken and freed", race([&mut repeat(ours), &mut repeat(|| store.snapshot())]));
+    row(
+        "a snapshot, taken and freed, in two calls",
+        2,
+        race([&mut repeat(ours), &mut repeat(|| store.snapshot())]),
+    );
 
     let (c_snapshot, snapshot) = (made(|out| store_snapshot(c_store, out)), store.snapshot());
     let ours = || snapshot_refresh(c_snapshot, c_store);
-    row("a snapshot, refreshed", race([&mut repeat(ours), &mut repeat(|| store.snapshot())]));
+    row("a snapshot, refreshed", 1, race([&mut repeat(ours), &mut repeat(|| store.snapshot())]));
 
     let ours = || snapshot_get(c_snapshot, name, &mut null(), &mut 0);
     let rust = || snapshot.get(black_box("0")).unwrap();
-    row("a tensor by name", race([&mut repeat(ours), &mut repeat(rust)]));
+    row("a tensor by name", 1, race([&mut repeat(ours), &mut repeat(rust)]));
 
     let ours = || store_push(c_store, &name, F32, &values.as_ptr(), &LEN, 1, &mut 0, &mut 0.0);
     let rust = || store.push([(black_box("0"), &values)]).unwrap();
-    row("a push of 16 values", race([&mut repeat(ours), &mut repeat(rust)]));
+    row("a push of 16 values", 1, race([&mut repeat(ours), &mut repeat(rust)]));
 
     let c_state = made(|out| state_new(ADAMW, 1e-3, null(), 0, LEN, out));
     let mut state = State::new(AdamW::new(1e-3), LEN)?;
@@ -132,7 +137,7 @@ pub fn calls(report: &mut Report) -> Result {
     let ours =
         || state_step(c_state, c_weights.as_mut_ptr(), F32, values.as_ptr(), LEN, 0, &mut 0.0);
     let rust = || state.step(&mut weights, &values).unwrap();
-    row("a step of 16 values", race([&mut repeat(ours), &mut repeat(rust)]));
+    row("a step of 16 values", 1, race([&mut repeat(ours), &mut repeat(rust)]));
 
     let cluster = made(|out| cluster_new(null(), 0, out));
     let c_node = made(|out| cluster_register(cluster, name, null(), 0, out));
@@ -140,7 +145,7 @@ pub fn calls(report: &mut Report) -> Result {
     let ours = || node_heartbeat(c_node, &Field(LATENCY_SECONDS, 1e-3), 1);
     let rust =
         || node.record(Sample::heartbeat().latency(black_box(Duration::from_millis(1)))).unwrap();
-    row("a heartbeat with a latency", race([&mut repeat(ours), &mut repeat(rust)]));
+    row("a heartbeat with a latency", 1, race([&mut repeat(ours), &mut repeat(rust)]));
 
     let (c_fleet, fleet) = (made(|out| fleet_new(LEAST_LOADED, null(), 0, out)), Fleet::new());
     for name in [c"0", c"1", c"2", c"3"] {
@@ -149,6 +154,10 @@ pub fn calls(report: &mut Report) -> Result {
     }
     let ours = || reservation_free(made(|out| fleet_place(c_fleet, null(), 0, &mut 0, out)));
     let rust = || fleet.place(&Job::new(())).unwrap();
-    row("a job, placed and released", race([&mut repeat(ours), &mut repeat(rust)]));
+    row(
+        "a job, placed and released, in two calls",
+        2,
+        race([&mut repeat(ours), &mut repeat(rust)]),
+    );
     Ok(())
 }
