@@ -78,15 +78,23 @@ fn record(
     fields: In<PacelineField>,
     count: usize,
 ) -> Result {
-    let sample = fold(sample, fields, count, |sample, field| match field.key {
-        PACELINE_LATENCY_SECONDS => Ok(sample.latency(field.seconds("PACELINE_LATENCY_SECONDS")?)),
-        PACELINE_DELIVERY => Ok(sample.delivery(field.value)),
-        PACELINE_THROUGHPUT => Ok(sample.throughput(field.value)),
-        PACELINE_GPU_USED_BYTES => {
-            Ok(sample.gpu_used_bytes(field.whole("PACELINE_GPU_USED_BYTES")?))
-        }
-        key => Err(unknown(key, "a node's samples")),
-    })?;
+    let sample = fold(
+        sample,
+        fields,
+        count,
+        #[inline(always)]
+        |sample, field| match field.key {
+            PACELINE_LATENCY_SECONDS => {
+                Ok(sample.latency(field.seconds("PACELINE_LATENCY_SECONDS")?))
+            }
+            PACELINE_DELIVERY => Ok(sample.delivery(field.value)),
+            PACELINE_THROUGHPUT => Ok(sample.throughput(field.value)),
+            PACELINE_GPU_USED_BYTES => {
+                Ok(sample.gpu_used_bytes(field.whole("PACELINE_GPU_USED_BYTES")?))
+            }
+            key => Err(unknown(key, "a node's samples")),
+        },
+    )?;
     Ok(node.get("node")?.node.record(sample)?)
 }
 

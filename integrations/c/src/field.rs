@@ -22,12 +22,16 @@ pub struct PacelineField {
 /// Applies each field of a list in turn.
 #[inline(always)]
 pub(crate) fn fold<T>(
-    start: T,
+    mut value: T,
     fields: In<PacelineField>,
     count: usize,
-    apply: impl FnMut(T, PacelineField) -> Result<T>,
+    mut apply: impl FnMut(T, PacelineField) -> Result<T>,
 ) -> Result<T> {
-    fields.slice(count, "fields")?.iter().copied().try_fold(start, apply)
+    // Not `try_fold`, which stays out of line and copies `value` through memory.
+    for &field in fields.slice(count, "fields")? {
+        value = apply(value, field)?;
+    }
+    Ok(value)
 }
 
 #[cold]

@@ -17,11 +17,12 @@ pub const PACELINE_BF16: PacelinePrecision = 2;
 /// IEEE 754 half precision, in 16 bits each.
 pub const PACELINE_F16: PacelinePrecision = 3;
 
+#[cold]
 pub(crate) fn unknown(precision: PacelinePrecision) -> Failure {
     Failure::argument("precision", precision, "PACELINE_F32, PACELINE_BF16 or PACELINE_F16")
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn read<'a>(
     precision: PacelinePrecision,
     values: &'a In<c_void>,
@@ -36,7 +37,7 @@ pub(crate) fn read<'a>(
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn write<'a>(
     precision: PacelinePrecision,
     values: &'a mut InOut<c_void>,
@@ -52,7 +53,7 @@ pub(crate) fn write<'a>(
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn reading(values: Values<'_>) -> Taken {
     match values {
         Values::F32(values) => Taken::reading(values),
