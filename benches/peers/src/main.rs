@@ -2,9 +2,9 @@
 //!
 //! Arguments name the sections to run; with none, all run.
 
+mod c;
 #[cfg(feature = "candle")]
 mod candle;
-mod c;
 mod checkpoint;
 mod cluster;
 mod collective;
