@@ -94,7 +94,7 @@ fn a_rule_follows_a_thousand_subjects_and_counts_the_rest() {
     let (cluster, nodes) = cluster(1200);
     let down = Rule::below("down", Metric::NodeUp, 1.0);
     let rig = Rig::new(Monitor::builder().cluster(&cluster).rule(down));
-    nodes.iter().for_each(|node| drop(node.fail().unwrap()));
+    nodes.iter().for_each(|node| node.fail().unwrap());
     assert_eq!([rig.news().len(), rig.news().len()], [1000, 0]);
     assert_eq!(rig.value(Metric::UntrackedAlerts, ""), Some(200.0));
     assert!(rig.monitor.report().to_string().ends_with("\nand 990 more alerts"));

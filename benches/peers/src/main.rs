@@ -16,6 +16,7 @@ mod grpc;
 mod heap;
 mod limits;
 mod measure;
+mod monitor;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod optim;
@@ -66,6 +67,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("pod", pod::overhead),
     ("straggler", pod::straggler),
     ("panic", pod::panic),
+    ("sample", monitor::sample),
+    ("monitored", monitor::training),
     ("scale-async", train::scale_async),
     ("scale-sync", train::scale_sync),
     ("grow-parameters", growth::parameters),
