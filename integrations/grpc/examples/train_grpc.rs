@@ -59,7 +59,7 @@ struct Options {
     #[arg(long, value_name = "FILE", requires = "connect")]
     tls_authority: Option<PathBuf>,
 
-    /// How often a call is tried again. With 10, the server may be away for 20 s
+    /// How often a call is tried again. With 10, the server may be away for about 20 s
     #[arg(long, default_value_t = 3)]
     retries: u32,
 }

@@ -118,10 +118,9 @@ impl Client {
         &mut self,
         gradients: impl IntoIterator<Item = (impl AsRef<str>, V)>,
     ) -> Result<Outcome> {
-        let gradients = gradients.into_iter().map(|(name, values)| (name, values.into()));
-        self.prepare()
-            .gradients(gradients.map(|(name, it)| -> (_, Values<'_>) { (name, it) }))
-            .commit()
+        // The type lets gradients that live long go into a push that borrows the client briefly.
+        let brief = |(name, values): (_, V)| -> (_, Values<'_>) { (name, values.into()) };
+        self.prepare().gradients(gradients.into_iter().map(brief)).commit()
     }
 
     /// Begins a push that can also carry assignments, a scale, keys and a bound on staleness.

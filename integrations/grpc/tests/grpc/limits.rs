@@ -51,13 +51,27 @@ fn streams_share_the_bytes_in_flight() {
 
 #[test]
 fn a_push_that_trickles_is_ended() {
-    let builder = Server::builder().idle_timeout(Duration::from_millis(300));
+    let builder = Server::builder().idle_timeout(Duration::from_secs(1));
     let (store, server) = serve(with_big(MEBI), builder);
     let raw = Raw::connect(server.address());
     let (sender, call) = raw.begin_push(header([floats("big", MEBI)], 0));
     eventually(|| sender.blocking_send(chunk(1)).is_err() || call.is_finished());
-    assert_status(raw.runtime.block_on(call).unwrap(), "timeout", "idle for 300ms");
+    assert_status(raw.runtime.block_on(call).unwrap(), "timeout", "idle for 1s");
     assert_eq!((store.version(), server.stats().bytes_in_flight), (0, 0));
+}
+
+#[test]
+fn a_request_that_never_arrives_is_ended() {
+    let (_store, server) = serve(pair(), Server::builder().idle_timeout(Duration::from_secs(1)));
+    let raw = Raw::connect(server.address());
+    let mut bare = tonic::client::Grpc::new(raw.channel.clone());
+    let call = async {
+        bare.ready().await.unwrap();
+        let request = tonic::Request::new(tokio_stream::pending::<PullRequest>());
+        let path = "/paceline.v1.ParameterServer/Pull".parse().unwrap();
+        bare.streaming::<_, _, (), _>(request, path, tonic_prost::ProstCodec::default()).await
+    };
+    assert_status(raw.runtime.block_on(call), "timeout", "did not arrive");
 }
 
 #[test]

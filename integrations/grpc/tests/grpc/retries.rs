@@ -31,8 +31,8 @@ fn a_call_gives_up_after_its_timeout_and_retries_with_pauses_between() {
     let proxy = Proxy::to(server.address());
     proxy.plan([Fate::Swallow]);
     let builder = Client::builder(proxy.address);
-    let hasty = builder.clone().retries(0).timeout(Duration::from_millis(500));
-    assert_refused(hasty.connect(), Timeout, "no answer in 500ms");
+    let hasty = builder.clone().retries(0).timeout(Duration::from_secs(2));
+    assert_refused(hasty.connect(), Timeout, "no answer in 2s");
     eventually(|| proxy.lost() == 1);
 
     proxy.plan([Fate::Cut; 9]);

@@ -136,6 +136,8 @@ fn a_server_that_is_killed_resumes_and_the_run_ends_with_the_same_bits() {
     let mut server = SYNC.server(folder.path(), flags);
     let address = server.address();
     let proxy = Proxy::to(address);
+    // The replies stop part of the way, so the run cannot end before the server is killed.
+    proxy.plan([Fate::Pass; 120].into_iter().chain(std::iter::repeat(Fate::Cut)));
     let trainers = SYNC.trainers(folder.path(), proxy.address);
     eventually(|| folder.path().join("saves/checkpoint-00000002.safetensors").exists());
     let before = stats(address)();
@@ -151,6 +153,7 @@ fn a_server_that_is_killed_resumes_and_the_run_ends_with_the_same_bits() {
     assert!((8..SYNC.steps()).contains(&resumed.version.unwrap()), "{resumed:?}");
     assert_ne!(resumed.incarnation, before.incarnation);
     proxy.redirect(address);
+    proxy.plan([]);
     full.shutdown();
     SYNC.finish(trainers);
 }
