@@ -20,8 +20,8 @@ pub(super) fn check(optimizer: &Optimizer) -> Result<()> {
         Rule::Sgd { momentum, .. } => require(momentum == 0.0, "momentum", momentum, NONE)?,
         Rule::Adagrad { .. } => {}
         Rule::Adam { .. } => {
-            let family = format_args!("{}", optimizer.family());
-            return Err(Error::setting("optimizer", family, "SGD or Adagrad for an embedding"));
+            let (family, expected) = (optimizer.family(), "SGD or Adagrad for an embedding");
+            return Err(Error::setting("optimizer", format_args!("{family}"), expected));
         }
     }
     require(optimizer.weight_decay == 0.0, "weight_decay", optimizer.weight_decay, NONE)
