@@ -1,0 +1,135 @@
+//! The store, helper threads and embeddings.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use paceline::optim::{Adagrad, Sgd};
+use paceline::params::{Applier, Bags, Embedding, Snapshot, Store, StoreBuilder};
+use paceline::{Threads, checkpoint};
+
+use crate::harness::{FROZEN, never_held_up};
+
+/// Each push of ones lowers the weights by one.
+fn builder(len: usize) -> StoreBuilder {
+    let builder = Store::builder().optimizer(Sgd::new(1.0));
+    builder.tensor("a", [len], vec![0.0; len]).tensor("b", [1], [0.0])
+}
+
+fn push(store: &Store) {
+    store.push([("a", &[1.0]), ("b", &[1.0])]).unwrap();
+}
+
+/// Every version so far was a push to both tensors.
+fn assert_whole(snapshot: &Snapshot) {
+    let weights = ["a", "b"].map(|name| *snapshot.get(name).unwrap().last().unwrap());
+    assert_eq!(weights, [-(snapshot.version() as f32); 2]);
+}
+
+#[test]
+fn snapshots_pulls_and_pushes() {
+    let store = &builder(1).build().unwrap();
+    never_held_up(|thread| {
+        let (mut worker, mut key) = (store.worker(thread.to_string()).unwrap(), 0);
+        move || {
+            let held = store.snapshot();
+            push(store);
+            assert!(worker.pull().version() > held.version());
+            let keyed = worker.prepare().gradients([("a", &[1.0]), ("b", &[1.0])]);
+            assert!(keyed.keys([(thread as u64, key)]).commit().unwrap().receipt().is_some());
+            key += 1;
+            [&held, worker.pull()].into_iter().for_each(assert_whole);
+        }
+    });
+}
+
+#[test]
+fn pushes_to_different_tensors() {
+    let (store, pushes) = (&builder(1).build().unwrap(), &[0, 0].map(AtomicU64::new));
+    never_held_up(|thread| {
+        move || {
+            let name = ["a", "b"][thread];
+            store.push([(name, &[1.0])]).unwrap();
+            let pushed = pushes[thread].fetch_add(1, Relaxed) + 1;
+            assert_eq!(store.snapshot().get(name).unwrap(), [-(pushed as f32)]);
+        }
+    });
+}
+
+#[test]
+fn pushes_that_share_helper_threads() {
+    let (threads, ones) = (Threads::new(2).unwrap(), vec![1.0; 40_000]);
+    let store = builder(ones.len()).threads(&threads).build().unwrap();
+    let round = || {
+        store.push([("a", &ones[..]), ("b", &ones[..1])]).unwrap();
+        assert_whole(&store.snapshot());
+    };
+    never_held_up(|_| &round);
+}
+
+#[test]
+fn rates_and_restores() {
+    let store = builder(1).build().unwrap();
+    let saved = store.to_builder();
+    let round = || {
+        store.set_learning_rate(0.5).unwrap();
+        push(&store);
+        store.restore(saved.clone()).unwrap();
+    };
+    never_held_up(|_| &round);
+}
+
+#[test]
+fn added_tensors() {
+    let (store, names) = (builder(1).build().unwrap(), AtomicU64::new(0));
+    let round = || {
+        let tensor = Store::builder().tensor(names.fetch_add(1, Relaxed).to_string(), [], [0.0]);
+        let id = store.add_tensors(tensor).unwrap()[0];
+        store.push([(id, &[1.0])]).unwrap();
+    };
+    never_held_up(|_| &round);
+}
+
+#[test]
+fn statistics_captures_and_workers() {
+    let store = &builder(1).build().unwrap();
+    never_held_up(|thread| {
+        move || {
+            let worker = store.worker(thread.to_string()).unwrap();
+            worker.push([("a", &[1.0])]).unwrap();
+            assert!(!store.stats().workers.is_empty());
+            assert_eq!(store.to_builder().tensors().count(), 2);
+            store.trim();
+        }
+    });
+}
+
+#[test]
+fn submissions_to_an_applier() {
+    let store = builder(1).build().unwrap();
+    let applier = Applier::with_capacity(&store, 64).unwrap();
+    let round = || drop(applier.submit(store.gradients().unwrap()));
+    never_held_up(|_| &round);
+}
+
+#[test]
+fn pushes_during_a_save() {
+    let (store, folder) = (&builder(1).build().unwrap(), &tempfile::tempdir().unwrap());
+    never_held_up(|thread| {
+        move || match thread {
+            FROZEN => checkpoint::save(store, folder.path().join("saved.safetensors")).unwrap(),
+            _ => push(store),
+        }
+    });
+}
+
+#[test]
+fn gathers_and_pushes_of_an_embedding() {
+    let table = Embedding::builder(2, 16).optimizer(Adagrad::new(0.1)).build().unwrap();
+    let round = || {
+        let (bags, mut pooled) = (Bags::mean(&[0, 1, 0], &[0]), [0.0; 16]);
+        table.push(bags, &[1.0; 16]).unwrap();
+        table.push_lossy(bags, &[1.0; 16]).unwrap();
+        table.gather(bags, &mut pooled).unwrap();
+        assert!(pooled.iter().all(|value| *value < 0.0));
+    };
+    never_held_up(|_| &round);
+}
