@@ -62,3 +62,68 @@ fn a_run_with_a_hung_worker_ends_after_a_shutdown_from_outside() {
     assert_eq!((0..6000).find_map(tick), Some(true));
     release.set(()).unwrap();
 }
+
+#[test]
+fn a_worker_that_waits_at_a_barrier_keeps_its_lease() {
+    let (run, time) = (Run::singles(1), ManualClock::new());
+    let pod = run.pod(Mode::default(), 2, &time).build().unwrap();
+    let [mut waiter, mut other] = join(&pod);
+    let lease = run.take(&mut waiter).unwrap();
+    let stolen = std::thread::scope(|scope| {
+        scope.spawn(|| waiter.barrier("x", 60 * SECOND).unwrap());
+        while pod.workers()[0].phase != Phase::Waiting {
+            std::thread::yield_now();
+        }
+        let steal = |_| {
+            time.advance(20 * SECOND);
+            other.heartbeat().unwrap();
+            pod.sweep();
+            run.take(&mut other)
+        };
+        let stolen = (0..3).find_map(steal);
+        other.barrier("x", 60 * SECOND).unwrap();
+        stolen
+    });
+    assert!(stolen.is_none() && pod.failures().is_empty());
+    assert_eq!(waiter.commit(lease).unwrap(), Commit::Applied);
+}
+
+#[test]
+fn a_nan_that_loses_to_another_offer_of_its_batch_is_only_a_duplicate() {
+    let time = ManualClock::new();
+    let pod = RUN.pod(Mode::sync(2), 2, &time).retries(0, OnRefusal::Stop).build().unwrap();
+    let [mut slow, mut quick] = join(&pod);
+    let mut late = RUN.take(&mut slow).unwrap();
+    time.advance(SILENCE);
+    let last = RUN.take(&mut quick).unwrap();
+    assert_eq!(RUN.work(&mut quick, 1), [late.batch().number()]);
+    late.gradients().as_mut_slice()[0] = f32::NAN;
+    assert_eq!(slow.commit(late).unwrap(), Commit::Duplicate);
+    assert_eq!(quick.commit(last).unwrap(), Commit::Applied);
+    pod.check().unwrap();
+}
+
+#[test]
+fn a_background_failure_that_nobody_has_asked_for_outlasts_its_saver() {
+    let parent = tempfile::tempdir().unwrap();
+    let (path, aside) = (parent.path().join("saves"), parent.path().join("aside"));
+    let folder = Folder::new(&path).every_versions(1);
+    let pod = RUN.pod(Mode::default(), 1, &ManualClock::new()).checkpoints(folder).build().unwrap();
+    let [mut worker] = join(&pod);
+    // Only a warning would tell that the saver has tried, so it gets ever longer to do so.
+    let warned = |doublings: u32| {
+        std::fs::rename(&path, &aside).unwrap();
+        std::fs::write(&path, "in the way").unwrap();
+        RUN.work(&mut worker, 1);
+        std::thread::sleep(SECOND / 100 * (1 << doublings));
+        // It stops the saver, and no other can start while the file is there.
+        pod.save().unwrap_err();
+        let warnings = pod.warnings().len();
+        std::fs::remove_file(&path).unwrap();
+        std::fs::rename(&aside, &path).unwrap();
+        pod.save().unwrap();
+        warnings
+    };
+    // Each round warns that no new saver could start. The one that counts warns twice.
+    assert!((0..10).map(warned).zip(1..).any(|(warnings, rounds)| warnings > rounds));
+}
