@@ -94,8 +94,8 @@ impl Tally {
     #[inline]
     pub(super) fn arrive(&self, place: Place, members: usize) -> Arrival {
         // AcqRel: pairs with `read` and with other arrivals, so that whoever passes a round sees
-        // what every member did before it arrived. Acquire on refusal: pairs with `seal`.
-        let before = self.0.fetch_update(Ordering::AcqRel, Ordering::Acquire, |word| {
+        // what every member did before it arrived. After a refusal the caller goes through `read`.
+        let before = self.0.fetch_update(Ordering::AcqRel, Ordering::Relaxed, |word| {
             Count(word).plus_one(place, members).map(|count| count.0)
         });
         match before {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::clock::{Time, nanos};
 use crate::cluster::Node;
 use crate::shards::{self, Place};
-use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
+use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, Statistic};
 use crate::table::Value;
 
@@ -92,7 +92,8 @@ pub(super) struct Member {
     pub(super) run: u64,
     /// Its leases that are not settled, and one more while it looks for one.
     pub(super) held: AtomicU64,
-    /// An `Exit`, or 0.
+    /// An `Exit`, or 0. Relaxed: it only elects who records the departure, and the crew publishes
+    /// that record.
     exit: AtomicU64,
     // The rest are statistics, written by the worker alone and relaxed.
     /// 1 while it cannot be expected to send heartbeats.
@@ -168,23 +169,20 @@ impl Member {
 
     #[inline]
     pub(super) fn exit(&self) -> Option<Exit> {
-        // Acquire: pairs with `end`.
         [None, Some(Exit::Left), Some(Exit::Silent), Some(Exit::Failed)]
-            [self.exit.load(Acquire) as usize % 4]
+            [self.exit.load(Relaxed) as usize % 4]
     }
 
     /// Shuts out a worker that was only silent. Of several callers, one gets `true`.
     pub(super) fn dismiss(&self) -> bool {
-        // AcqRel: as in `end`.
         self.exit
-            .compare_exchange(Exit::Silent as u64, Exit::Failed as u64, AcqRel, Acquire)
+            .compare_exchange(Exit::Silent as u64, Exit::Failed as u64, Relaxed, Relaxed)
             .is_ok()
     }
 
     /// Of several callers, one gets `true`.
     pub(super) fn end(&self, exit: Exit, now: Time) -> bool {
-        // AcqRel: pairs with `exit`, and with the other callers.
-        let first = self.exit.compare_exchange(0, exit as u64, AcqRel, Acquire).is_ok();
+        let first = self.exit.compare_exchange(0, exit as u64, Relaxed, Relaxed).is_ok();
         if first {
             self.went.store(now.pack(), Relaxed);
         }

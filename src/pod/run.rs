@@ -11,7 +11,7 @@ use super::worker::Worker;
 use super::{BoxError, Pod, Stage};
 use crate::error::{Error, Result};
 use crate::shards::ShardsError;
-use crate::sync::Ordering::{Acquire, Release};
+use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicBool, Deadline, thread, unique};
 
 /// How often a run that has lost all its threads looks whether other workers have finished.
@@ -46,8 +46,8 @@ impl Pod {
                 break Ok(());
             }
         };
-        // Acquire: pairs with the release in `start`.
-        for Thread(thread, _) in threads.into_iter().filter(|thread| thread.1.load(Acquire)) {
+        // Relaxed: the crew, which a worker leaves after setting it, orders it.
+        for Thread(thread, _) in threads.into_iter().filter(|thread| thread.1.load(Relaxed)) {
             // The closure's panics have been caught.
             let _ = thread.join();
         }
@@ -89,8 +89,8 @@ impl Pod {
             let (name, theirs) = (format!("paceline-worker-{}", worker.rank()), ended.clone());
             let body = move || {
                 let result = catch_unwind(AssertUnwindSafe(|| work(&mut worker)));
-                // Release: pairs with the acquire in `run`.
-                theirs.store(true, Release);
+                // Relaxed: see `run`, whose join orders the rest.
+                theirs.store(true, Relaxed);
                 let (kind, message) = match result {
                     Ok(Ok(())) => return,
                     // It is only passing on why the run has stopped.

@@ -7,21 +7,21 @@ use crate::error::{Error, Result};
 
 /// Owns a thread. Dropping it asks the thread to stop, and waits until it has.
 #[derive(Debug)]
-pub(crate) struct Background {
+pub struct Background {
     control: Arc<Control>,
     thread: Option<thread::JoinHandle<()>>,
 }
 
 /// The thread's end of a [`Background`].
 #[derive(Debug, Default)]
-pub(crate) struct Control {
+pub struct Control {
     stop: AtomicBool,
     signal: Signal,
 }
 
 impl Background {
     /// Runs `body` on a thread named `paceline-{name}`.
-    pub(crate) fn spawn(name: &str, body: impl FnOnce(&Control) + Send + 'static) -> Result<Self> {
+    pub fn spawn(name: &str, body: impl FnOnce(&Control) + Send + 'static) -> Result<Self> {
         let control = Arc::new(Control::default());
         let theirs = Arc::clone(&control);
         let thread = thread::Builder::new()
@@ -67,11 +67,7 @@ impl Control {
 
     /// Waits for `poll` to give work. Gives `None` at the deadline, or once the thread should stop
     /// and no work that came before the request is left.
-    pub(crate) fn wait<T>(
-        &self,
-        deadline: Deadline,
-        mut poll: impl FnMut() -> Option<T>,
-    ) -> Option<T> {
+    pub fn wait<T>(&self, deadline: Deadline, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
         let work_or_stop = || {
             let stopping = self.stopping();
             poll().map(Some).or(stopping.then_some(None))

@@ -13,7 +13,7 @@ mod threads;
 
 pub(crate) use average::Average;
 pub(crate) use backend::*;
-pub(crate) use background::Background;
+pub use background::Background;
 pub(crate) use crossbeam::utils::CachePadded;
 pub use signal::{Deadline, Signal};
 pub(crate) use std::sync::atomic::Ordering;

@@ -4,29 +4,34 @@
 //! `Mutex`. So a stand-in does one loom operation, which gives it a place in the schedule and its
 //! ordering, and then at once moves the payload under a standard mutex that is never contended.
 
+mod weaken;
+
 use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::Ordering::{self, AcqRel, Acquire, Relaxed};
+use loom::sync::atomic as plain;
+
+use super::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
+use weaken::Strength;
 
 pub(crate) use loom::hint::spin_loop;
 pub(crate) use loom::sync::Arc;
-pub(crate) use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 pub(crate) use loom::thread;
+pub(crate) use weaken::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 
 /// Stands in for `ArcSwap`. The outer, standard `Arc` plays its debt slot: it keeps a value alive
 /// from the load of its address until the count is raised.
 #[derive(Debug)]
 pub(crate) struct Swap<T> {
-    order: AtomicUsize,
+    order: plain::AtomicUsize,
     value: Mutex<std::sync::Arc<Arc<T>>>,
 }
 
 impl<T> Swap<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self { order: AtomicUsize::new(0), value: Mutex::new(Arc::new(value).into()) }
+        Self { order: plain::AtomicUsize::new(0), value: Mutex::new(Arc::new(value).into()) }
     }
 
     pub(crate) fn load(&self) -> impl Deref<Target = Arc<T>> + use<T> {
@@ -40,11 +45,12 @@ impl<T> Swap<T> {
         Arc::clone(&self.load())
     }
 
+    #[track_caller]
     pub(crate) fn compare_and_swap(&self, current: &Arc<T>, next: Arc<T>) -> bool {
         // AcqRel: pairs with `load` and with other swaps.
         self.order.fetch_add(0, AcqRel);
         let mut value = self.value.lock().unwrap();
-        let same = Arc::ptr_eq(&value, current);
+        let same = weaken::lost() == Some(Strength::Guard) || Arc::ptr_eq(&value, current);
         // Dropping a loom `Arc` can switch threads, so it must happen after the unlock.
         let mut spare = std::sync::Arc::new(next);
         if same {
@@ -57,11 +63,11 @@ impl<T> Swap<T> {
 
 /// Stands in for atomic_float's `AtomicF32`, whose addition is also a loop that swaps bits.
 #[derive(Debug)]
-pub(crate) struct AtomicF32(loom::sync::atomic::AtomicU32);
+pub(crate) struct AtomicF32(plain::AtomicU32);
 
 impl AtomicF32 {
     pub(crate) fn new(value: f32) -> Self {
-        Self(loom::sync::atomic::AtomicU32::new(value.to_bits()))
+        Self(plain::AtomicU32::new(value.to_bits()))
     }
 
     pub(crate) fn load(&self, order: Ordering) -> f32 {
@@ -82,7 +88,7 @@ impl AtomicF32 {
 /// Stands in for crossbeam's `AtomicCell` of a pointer.
 #[derive(Debug, Default)]
 pub(crate) struct AtomicCell<T> {
-    order: AtomicUsize,
+    order: plain::AtomicUsize,
     value: Mutex<T>,
 }
 
@@ -100,13 +106,13 @@ impl<T> AtomicCell<T> {
 
 /// Stands in for once_cell's `OnceBox`: racing threads each make a value, and the first stays.
 pub(crate) struct OnceBox<T> {
-    set: AtomicBool,
+    set: plain::AtomicBool,
     value: std::sync::OnceLock<Box<T>>,
 }
 
 impl<T> OnceBox<T> {
     pub(crate) fn new() -> Self {
-        Self { set: AtomicBool::new(false), value: std::sync::OnceLock::new() }
+        Self { set: plain::AtomicBool::new(false), value: std::sync::OnceLock::new() }
     }
 
     pub(crate) fn get(&self) -> Option<&T> {
@@ -115,13 +121,12 @@ impl<T> OnceBox<T> {
     }
 
     pub(crate) fn with_value(value: Box<T>) -> Self {
-        Self { set: AtomicBool::new(true), value: value.into() }
+        Self { set: plain::AtomicBool::new(true), value: value.into() }
     }
 
     pub(crate) fn set(&self, value: Box<T>) -> Result<(), Box<T>> {
         // Release: pairs with `get`, and with the acquire of a thread that loses.
-        let _ =
-            self.set.compare_exchange(false, true, std::sync::atomic::Ordering::Release, Acquire);
+        let _ = self.set.compare_exchange(false, true, Release, Acquire);
         self.value.set(value)
     }
 
@@ -136,14 +141,14 @@ impl<T> OnceBox<T> {
 /// Stands in for crossbeam's `ArrayQueue`.
 #[derive(Debug)]
 pub(crate) struct ArrayQueue<T> {
-    order: AtomicUsize,
+    order: plain::AtomicUsize,
     capacity: usize,
     items: Mutex<VecDeque<T>>,
 }
 
 impl<T> ArrayQueue<T> {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self { order: AtomicUsize::new(0), capacity, items: Mutex::default() }
+        Self { order: plain::AtomicUsize::new(0), capacity, items: Mutex::default() }
     }
 
     pub(crate) fn push(&self, item: T) -> Result<(), T> {

@@ -54,6 +54,11 @@ impl Signal {
 
     /// Polls until `poll` gives a value, or gives `None` at the deadline.
     pub fn wait<T>(&self, deadline: Deadline, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
+        // One poll stands for all the spinning. Without it the fence below would always run, and
+        // hide an ordering that is missing from the condition.
+        if LOOM && let Some(value) = poll() {
+            return Some(value);
+        }
         for round in (0..SPINS + YIELDS).take_while(|_| !LOOM) {
             match poll() {
                 Some(value) => return Some(value),

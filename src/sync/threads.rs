@@ -144,7 +144,7 @@ impl Crew {
         };
         let Board { state, job: posted, .. } = &*self.board;
         let take = |word| (word & TAKEN == 0).then_some(word | TAKEN);
-        // Acquire: pairs with the release in `Posted::drop`, which ends the last job.
+        // Acquire: pairs with the releases that opened the last job, and by which its helpers left.
         let _posted = state.fetch_update(Acquire, Relaxed, take).is_ok().then(|| {
             // Relaxed: the release below publishes it.
             posted.store((&raw const job).cast_mut().cast(), Relaxed);
@@ -198,7 +198,7 @@ impl Drop for Posted<'_> {
         // No deadline: the helpers borrow from this stack, and have at most a piece each to end.
         // Acquire: pairs with the release in `Inside::drop`.
         left.wait(Deadline::NEVER, || (state.load(Acquire) & INSIDE == 0).then_some(()));
-        // Release: pairs with the acquire by which the next caller takes the word.
-        state.fetch_and(!TAKEN, Release);
+        // Relaxed: every use of the posted address came before a release of this word already.
+        state.fetch_and(!TAKEN, Relaxed);
     }
 }

@@ -1,5 +1,6 @@
 //! Heartbeats, sweeps and the journal of status changes.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use loom::thread;
@@ -18,23 +19,26 @@ fn overdue() -> (ManualClock, Cluster, Node) {
     (time, cluster, node)
 }
 
-/// Runs `first` and `second` at once. loom looks back only to the last access of an atomic, so
-/// it misses some races for one order of the threads: both orders are checked.
+/// Runs `first` and `second` at once on that cluster. `check` gets the statuses of the events.
 fn race(
     first: fn(&Cluster, &Node),
     second: fn(&Cluster, &Node),
     check: fn(&Cluster, &Node, &[NodeStatus]),
 ) {
-    for (ours, theirs) in [(first, second), (second, first)] {
-        model(2, move || {
-            let (_, cluster, node) = overdue();
-            let (events, clones) = (cluster.events(), (cluster.clone(), node.clone()));
-            let other = thread::spawn(move || theirs(&clones.0, &clones.1));
-            ours(&cluster, &node);
-            other.join().unwrap();
-            check(&cluster, &node, &events.map(|event| event.status()).collect::<Vec<_>>());
-        });
-    }
+    let setup = || {
+        let (_, cluster, node) = overdue();
+        (RefCell::new(cluster.events()), cluster, node)
+    };
+    crate::race(
+        2,
+        setup,
+        move |(_, cluster, node)| first(cluster, node),
+        move |(_, cluster, node)| second(cluster, node),
+        move |(events, cluster, node), (), ()| {
+            let statuses = Vec::from_iter(events.borrow_mut().by_ref().map(|it| it.status()));
+            check(cluster, node, &statuses);
+        },
+    );
 }
 
 fn sweep(cluster: &Cluster, _: &Node) {
@@ -134,4 +138,75 @@ fn two_registrations_of_one_name() {
         assert_eq!((live.len(), &live), (1, &cluster.nodes()));
         assert_eq!(cluster.census().gpu_available_bytes, live[0].spec().gpu_memory_bytes);
     });
+}
+
+#[test]
+fn no_delivery_is_lost() {
+    race(
+        |_, node| node.record(Sample::new().delivery(0.0)).unwrap(),
+        |_, node| node.record(Sample::new().delivery(1.0)).unwrap(),
+        |_, node, _| assert_eq!(node.delivery(), Some(0.5)),
+    );
+}
+
+#[test]
+fn a_latency_covers_the_samples_that_it_counts() {
+    race(
+        |_, node| {
+            for nanos in [10, 30] {
+                node.record(Sample::new().latency(Duration::from_nanos(nanos))).unwrap();
+            }
+        },
+        |_, node| {
+            let seen = node.latency().map(|it| (it.count, it.min.as_nanos(), it.max.as_nanos()));
+            assert!(matches!(seen, None | Some((1, 10, 10 | 30) | (2, 10, 30))), "{seen:?}");
+        },
+        |_, node, _| assert_eq!(node.latency().unwrap().count, 2),
+    );
+}
+
+#[test]
+fn a_heartbeat_does_not_undo_a_removal() {
+    race(
+        |_, node| drop(node.heartbeat()),
+        |_, node| assert!(node.remove()),
+        |_, node, _| assert!(node.is_removed()),
+    );
+}
+
+#[test]
+fn a_late_refresh_never_hides_a_failure() {
+    race(
+        |_, node| node.record(Sample::new().gpu_used_bytes(3)).unwrap(),
+        |cluster, node| {
+            node.fail().unwrap();
+            assert_eq!(cluster.census().failed, 1);
+        },
+        |cluster, _, _| assert_eq!(cluster.census().failed, 1),
+    );
+}
+
+#[test]
+fn an_event_shows_in_the_status() {
+    race(
+        |_, node| node.fail().unwrap(),
+        |cluster, node| assert!(cluster.events().next().is_none() || node.status() == Failed),
+        |_, _, events| assert_eq!(events, [Failed]),
+    );
+}
+
+#[test]
+fn a_recovered_node_shows_its_new_heartbeat() {
+    let failed = || {
+        let (_, cluster, node) = overdue();
+        node.fail().unwrap();
+        (cluster.clock().now(), node)
+    };
+    crate::race(
+        2,
+        failed,
+        |(_, node)| node.recover().unwrap(),
+        |(now, node)| node.status() == Failed || node.last_heartbeat() == *now,
+        |_, (), in_order| assert!(in_order),
+    );
 }

@@ -1,10 +1,14 @@
 //! Model checks of the real source: one module a protocol, each test named for its race.
 
+mod background;
 mod barrier;
+mod clock;
 mod collective;
 mod embedding;
+mod fleet;
 mod health;
 mod leases;
+mod members;
 mod scheduler;
 mod signal;
 mod steps;
@@ -12,6 +16,7 @@ mod store;
 mod table;
 mod threads;
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -20,6 +25,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 ///
 /// A model with a single interleaving checks nothing, so it fails.
 fn model(preemptions: usize, scenario: impl Fn() + Send + Sync + 'static) {
+    assert!(explore(preemptions, scenario) > 1, "the model explored a single interleaving");
+}
+
+/// Gives the number of interleavings.
+fn explore(preemptions: usize, scenario: impl Fn() + Send + Sync + 'static) -> usize {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(preemptions);
     builder.max_branches = 20_000;
@@ -31,5 +41,48 @@ fn model(preemptions: usize, scenario: impl Fn() + Send + Sync + 'static) {
     });
     let runs = runs.load(Ordering::Relaxed);
     println!("{runs} interleavings");
-    assert!(runs > 1, "the model explored a single interleaving");
+    runs
+}
+
+/// Runs `first` and `second` at once on what `setup` makes, and gives `check` their results.
+///
+/// Each takes a turn on the spawned thread: loom looks back only to the last access of an atomic,
+/// and so misses some races for one order of the threads.
+fn race<W: 'static, A: 'static, B: 'static>(
+    preemptions: usize,
+    setup: impl Fn() -> W + Copy + Send + Sync + 'static,
+    first: impl Fn(&W) -> A + Copy + Send + Sync + 'static,
+    second: impl Fn(&W) -> B + Copy + Send + Sync + 'static,
+    check: impl Fn(&W, A, B) + Copy + Send + Sync + 'static,
+) {
+    let runs = [false, true].map(|swapped| {
+        explore(preemptions, move || {
+            let world = Rc::new(setup());
+            let theirs = Rc::clone(&world);
+            let (a, b) = if swapped {
+                let other = loom::thread::spawn(move || first(&theirs));
+                let b = second(&world);
+                (other.join().unwrap(), b)
+            } else {
+                let other = loom::thread::spawn(move || second(&theirs));
+                (first(&world), other.join().unwrap())
+            };
+            check(&world, a, b);
+        })
+    });
+    assert!(runs != [1, 1], "the race explored a single interleaving in each order");
+}
+
+/// Stands for a user's data. It orders nothing, so it is sure to be seen only through the library.
+#[derive(Default)]
+struct Note(loom::sync::atomic::AtomicBool);
+
+impl Note {
+    fn write(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    fn is_seen(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
 }

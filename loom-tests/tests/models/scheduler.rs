@@ -1,23 +1,24 @@
 //! Reserving, and the life of a queued job. Under loom a page of the queue has two spare slots.
 
-use std::sync::Arc;
+use std::rc::Rc;
 use std::time::Duration;
 
-use loom::thread;
+use loom::thread::spawn;
 use paceline_loom::clock::ManualClock;
 use paceline_loom::scheduler::{
-    Assignment, DeviceSpec, Fleet, Job, JobStatus, Order, Scheduler, Ticket,
+    Assignment, DeviceSpec, DeviceState, Fleet, Job, JobStatus, Order, Scheduler, Ticket,
 };
 
-use crate::model;
+use crate::{Note, model};
 
 const FOREVER: Duration = Duration::from_secs(3_600);
-const CAPACITY: u32 = 3;
+const CAPACITY: u32 = 4;
 
 struct World {
     fleet: Fleet,
     scheduler: Scheduler<u32>,
     tickets: Vec<Ticket<u32>>,
+    note: Note,
 }
 
 /// What is there before the race: devices of 10 bytes named "0" and so on, and waiting jobs.
@@ -39,7 +40,7 @@ impl World {
         // The first take sweeps, which only adds steps to a model.
         assert!(scheduler.take().is_none());
         let tickets = (0..jobs).map(|job| scheduler.submit(Job::new(job)).unwrap()).collect();
-        Self { fleet, scheduler, tickets }
+        Self { fleet, scheduler, tickets, note: Note::default() }
     }
 
     fn load(&self) -> usize {
@@ -52,33 +53,13 @@ impl World {
     }
 }
 
-/// Runs `first` and `second` at once, each in turn on the spawned thread: loom looks back only to
-/// the last access of an atomic, and so misses some races for one order of the threads.
-fn race<A: Send + 'static, B: Send + 'static>(
+fn race<A: 'static, B: 'static>(
     setup: Setup,
     first: fn(&World) -> A,
     second: fn(&World) -> B,
     check: fn(&World, A, B),
 ) {
-    fn both<A, B: Send + 'static>(
-        world: &Arc<World>,
-        here: fn(&World) -> A,
-        there: fn(&World) -> B,
-    ) -> (A, B) {
-        let theirs = world.clone();
-        let other = thread::spawn(move || there(&theirs));
-        (here(world), other.join().unwrap())
-    }
-    for swapped in [false, true] {
-        model(2, move || {
-            let world = Arc::new(World::new(setup));
-            let (a, b) = match swapped {
-                false => both(&world, first, second),
-                true => Some(both(&world, second, first)).map(|(b, a)| (a, b)).unwrap(),
-            };
-            check(&world, a, b);
-        });
-    }
+    crate::race(2, move || World::new(setup), first, second, check);
 }
 
 #[test]
@@ -133,11 +114,14 @@ fn two_takers_get_a_job_each() {
 #[test]
 fn no_submission_is_lost_when_a_page_is_replaced() {
     let submit = |world: &World| world.scheduler.submit(Job::new(9)).unwrap();
-    race(Setup { devices: 1, jobs: 1 }, submit, submit, |world, _, _| {
-        let mut ids: Vec<_> = world.rest().iter().map(Assignment::id).collect();
-        ids[1..].sort_unstable();
-        assert_eq!(ids, [0, 1, 2]);
-    });
+    for jobs in [1, 2] {
+        race(Setup { devices: 1, jobs }, submit, submit, |world, _, _| {
+            let mut ids: Vec<_> = world.rest().iter().map(Assignment::id).collect();
+            let earlier = world.tickets.len();
+            ids[earlier..].sort_unstable();
+            assert_eq!(ids, Vec::from_iter(0..earlier as u64 + 2));
+        });
+    }
 }
 
 #[test]
@@ -206,4 +190,49 @@ fn a_removal_before_the_claim_costs_no_retry() {
             assert!(taken.finish() && world.rest().is_empty());
         },
     );
+}
+
+#[test]
+fn an_owner_who_sees_the_end_sees_what_the_job_wrote() {
+    race(
+        Setup { devices: 1, jobs: 1 },
+        |world| {
+            let taken = world.scheduler.take().unwrap();
+            world.note.write();
+            taken.finish()
+        },
+        |world| {
+            let ended = world.tickets[0].status().is_final();
+            !ended || (world.note.is_seen() && world.scheduler.stats().finished == 1)
+        },
+        |_, finished, in_order| assert!(finished && in_order),
+    );
+}
+
+#[test]
+fn a_runner_who_sees_a_cancellation_sees_what_came_before() {
+    race(
+        Setup { devices: 1, jobs: 1 },
+        |world| {
+            world.note.write();
+            world.tickets[0].cancel()
+        },
+        |world| world.scheduler.take().is_none_or(|taken| taken.finish() || world.note.is_seen()),
+        |_, _, in_order| assert!(in_order),
+    );
+}
+
+#[test]
+fn a_claim_against_a_loss_against_the_sweep_of_a_third_thread() {
+    model(1, || {
+        let world = Rc::new(World::new(Setup { devices: 2, jobs: 1 }));
+        let lost = world.fleet.find("0").unwrap();
+        let (device, theirs) = (lost.clone(), Rc::clone(&world));
+        let loser = spawn(move || device.set_state(DeviceState::Error).unwrap());
+        let third = spawn(move || theirs.scheduler.take());
+        let taken = [world.scheduler.take(), third.join().unwrap()];
+        loser.join().unwrap();
+        let _again = world.rest();
+        assert!(taken.iter().flatten().all(|it| *it.device() != lost || !it.is_wanted()));
+    });
 }

@@ -3,6 +3,7 @@
 //! Under loom a waiter revokes at once any claim whose holder is not running, so every model with
 //! two writers of one tensor also explores takeover, at each point of the holder's write.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use loom::thread::{JoinHandle, spawn};
@@ -197,5 +198,30 @@ fn submit_against_flush_and_shutdown() {
         drop(applier.submit(store.gradients().unwrap()).unwrap());
         drop(applier);
         assert_eq!(store.version(), 3);
+    });
+}
+
+#[test]
+fn a_flush_shows_the_room_that_it_has_made() {
+    model(2, || {
+        let store = store(&["a"], 0.0);
+        let applier = Applier::with_capacity(&store, 1).unwrap();
+        let _ticket = applier.submit(store.gradients().unwrap()).unwrap();
+        applier.flush(FOREVER).unwrap();
+        assert_eq!(applier.in_flight(), 0);
+    });
+}
+
+#[test]
+fn two_submitters_want_the_last_place() {
+    model(1, || {
+        let store = store(&["a"], 0.0);
+        let applier = Rc::new(Applier::with_capacity(&store, 1).unwrap());
+        let (theirs, buffers) = (applier.clone(), [(); 2].map(|()| store.gradients().unwrap()));
+        let [first, second] = buffers;
+        let other = spawn(move || theirs.submit(second).is_ok());
+        let accepted = u64::from(applier.submit(first).is_ok()) + u64::from(other.join().unwrap());
+        applier.flush(FOREVER).unwrap();
+        assert_eq!(store.version(), accepted);
     });
 }

@@ -1,9 +1,19 @@
 //! Rows, their reuse, and growth. Under loom the first page holds two rows.
 
-use loom::thread;
-use paceline_loom::table::Table;
+use std::cell::RefCell;
 
-use crate::model;
+use loom::thread;
+use paceline_loom::table::{Column, Row, Table};
+
+use crate::{model, race};
+
+type Cell = (Table<()>, Column<u64>, Row<()>);
+
+fn one_cell() -> Cell {
+    let table = Table::new();
+    let (column, row) = (table.add_column("x", 0).unwrap(), table.insert("a", ()).unwrap());
+    (table, column, row)
+}
 
 #[test]
 fn row_reuse_against_a_late_writer() {
@@ -97,4 +107,60 @@ fn growth_against_a_new_column() {
         let added = grower.join().unwrap();
         assert_eq!(column.scan(&table.roster()).unwrap().sum::<u64>(), 5 + added);
     });
+}
+
+#[test]
+fn two_updates_of_one_cell() {
+    let update = |(_, column, row): &Cell| column.update(row, |old| old + 1).unwrap();
+    race(2, one_cell, update, update, |_, a, b| assert_eq!(a + b, 1 + 2));
+}
+
+#[test]
+fn whoever_sees_a_removal_sees_what_came_before() {
+    race(
+        2,
+        one_cell,
+        |(table, column, row)| column.set(row, 9).is_ok() && table.remove_row(row),
+        |(_, column, row)| !row.is_removed() || column.get(row).unwrap() == 9,
+        |_, removed, in_order| assert!(removed && in_order),
+    );
+}
+
+#[test]
+fn two_new_rows_get_a_slot_each() {
+    let insert = |(table, column, _): &Cell, name, value| {
+        let row = table.insert(name, ()).unwrap();
+        column.set(&row, value).unwrap();
+    };
+    race(
+        1,
+        one_cell,
+        move |cell| insert(cell, "b", 1),
+        move |cell| insert(cell, "c", 2),
+        |(table, column, _), (), ()| {
+            assert_eq!(column.scan(&table.roster()).unwrap().sum::<u64>(), 3);
+        },
+    );
+}
+
+#[test]
+fn freeing_a_slot_against_taking_another() {
+    let one_free = || {
+        let table = Table::new();
+        let column = table.add_column("x", 0_u64).unwrap();
+        let [free, held] = ["a", "b"].map(|name| table.draft(name, ()).unwrap().clone());
+        drop(free);
+        (table, column, RefCell::new(Some(held)))
+    };
+    race(
+        2,
+        one_free,
+        |(_, _, held)| drop(held.take()),
+        |(table, ..)| table.draft("c", ()).unwrap().clone(),
+        |(table, column, _), (), taken| {
+            column.set(&taken, 9).unwrap();
+            let _rest = ["d", "e"].map(|name| table.draft(name, ()).unwrap());
+            assert_eq!(column.get(&taken).unwrap(), 9);
+        },
+    );
 }

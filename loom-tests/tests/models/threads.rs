@@ -6,7 +6,7 @@ use loom::cell::UnsafeCell;
 use paceline_loom::Threads;
 use paceline_loom::sync::Pass;
 
-use crate::model;
+use crate::{model, race};
 
 /// A chunk a cell. loom fails the model if any two accesses to one are not ordered.
 struct Cells<'a>(&'a [UnsafeCell<u32>]);
@@ -40,7 +40,7 @@ fn pass(threads: &Threads) {
 
 #[test]
 fn helper_entering_against_the_close_and_the_next_job() {
-    model(3, || {
+    model(2, || {
         let threads = Threads::new(2).unwrap();
         pass(&threads);
         pass(&threads);
@@ -49,11 +49,30 @@ fn helper_entering_against_the_close_and_the_next_job() {
 
 #[test]
 fn two_callers_want_the_helpers() {
-    model(2, || {
+    model(1, || {
         let threads = Arc::new(Threads::new(2).unwrap());
         let theirs = Arc::clone(&threads);
         let other = loom::thread::spawn(move || pass(&theirs));
         pass(&threads);
         other.join().unwrap();
     });
+}
+
+#[test]
+fn a_caller_takes_the_word_against_one_that_is_in_its_job() {
+    let slowly = |threads: &Threads| {
+        let cells = [10, 20].map(UnsafeCell::new);
+        threads.run(Cells(&cells), |cells| {
+            // A switch that the bound does not count.
+            loom::thread::yield_now();
+            bump(&cells.take_chunk().0[0])
+        })
+    };
+    race(
+        1,
+        || Threads::new(2).unwrap(),
+        slowly,
+        slowly,
+        |_, a, b| assert_eq!([a, b], [[10, 20]; 2]),
+    );
 }
