@@ -7,6 +7,7 @@ mod cluster;
 mod collective;
 mod freezer;
 mod harness;
+mod monitor;
 mod params;
 mod pod;
 mod scheduler;
