@@ -73,6 +73,21 @@ fn two_jobs_that_take_no_time_leave_the_device_unused() {
 }
 
 #[test]
+fn two_jobs_end_at_once() {
+    let busy = || {
+        let (fleet, _) = fleet(1, 2);
+        ([(); 2].map(|()| Cell::new(place(&fleet))), fleet)
+    };
+    race(
+        1,
+        busy,
+        |([held, _], _)| drop(held.take()),
+        |([_, held], _)| drop(held.take()),
+        |(_, fleet), (), ()| assert_eq!(fleet.devices()[0].jobs(), 0),
+    );
+}
+
+#[test]
 fn a_rested_device_gets_one_probe() {
     let rested = || {
         let (fleet, time) = fleet(1, 2);

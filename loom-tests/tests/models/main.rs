@@ -16,6 +16,7 @@ mod store;
 mod table;
 mod threads;
 
+use std::any::Any;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -55,7 +56,9 @@ fn race<W: 'static, A: 'static, B: 'static>(
     second: impl Fn(&W) -> B + Copy + Send + Sync + 'static,
     check: impl Fn(&W, A, B) + Copy + Send + Sync + 'static,
 ) {
-    let runs = [false, true].map(|swapped| {
+    // One function against itself has only one order.
+    let same = size_of_val(&first) == 0 && first.type_id() == second.type_id();
+    let runs = [false, true].into_iter().take(if same { 1 } else { 2 }).map(|swapped| {
         explore(preemptions, move || {
             let world = Rc::new(setup());
             let theirs = Rc::clone(&world);
@@ -70,7 +73,7 @@ fn race<W: 'static, A: 'static, B: 'static>(
             check(&world, a, b);
         })
     });
-    assert!(runs != [1, 1], "the race explored a single interleaving in each order");
+    assert!(runs.max() > Some(1), "the race explored a single interleaving in each order");
 }
 
 /// Stands for a user's data. It orders nothing, so it is sure to be seen only through the library.
