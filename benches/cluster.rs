@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use paceline::clock::ManualClock;
-use paceline::cluster::{Cluster, Metric, NodeSpec, Sample};
+use paceline::cluster::{Cluster, NodeMetric, NodeSpec, Sample};
 
 fn cluster(criterion: &mut Criterion) {
     for size in [1_000, 100_000] {
@@ -33,7 +33,7 @@ fn cluster(criterion: &mut Criterion) {
         group.bench_function("view", |bencher| bencher.iter(|| cluster.view()));
         group.bench_function("sweep", |bencher| bencher.iter(|| cluster.sweep()));
 
-        let series = cluster.view().series(Metric::LatencySeconds).clone();
+        let series = cluster.view().series(NodeMetric::LatencySeconds).clone();
         group.bench_function("sum", |bencher| bencher.iter(|| series.sum()));
         group.bench_function("max", |bencher| bencher.iter(|| series.max()));
         group.bench_function("filter", |bencher| bencher.iter(|| series.within(0.1..)));

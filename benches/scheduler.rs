@@ -34,7 +34,7 @@ fn scheduler(criterion: &mut Criterion) {
         criterion.bench_function(&format!("queue/{order:?}"), |bencher| {
             bencher.iter(|| {
                 scheduler.submit(job.clone()).unwrap();
-                scheduler.take().unwrap().finish()
+                scheduler.try_take().unwrap().finish()
             })
         });
     }

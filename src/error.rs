@@ -41,6 +41,7 @@ pub enum Error {
         name: String,
     },
     /// A tensor id comes from another store, or names a tensor added after the snapshot.
+    #[non_exhaustive]
     ForeignId,
     /// A name that must be unique appears twice.
     #[non_exhaustive]
@@ -95,6 +96,7 @@ pub enum Error {
         limit: u64,
     },
     /// A gradient was computed on a snapshot of another store, or from before a restore.
+    #[non_exhaustive]
     Incarnation,
     /// Some keys of a set are done and others are not.
     #[non_exhaustive]
@@ -128,7 +130,7 @@ pub enum Error {
     },
     /// A saved state does not have the tensors of the store that it should restore.
     #[non_exhaustive]
-    Mismatch {
+    RestoreMismatch {
         /// The first tensor that differs.
         tensor: String,
         /// How it differs.
@@ -283,7 +285,9 @@ impl fmt::Display for Error {
                 "{tensor:?} was saved with the state of {saved} and is now given {given}; \
                  call `reset_optimizer()` on the builder to drop that state on purpose"
             ),
-            Self::Mismatch { tensor, problem } => write!(f, "cannot restore {tensor:?}: {problem}"),
+            Self::RestoreMismatch { tensor, problem } => {
+                write!(f, "cannot restore {tensor:?}: {problem}")
+            }
             Self::Checkpoint { path, cause } => write!(f, "{}: {cause}", path.display()),
             Self::MissingSection { section } => write!(f, "the checkpoint has no {section}"),
             Self::Panicked { message } => write!(f, "a callback panicked: {message}"),

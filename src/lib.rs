@@ -20,8 +20,8 @@
 //!
 //! Start with [`params`], or with [`pod`] for a whole training run. Each module is useful alone.
 //!
-//! Bad input gets an [`Error`] that names the cause, and changes nothing. Every wait for another
-//! thread of yours has a bound, and every thread that the library starts stops with its handle.
+//! Bad input gets an [`Error`] that names the cause, and changes nothing. Waits have a deadline, and
+//! the library's threads stop with their handles; `docs/guarantees.md` lists the few exceptions.
 //! "Lock-free" means apart from the system allocator.
 //!
 //! The feature `zstd` adds compressed checkpoints, `prometheus` serves the metrics of a

@@ -175,7 +175,7 @@ fn run(policy: Policy, workload: &Workload) -> paceline::Result<Outcome> {
                 machines[device].start_first();
             }
         }
-        while let Some(assignment) = scheduler.take() {
+        while let Some(assignment) = scheduler.try_take() {
             let index =
                 devices.iter().position(|it| it == assignment.device()).expect("one of ours");
             machines[index].jobs.push_back(assignment);

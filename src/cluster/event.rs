@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Cluster;
 use crate::clock::Time;
+use crate::error::{Error, Result};
 use crate::sync::Deadline;
 
 /// How a node is doing.
@@ -65,7 +66,7 @@ impl fmt::Display for Cause {
 }
 
 /// One change of one node's status.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub(super) node: Arc<str>,
     pub(super) node_id: u64,
@@ -131,10 +132,11 @@ impl Events {
         Self { next: cluster.0.journal.end(), cluster, missed: 0 }
     }
 
-    /// The next event, or `None` if there is none within `timeout` of real time.
-    pub fn wait(&mut self, timeout: Duration) -> Option<Event> {
+    /// The next event, or a timeout error if there is none within `timeout` of real time.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Event> {
         let cluster = self.cluster.clone();
-        cluster.0.journal.signal.wait(Deadline::after(timeout), || self.next())
+        let event = cluster.0.journal.signal.wait(Deadline::after(timeout), || self.next());
+        event.ok_or_else(|| Error::timeout("a change of a node's status", timeout))
     }
 
     /// The events skipped so far, by falling more than the

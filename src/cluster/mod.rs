@@ -55,7 +55,7 @@ pub use sample::Sample;
 pub use spec::NodeSpec;
 pub use sweep::Sweeper;
 pub use tally::{Census, ClusterMemory};
-pub use view::{Metric, View};
+pub use view::{NodeMetric, View};
 
 use crate::clock::Clock;
 use crate::error::Result;

@@ -6,7 +6,7 @@ use super::tally::MAX_GPU_BYTES;
 use crate::error::{Result, require};
 
 /// A node's resources and labels. They are fixed until it registers again.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 #[must_use]
 pub struct NodeSpec {
@@ -19,7 +19,7 @@ pub struct NodeSpec {
     /// The node's main memory.
     pub system_memory_bytes: u64,
     /// Free-form keys and values.
-    pub labels: Vec<(String, String)>,
+    labels: Vec<(String, String)>,
     /// A timeout that overrides the cluster's, and phi accrual too.
     pub heartbeat_timeout: Option<Duration>,
 }
@@ -62,6 +62,11 @@ impl NodeSpec {
     /// Gives the node a heartbeat timeout of its own.
     pub fn heartbeat_timeout(self, timeout: Duration) -> Self {
         Self { heartbeat_timeout: Some(timeout), ..self }
+    }
+
+    /// Its labels, as keys and values.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// The value of the label `key`.

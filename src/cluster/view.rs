@@ -12,7 +12,7 @@ use crate::table::{Cell, Cells, Roster, Selection, Series, Table};
 /// A column of a [`View`]. A node with no sample yet has no value in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Metric {
+pub enum NodeMetric {
     /// The time since the last heartbeat.
     SilenceSeconds,
     /// The moving average of the latency.
@@ -35,14 +35,14 @@ pub enum Metric {
 /// never changes, and is cheap to clone. It displays as the cluster's report.
 ///
 /// ```
-/// use paceline::cluster::{Cluster, Metric, NodeSpec, NodeStatus};
+/// use paceline::cluster::{Cluster, NodeMetric, NodeSpec, NodeStatus};
 ///
 /// let cluster = Cluster::new();
 /// cluster.register("small", NodeSpec::new().gpu_memory_bytes(12 << 30))?;
 /// cluster.register("large", NodeSpec::new().gpu_memory_bytes(80 << 30))?;
 ///
 /// let view = cluster.view();
-/// let roomy = view.series(Metric::GpuAvailableBytes).within(40e9..);
+/// let roomy = view.series(NodeMetric::GpuAvailableBytes).within(40e9..);
 /// let chosen = roomy.and(&view.with_status(NodeStatus::Active));
 /// assert_eq!(view.roster().select(&chosen).next().unwrap().name(), "large");
 /// # Ok::<(), paceline::Error>(())
@@ -57,7 +57,7 @@ struct Columns {
     roster: Roster<NodeSpec>,
     /// `NodeStatus` as a number.
     status: Series,
-    /// In the order of `Metric`.
+    /// In the order of `NodeMetric`.
     metrics: [Series; 8],
 }
 
@@ -107,7 +107,7 @@ impl View {
     }
 
     /// Every node's value of `metric`.
-    pub fn series(&self, metric: Metric) -> &Series {
+    pub fn series(&self, metric: NodeMetric) -> &Series {
         &self.0.metrics[metric as usize]
     }
 
@@ -142,15 +142,15 @@ impl fmt::Display for View {
             if !row.data().gpu_name.is_empty() {
                 write!(f, ", {}", row.data().gpu_name.escape_debug())?;
             }
-            let memory = value(Metric::GpuUsedBytes).zip(value(Metric::GpuTotalBytes));
+            let memory = value(NodeMetric::GpuUsedBytes).zip(value(NodeMetric::GpuTotalBytes));
             if let Some((used, total)) = memory.filter(|&(_, total)| total > 0.0) {
                 write!(f, ", {:.1} of {:.1} GiB used", used / GIB, total / GIB)?;
             }
             for (metric, label, scale, unit) in [
-                (Metric::LatencySeconds, "latency", 1e3, " ms"),
-                (Metric::Delivery, "delivery", 1e2, "%"),
-                (Metric::Throughput, "throughput", 1.0, ""),
-                (Metric::SilenceSeconds, "last beat", 1.0, " s ago"),
+                (NodeMetric::LatencySeconds, "latency", 1e3, " ms"),
+                (NodeMetric::Delivery, "delivery", 1e2, "%"),
+                (NodeMetric::Throughput, "throughput", 1.0, ""),
+                (NodeMetric::SilenceSeconds, "last beat", 1.0, " s ago"),
             ] {
                 if let Some(value) = value(metric) {
                     write!(f, ", {label} {:.2}{unit}", value * scale)?;

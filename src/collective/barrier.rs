@@ -190,6 +190,7 @@ pub struct OpenBarrier {
 }
 
 /// One member's place at a set of [`Barriers`]. Dropping it, also in a panic, lets the rest go on.
+#[must_use = "the member leaves when this is dropped"]
 pub struct Seat {
     barriers: Barriers,
     rank: usize,

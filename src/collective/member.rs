@@ -43,6 +43,7 @@ use crate::sync::Deadline;
 /// assert_eq!(refused.value.payload, "too far");
 /// # Ok::<(), paceline::Error>(())
 /// ```
+#[must_use = "the member leaves when this is dropped"]
 pub struct Member<T = ()> {
     group: Group<T>,
     timeout: Duration,

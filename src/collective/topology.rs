@@ -16,7 +16,7 @@ const MAX_RANKS: usize = 256;
 /// assert!(Topology::custom(3, [(0, 1)]).is_err());
 /// # Ok::<(), paceline::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Topology(pub(super) Graph);
 
 impl Topology {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Why a [`Node`](crate::cluster::Node) refused an operation.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum ClusterError {
     /// The handle's node has been removed, or replaced by another of its name.

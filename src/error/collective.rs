@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 /// Why a barrier, a message or a collective failed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum CollectiveError {
     /// A barrier or a collective reached its deadline.

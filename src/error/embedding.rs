@@ -3,12 +3,12 @@
 use std::fmt;
 
 /// Why an [`Embedding`](crate::params::Embedding) refused a gather or a push.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum EmbeddingError {
     /// A row is past the end of the table.
     #[non_exhaustive]
-    NoRow {
+    UnknownRow {
         /// The row that was asked for.
         row: usize,
         /// Where it stands in the list of rows.
@@ -39,7 +39,7 @@ pub enum EmbeddingError {
 impl fmt::Display for EmbeddingError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoRow { row, position, rows } => {
+            Self::UnknownRow { row, position, rows } => {
                 write!(f, "row {row}, at position {position}, is past the table's {rows} rows")
             }
             Self::Offset { bag, offset, least, most } if least == most => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 /// Why a [`Pod`](crate::pod::Pod) or one of its workers refused an operation, or why the run
 /// stopped.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum PodError {
     /// The run stopped, since there were more failures than its limit.
@@ -24,7 +24,7 @@ pub enum PodError {
     },
     /// The run stopped, since a batch's gradient was refused every time.
     #[non_exhaustive]
-    Refused {
+    BatchRefused {
         /// The batch's number.
         batch: u64,
         /// How often it was tried.
@@ -48,7 +48,7 @@ pub enum PodError {
     },
     /// No live worker has this rank.
     #[non_exhaustive]
-    NoSuchWorker {
+    UnknownWorker {
         /// The rank.
         rank: usize,
     },
@@ -67,7 +67,7 @@ impl fmt::Display for PodError {
             Self::NoWorkers { after } => {
                 write!(f, "the run stopped: its last worker failed, and none joined in {after:?}")
             }
-            Self::Refused { batch, attempts, cause } => {
+            Self::BatchRefused { batch, attempts, cause } => {
                 write!(f, "the run stopped at attempt {attempts} of batch {batch}: {cause}")
             }
             Self::Rollback { cause } => write!(f, "the run stopped, unable to roll back: {cause}"),
@@ -75,7 +75,7 @@ impl fmt::Display for PodError {
                 f.write_str("the pod was built without `checkpoints`, or its folder is empty")
             }
             Self::Dismissed { rank } => write!(f, "worker {rank} has been recorded as failed"),
-            Self::NoSuchWorker { rank } => write!(f, "no live worker has rank {rank}"),
+            Self::UnknownWorker { rank } => write!(f, "no live worker has rank {rank}"),
             Self::ForeignLease => f.write_str("the lease is from another pod"),
             Self::ShutDown => f.write_str("the pod has been shut down"),
         }

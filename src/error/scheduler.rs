@@ -6,7 +6,7 @@ use crate::compute_type::ComputeType;
 
 /// Why a [`Fleet`](crate::scheduler::Fleet) or a [`Scheduler`](crate::scheduler::Scheduler)
 /// refused an operation.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum SchedulerError {
     /// No registered device could run the job, even when idle.
@@ -37,7 +37,7 @@ pub enum Misfit {
     NoDevices,
     /// The required device is not in the fleet, or its node has been removed.
     RequiredDevice,
-    /// This data type is not supported.
+    /// This compute type is not supported.
     ComputeType(ComputeType),
     /// The matrix is too large.
     #[non_exhaustive]

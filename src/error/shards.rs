@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Why [`Shards`](crate::shards::Shards) or one of their workers refused an operation.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum ShardsError {
     /// A worker that has not failed has this rank already.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Why a [`Table`](crate::table::Table) or one of its columns refused an operation.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum TableError {
     /// Another row has this name.
@@ -20,7 +20,7 @@ pub enum TableError {
     },
     /// No column has this name and type.
     #[non_exhaustive]
-    NoColumn {
+    UnknownColumn {
         /// The name that was asked for.
         column: String,
         /// The type that was asked for.
@@ -28,7 +28,7 @@ pub enum TableError {
     },
     /// The row or roster belongs to another table than the column.
     #[non_exhaustive]
-    OtherTable {
+    ForeignRow {
         /// The column's name.
         column: String,
     },
@@ -53,8 +53,10 @@ impl fmt::Display for TableError {
         match self {
             Self::NameTaken { name } => write!(f, "the name {name:?} is taken"),
             Self::ColumnTaken { column } => write!(f, "there is already a column {column:?}"),
-            Self::NoColumn { column, of } => write!(f, "there is no column {column:?} of {of}"),
-            Self::OtherTable { column } => {
+            Self::UnknownColumn { column, of } => {
+                write!(f, "there is no column {column:?} of {of}")
+            }
+            Self::ForeignRow { column } => {
                 write!(f, "column {column:?} was given a row of another table")
             }
             Self::InvalidValue { column, value } => {

@@ -93,9 +93,9 @@ impl State {
         &mut self,
         weights: &mut [f32],
         gradient: impl Into<Values<'a>>,
-        copy: ValuesMut<'_>,
+        copy: impl Into<ValuesMut<'a>>,
     ) -> Result<f64> {
-        self.advance(weights, gradient.into(), Some(copy), true)
+        self.advance(weights, gradient.into(), Some(copy.into()), true)
     }
 
     /// As [`step_unguarded`](Self::step_unguarded), and writes the new weights to `copy` in the
@@ -104,9 +104,9 @@ impl State {
         &mut self,
         weights: &mut [f32],
         gradient: impl Into<Values<'a>>,
-        copy: ValuesMut<'_>,
+        copy: impl Into<ValuesMut<'a>>,
     ) -> Result<()> {
-        self.advance(weights, gradient.into(), Some(copy), false).map(drop)
+        self.advance(weights, gradient.into(), Some(copy.into()), false).map(drop)
     }
 
     /// The L2 norm of `gradient` as it is given, before any scale. An error if it is not finite.

@@ -145,5 +145,5 @@ fn require_alike(saved: &Draft, live: &TensorInfo) -> Result<()> {
 }
 
 fn mismatch(tensor: &str, problem: String) -> Error {
-    Error::Mismatch { tensor: tensor.to_owned(), problem }
+    Error::RestoreMismatch { tensor: tensor.to_owned(), problem }
 }

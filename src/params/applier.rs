@@ -38,6 +38,7 @@ type End = (Result<Outcome>, Gradients);
 /// assert_eq!(outcome?.receipt().map(|receipt| receipt.version()), Some(1));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+#[must_use = "the thread stops when this is dropped"]
 pub struct Applier {
     line: Shared<Line>,
     thread: Background,
@@ -185,7 +186,7 @@ pub struct Ticket {
 
 impl Ticket {
     /// The outcome and the buffer, if the push has ended and they have not been taken yet.
-    pub fn poll(&mut self) -> Option<(Result<Outcome>, Gradients)> {
+    pub fn try_wait(&mut self) -> Option<(Result<Outcome>, Gradients)> {
         let end = self.reply.end.swap(None)?;
         self.taken = true;
         Some(*end)
@@ -199,7 +200,7 @@ impl Ticket {
             format_args!("spent"),
             "one whose outcome is not yet taken",
         )?;
-        self.reply.line.clone().wait(timeout, || self.poll())
+        self.reply.line.clone().wait(timeout, || self.try_wait())
     }
 }
 

@@ -44,7 +44,8 @@ impl Snapshot {
     }
 
     /// Writes a tensor's values to `to`, in its precision.
-    pub fn copy_to(&self, tensor: impl TensorKey, to: ValuesMut<'_>) -> Result<()> {
+    pub fn copy_to<'a>(&self, tensor: impl TensorKey, to: impl Into<ValuesMut<'a>>) -> Result<()> {
+        let to = to.into();
         let tensor = self.info(tensor)?;
         let values = self.get(tensor.id)?;
         require_len(to.len(), values.len(), || tensor.describe("copy"))?;

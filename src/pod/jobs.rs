@@ -80,7 +80,7 @@ impl Shared {
     fn run_jobs_on(&self, device: &Device, member: &Member) {
         let (scheduler, mut left) = (&self.devices.scheduler, None);
         while left != Some(0)
-            && let Some(mut assignment) = scheduler.take_on(device)
+            && let Some(mut assignment) = scheduler.try_take_on(device)
         {
             left = Some(left.map_or_else(|| scheduler.stats().waiting, |left| left - 1));
             member.enter(Phase::Job, self.dealer.clock.now());

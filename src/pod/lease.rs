@@ -33,7 +33,7 @@ impl Lease {
     }
 
     /// The buffer to fill with the gradient of the batch's mean loss. It starts all zero.
-    pub fn gradients(&mut self) -> &mut Gradients {
+    pub fn gradients_mut(&mut self) -> &mut Gradients {
         &mut self.buffer.gradients
     }
 

@@ -135,7 +135,7 @@ impl Pod {
         &self.shared.devices.scheduler
     }
 
-    /// The steps taken, which is the store's version.
+    /// The store's version: the steps taken, and any pushes of your own.
     pub fn step(&self) -> u64 {
         self.store().version()
     }
@@ -186,7 +186,7 @@ impl Pod {
     pub fn fail(&self, rank: usize, kind: FailureKind, message: impl Into<String>) -> Result<()> {
         let member = self.shared.crew.load().ranks.get(&rank).map(|rank| rank.member.clone());
         let fail = |member| self.shared.fail(&member, Exit::Failed, kind, message.into());
-        if member.is_some_and(fail) { Ok(()) } else { Err(PodError::NoSuchWorker { rank }.into()) }
+        if member.is_some_and(fail) { Ok(()) } else { Err(PodError::UnknownWorker { rank }.into()) }
     }
 
     /// The failures since the pod was built, oldest first.

@@ -5,7 +5,7 @@ use crate::error::{Result, require};
 /// How the workers' gradients reach the store. In every mode each batch counts exactly once.
 ///
 /// The default is [`asynchronous`](Self::asynchronous).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Mode(pub(super) Preset);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

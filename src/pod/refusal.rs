@@ -66,7 +66,7 @@ impl Shared {
             OnRefusal::Skip => Ok(Commit::Skipped),
             OnRefusal::Stop => {
                 let cause = cause.to_string();
-                Err(self.halt(PodError::Refused { batch: number, attempts, cause }))
+                Err(self.halt(PodError::BatchRefused { batch: number, attempts, cause }))
             }
         }
     }

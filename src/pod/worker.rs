@@ -27,6 +27,7 @@ use crate::sync::Ordering::SeqCst;
 /// One rank's handle on a [`Pod`]: take a batch, fill in its gradient, commit.
 ///
 /// Dropping it passes its batches to the others. Dropping it in a panic also records a failure.
+#[must_use = "the worker leaves when this is dropped"]
 pub struct Worker {
     accumulated: Option<Accumulated>,
     spare: Own,

@@ -119,7 +119,7 @@ impl<T> Job<T> {
         self
     }
 
-    /// Adds a data type that the device must support.
+    /// Adds a compute type that the device must support.
     pub fn compute_type(mut self, compute_type: ComputeType) -> Self {
         self.work.needs.compute_types |= compute_type.bit();
         self

@@ -19,7 +19,7 @@
 //! // With one.
 //! let scheduler = Scheduler::new(&fleet);
 //! let ticket = scheduler.submit(Job::new("layer 3").kind(JobKind::MatrixProduct).size(1 << 30))?;
-//! let assignment = scheduler.take().unwrap();
+//! let assignment = scheduler.try_take().unwrap();
 //! assert_eq!(*assignment.job().payload(), "layer 3");
 //! assignment.finish();
 //! assert_eq!(ticket.status(), JobStatus::Finished);
@@ -34,9 +34,11 @@ mod timing;
 pub use crate::compute_type::ComputeType;
 pub use crate::error::scheduler::{Misfit, SchedulerError};
 pub use fleet::{
-    Candidate, Counts, Device, DeviceSpec, DeviceState, Fleet, FleetBuilder, FleetStats, Policy,
-    Reservation, Telemetry,
+    Candidate, Device, DeviceData, DeviceSpec, DeviceState, Fleet, FleetBuilder, FleetStats,
+    JobCounts, Policy, Reservation, Telemetry,
 };
 pub use job::{Job, JobKind};
-pub use queue::{Assignment, JobStatus, Order, QueueStats, Scheduler, SchedulerBuilder, Ticket};
+pub use queue::{
+    Assignment, JobStatus, Order, Scheduler, SchedulerBuilder, SchedulerStats, Ticket,
+};
 pub use timing::Timing;

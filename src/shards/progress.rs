@@ -27,7 +27,7 @@ const LAST_LINE: &str = "end";
 /// assert_eq!(resumed.batches_done(), 1);
 /// # Ok::<(), paceline::Error>(())
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Progress {
     /// What the batches are, in words, for the error that refuses other ones.
     pub(super) plan: Option<String>,

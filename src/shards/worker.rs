@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::sync;
 
 /// One rank's handle on [`Shards`]. Dropping it, also in a panic, passes its batches to the others.
+#[must_use = "the worker leaves when this is dropped"]
 pub struct Worker(Arc<Holder>);
 
 struct Holder {

@@ -48,7 +48,8 @@ impl<T: Value> Column<T> {
     pub(super) fn find_in(storage: &Storage, name: &str) -> Result<Self> {
         let typed =
             storage.column(name).and_then(|it| (it as Arc<dyn Any + Send + Sync>).downcast().ok());
-        let missing = || TableError::NoColumn { column: name.into(), of: type_name::<T>() }.into();
+        let missing =
+            || TableError::UnknownColumn { column: name.into(), of: type_name::<T>() }.into();
         typed.map(Self).ok_or_else(missing)
     }
 
@@ -119,7 +120,7 @@ impl<T: Value> Column<T> {
 
     #[cold]
     fn foreign(&self) -> Error {
-        TableError::OtherTable { column: self.name().into() }.into()
+        TableError::ForeignRow { column: self.name().into() }.into()
     }
 
     #[cold]

@@ -88,7 +88,7 @@ fn the_background_sweeper_fails_a_node_and_stops_when_dropped() {
     drop(sweeper);
     let last = cluster.last_view().time();
     cluster.register("b", NodeSpec::new()).unwrap();
-    assert_eq!((events.wait(ms(50)), cluster.last_view().time()), (None, last));
+    assert_eq!((events.wait(ms(50)).ok(), cluster.last_view().time()), (None, last));
 
     // Dropping does not wait for the next sweep.
     let idle = Cluster::builder().sweep_interval(ms(u64::MAX)).build().unwrap();

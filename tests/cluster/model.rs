@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use paceline::cluster::NodeStatus::{self, Active, Degraded, Failed};
-use paceline::cluster::{Cluster, Metric, NodeSpec, Sample};
+use paceline::cluster::{Cluster, NodeMetric, NodeSpec, Sample};
 
 use crate::{ms, one_node};
 
@@ -111,7 +111,7 @@ fn compare(cluster: &Cluster, models: &BTreeMap<String, Model>) {
     let available: u64 = usable.map(|model| model.total - model.used).sum();
     assert_eq!(census.gpu_available_bytes, available);
     assert_eq!(cluster.memory().gpu_available_bytes, available);
-    assert_eq!(view.series(Metric::GpuAvailableBytes).sum(), available as f64);
+    assert_eq!(view.series(NodeMetric::GpuAvailableBytes).sum(), available as f64);
 }
 
 #[test]

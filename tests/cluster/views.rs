@@ -1,4 +1,4 @@
-use paceline::cluster::{Cluster, Metric, NodeSpec, NodeStatus, Sample};
+use paceline::cluster::{Cluster, NodeMetric, NodeSpec, NodeStatus, Sample};
 use paceline::table::Series;
 
 use crate::{GIB, ms, one_node};
@@ -41,14 +41,14 @@ fn a_view_never_changes_and_a_sweep_publishes_the_next() {
     node.fail().unwrap();
     cluster.remove("b");
     for (metric, count, sum) in [
-        (Metric::SilenceSeconds, 2, 4.0),
-        (Metric::LatencySeconds, 1, 0.25),
-        (Metric::Delivery, 1, 0.5),
-        (Metric::Throughput, 1, 7.0),
-        (Metric::GpuTotalBytes, 2, (24 * GIB) as f64),
-        (Metric::GpuUsedBytes, 2, GIB as f64),
-        (Metric::GpuAvailableBytes, 2, (23 * GIB) as f64),
-        (Metric::SystemTotalBytes, 2, 5.0),
+        (NodeMetric::SilenceSeconds, 2, 4.0),
+        (NodeMetric::LatencySeconds, 1, 0.25),
+        (NodeMetric::Delivery, 1, 0.5),
+        (NodeMetric::Throughput, 1, 7.0),
+        (NodeMetric::GpuTotalBytes, 2, (24 * GIB) as f64),
+        (NodeMetric::GpuUsedBytes, 2, GIB as f64),
+        (NodeMetric::GpuAvailableBytes, 2, (23 * GIB) as f64),
+        (NodeMetric::SystemTotalBytes, 2, 5.0),
     ] {
         assert_eq!((view.series(metric).count(), view.series(metric).sum()), (count, sum));
     }

@@ -187,9 +187,9 @@ fn a_newcomer_has_no_part_in_a_call_given_up_before_it_joined() {
 #[test]
 fn a_gap_is_mended_only_if_it_splits_the_group_and_only_while_it_lasts() {
     let (group, mut members) = Group::builder(Topology::ring(6).unwrap()).build().unwrap();
-    members.remove(4);
+    drop(members.remove(4));
     assert_eq!(members[3].neighbors(), [2]);
-    members.remove(1);
+    drop(members.remove(1));
     assert_eq!(members[0].neighbors(), [2, 5]);
     let _back = group.join(1).unwrap();
     assert_eq!(members[0].neighbors(), [1, 5]);
@@ -200,7 +200,7 @@ fn a_gap_is_mended_only_if_it_splits_the_group_and_only_while_it_lasts() {
 fn without_mending_a_split_group_fails_until_the_gap_is_filled() {
     let builder = Group::builder(Topology::tree(3, 2).unwrap()).mend(false);
     let (group, mut members) = builder.build().unwrap();
-    members.remove(0);
+    drop(members.remove(0));
     each(&mut members, |member| {
         departed(roll_call(member, 1));
         let error = roll_call(member, 1).unwrap_err();

@@ -34,7 +34,7 @@ fn a_row_past_the_end_among_valid_rows_changes_no_row() {
     let message = misfit((&[0, 1, 4, 2]).into(), 8);
     assert_eq!(message, "row 4, at position 2, is past the table's 4 rows");
     let error = refused(Sgd::new(1.0), Bags::sum(&[0, usize::MAX], &[0]), &[1.0; 2]);
-    assert!(matches!(error, Error::Embedding(EmbeddingError::NoRow { position: 1, .. })));
+    assert!(matches!(error, Error::Embedding(EmbeddingError::UnknownRow { position: 1, .. })));
 }
 
 #[test]

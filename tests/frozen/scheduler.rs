@@ -32,11 +32,11 @@ fn submissions_takes_and_finishes() {
         for job in 0..50 {
             let tickets = [(); 3].map(|()| scheduler.submit(Job::new(job)).unwrap());
             tickets[2].cancel();
-            drop(scheduler.take());
-            std::iter::from_fn(|| scheduler.take()).for_each(|taken| _ = taken.finish());
+            drop(scheduler.try_take());
+            std::iter::from_fn(|| scheduler.try_take()).for_each(|taken| _ = taken.finish());
             std::hint::black_box(tickets.map(|ticket| ticket.status()));
         }
     };
     never_held_up(|_| &round);
-    assert!(scheduler.stats().finished > 0 && scheduler.take().is_none());
+    assert!(scheduler.stats().finished > 0 && scheduler.try_take().is_none());
 }

@@ -21,7 +21,7 @@ fn added_tensors_train_and_old_ids_buffers_and_snapshots_stay_good() {
     store.push(&gradients).unwrap();
     assert_eq!(["a", "0", "1", "299"].map(|it| values(&store, it)[0]), [-1.0, -1.0, 0.5, 299.0]);
     assert!(matches!(store.push([(ids[2], &[1.0])]), Err(Error::Frozen { .. })));
-    assert!(matches!(before.get(ids[0]), Err(Error::ForeignId)) && before.get(a).is_ok());
+    assert!(matches!(before.get(ids[0]), Err(Error::ForeignId { .. })) && before.get(a).is_ok());
 
     let own_rule = Store::builder().tensor("c", [], [0.0]).optimizer(Sgd::new(3.0));
     store.push([(store.add_tensors(own_rule).unwrap()[0], &[1.0])]).unwrap();
@@ -58,7 +58,7 @@ fn after_a_restore_the_same_version_is_pulled_afresh_and_old_gradients_are_refus
         assert_eq!(push(89, -1.0), Outcome::Duplicate);
         (90..100).for_each(|n| assert_ne!(push(n, -1.0), Outcome::Duplicate));
     }
-    assert!(matches!(worker.push([("a", &[1.0; 2])]), Err(Error::Incarnation)));
+    assert!(matches!(worker.push([("a", &[1.0; 2])]), Err(Error::Incarnation { .. })));
     let new = worker.pull();
     assert_eq!((old.version(), new.version()), (100, 100));
     assert_ne!(old.get("a").unwrap(), new.get("a").unwrap());

@@ -34,14 +34,14 @@ fn a_full_applier_hands_the_buffer_back() {
         (1..capacity).for_each(|_| _ = applier.submit(filled(&store, 1.0)).unwrap());
         let returned = applier.submit(filled(&store, 7.0)).unwrap_err().value;
         assert_eq!((returned.as_slice(), applier.in_flight()), (&[7.0; 4][..], capacity));
-        assert!(ticket.poll().is_none());
+        assert!(ticket.try_wait().is_none());
         assert!(matches!(ticket.wait(Duration::ZERO), Err(Error::Timeout { .. })));
         assert!(matches!(applier.flush(Duration::ZERO), Err(Error::Timeout { .. })));
 
         drop(release);
         applier.flush(HANG).unwrap();
         assert_eq!((store.version() - before, applier.in_flight()), (capacity as u64, 0));
-        assert_eq!(ticket.poll().unwrap().0.unwrap().receipt().unwrap().version(), before + 1);
+        assert_eq!(ticket.try_wait().unwrap().0.unwrap().receipt().unwrap().version(), before + 1);
         assert!(matches!(ticket.wait(HANG), Err(Error::Setting { name: "ticket", .. })));
     }
     assert!(Applier::with_capacity(&store, 0).is_err());
@@ -66,7 +66,7 @@ fn a_refusal_reaches_its_ticket_or_else_the_flush() {
     let applier = Applier::new(&store).unwrap();
     let mut kept = applier.submit(filled(&store, f32::NAN)).unwrap();
     applier.flush(HANG).unwrap();
-    assert!(matches!(kept.poll().unwrap().0, Err(Error::NonFinite { .. })));
+    assert!(matches!(kept.try_wait().unwrap().0, Err(Error::NonFinite { .. })));
 
     drop(applier.submit_with(filled(&store, 1.0), |_| panic!("in the options")).unwrap());
     drop(applier.submit(filled(&store, 1.0)).unwrap());
@@ -86,5 +86,5 @@ fn nothing_accepted_is_lost_at_shutdown() {
     });
     drop((release, applier));
     assert_eq!((accepted, values(&store, "a")), (299, vec![-300.0; 2]));
-    assert!(ticket.poll().unwrap().0.is_ok());
+    assert!(ticket.try_wait().unwrap().0.is_ok());
 }

@@ -51,7 +51,7 @@ fn a_floor_closes_gaps_and_a_retired_source_takes_no_more() {
     let before_restore = store.snapshot();
     store.restore(store.to_builder()).unwrap();
     let late = store.prepare().computed_on(&before_restore).raise_floor(7, 99).commit();
-    assert!(matches!(late, Err(Error::Incarnation)));
+    assert!(matches!(late, Err(Error::Incarnation { .. })));
     store.prepare().raise_floor(7, 4).commit().unwrap();
     assert_eq!(push(&store, &[(7, 0)]).unwrap(), Outcome::Duplicate);
     assert!(push(&store, &[(7, 6)]).unwrap().receipt().is_some());

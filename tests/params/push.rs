@@ -77,8 +77,8 @@ fn a_wrong_name_length_or_id_is_named_and_nothing_applies() {
     assert_eq!(with("frozen", &[1.0; 2]), r#""frozen" is frozen and takes no gradient"#);
 
     let foreign = pair().build().unwrap().id("a").unwrap();
-    assert!(matches!(store.push([(foreign, &[1.0; 2])]), Err(Error::ForeignId)));
-    assert!(matches!(store.snapshot().get(foreign), Err(Error::ForeignId)));
+    assert!(matches!(store.push([(foreign, &[1.0; 2])]), Err(Error::ForeignId { .. })));
+    assert!(matches!(store.snapshot().get(foreign), Err(Error::ForeignId { .. })));
     assert!(store.snapshot().copy_to("a", ValuesMut::Bf16(&mut [0; 3])).is_err());
     assert_eq!(fingerprint(&store), before);
 }
@@ -215,8 +215,11 @@ fn a_gradient_too_many_versions_old_is_refused() {
     assert!(matches!(refused, Err(Error::Stale { computed_on: 0, version: 3, limit: 2, .. })));
     assert!(matches!(push().commit(), Err(Error::Setting { name: "max_staleness", .. })));
     let foreign = pair().build().unwrap().snapshot();
-    assert!(matches!(push().computed_on(&foreign).commit(), Err(Error::Incarnation)));
-    assert!(matches!(push().computed_at(old.incarnation(), 9).commit(), Err(Error::Incarnation)));
+    assert!(matches!(push().computed_on(&foreign).commit(), Err(Error::Incarnation { .. })));
+    assert!(matches!(
+        push().computed_at(old.incarnation(), 9).commit(),
+        Err(Error::Incarnation { .. })
+    ));
     assert_eq!(store.push([("a", &[1.0; 2])]).unwrap().staleness(), None);
 }
 

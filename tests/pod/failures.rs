@@ -43,7 +43,7 @@ fn each_kind_has_its_recovery() {
 
     assert!(matches!(cause(workers[0].commit(lease)), PodError::Dismissed { rank: 0, .. }));
     assert!(matches!(cause(workers[0].take()), PodError::Dismissed { .. }));
-    assert!(matches!(cause(pod.fail(0, Memory, "again")), PodError::NoSuchWorker { .. }));
+    assert!(matches!(cause(pod.fail(0, Memory, "again")), PodError::UnknownWorker { .. }));
     run.train(&mut pod.join(6).unwrap()).unwrap();
     assert_eq!((pod.vacancies(), miscounted(&pod), pod.failures().len()), (vec![3], vec![], 6));
 }

@@ -16,8 +16,8 @@ fn a_step_is_the_mean_weighted_by_sample_count() {
             [(8.0, Commit::Held), (16.0, Commit::Held), (4.0, Commit::Applied)]
         {
             let mut lease = worker.take().unwrap().unwrap();
-            assert_eq!(lease.gradients().as_slice(), [0.0]);
-            lease.gradients().as_mut_slice()[0] = gradient;
+            assert_eq!(lease.gradients_mut().as_slice(), [0.0]);
+            lease.gradients_mut().as_mut_slice()[0] = gradient;
             assert_eq!(worker.commit(lease).unwrap(), commit);
         }
         assert_eq!((store.snapshot().get("w").unwrap()[0], pod.step()), (-10.0, 1), "{mode:?}");
@@ -147,7 +147,7 @@ fn pushes_and_new_tensors_from_outside_lose_no_batch() {
         run.work(&mut worker, 1);
         pod.store().add_tensors(Store::builder().tensor("new", [], [0.0])).unwrap();
         run.work(&mut worker, 5);
-        assert!(run.take(&mut worker).unwrap().gradients().get("new").is_ok());
+        assert!(run.take(&mut worker).unwrap().gradients_mut().get("new").is_ok());
         run.train(&mut worker).unwrap();
         assert_eq!(miscounted(&pod), [0; 0]);
     }
@@ -190,7 +190,7 @@ fn gradient_buffers_are_reused() {
         // A buffer that was freed would leave its address to one of these.
         let (mut addresses, mut fillers) = (std::collections::HashSet::new(), Vec::new());
         while let Some(mut lease) = run.take(&mut worker) {
-            addresses.insert(lease.gradients().as_slice().as_ptr());
+            addresses.insert(lease.gradients_mut().as_slice().as_ptr());
             worker.commit(lease).unwrap();
             fillers.push(worker.pod().store().gradients().unwrap());
         }

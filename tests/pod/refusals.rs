@@ -14,7 +14,7 @@ fn poisoned(run: Run, pod: &Pod, poison: f32, times: usize) -> (paceline::Result
             if lease.batch().number() == 4 {
                 attempts += 1;
                 if attempts <= times {
-                    lease.gradients().get_mut("w")?[1] = poison;
+                    lease.gradients_mut().get_mut("w")?[1] = poison;
                 }
             }
             worker.commit(lease)?;
@@ -57,7 +57,7 @@ fn or_else_it_stops_the_run_with_a_checkpoint() {
             || run.pod(mode, 1, &ManualClock::new()).checkpoints(Folder::new(folder.path()));
         let pod = builder().build().unwrap();
         let error = cause(poisoned(run, &pod, poison, 99).0);
-        assert!(matches!(error, PodError::Refused { batch: 4, attempts: 3, .. }), "{error}");
+        assert!(matches!(error, PodError::BatchRefused { batch: 4, attempts: 3, .. }), "{error}");
         assert!(error.to_string().contains("\"w\""), "{error}");
         assert_eq!((pod.status(), cause(pod.check())), (PodStatus::Error, error));
         assert!(builder().build().unwrap().batches_done() >= 3);
@@ -73,7 +73,7 @@ fn skips_go_on_when_the_ledger_has_no_room_to_list_them() {
     let [mut worker] = join(&pod.build().unwrap());
     while let Some(mut lease) = worker.take().unwrap() {
         let odd = lease.batch().number() % 2 == 1;
-        lease.gradients().as_mut_slice()[0] = if odd { f32::INFINITY } else { 0.0 };
+        lease.gradients_mut().as_mut_slice()[0] = if odd { f32::INFINITY } else { 0.0 };
         assert_eq!(worker.commit(lease).unwrap() == Commit::Skipped, odd);
     }
     assert_eq!(worker.pod().skipped(), [1..=1, 3..=3]);

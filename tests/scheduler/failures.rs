@@ -73,7 +73,7 @@ fn the_job_of_a_lost_device_goes_to_another_once() {
         let (time, fleet, [lost, spare]) = fleet_of(Fleet::builder(), specs);
         let scheduler = Scheduler::new(&fleet);
         let ticket = scheduler.submit(Job::new(())).unwrap();
-        let hung = scheduler.take_on(&lost).unwrap();
+        let hung = scheduler.try_take_on(&lost).unwrap();
         match loss {
             0 => assert!(fleet.remove("0")),
             1 => drop(fleet.register("0", DeviceSpec::new().weight(0.0))),
@@ -84,9 +84,9 @@ fn the_job_of_a_lost_device_goes_to_another_once() {
                 time.advance(ms(50));
             }
         }
-        let again = scheduler.take().unwrap();
+        let again = scheduler.try_take().unwrap();
         assert_eq!((again.device(), again.retries()), (&spare, 1));
-        assert!(scheduler.take().is_none() && !hung.is_wanted());
+        assert!(scheduler.try_take().is_none() && !hung.is_wanted());
         assert!(!hung.finish() && again.finish());
         let counts = fleet.stats().counts;
         assert_eq!((counts.placed, counts.finished, counts.failed), (2, 1, 1));
@@ -112,7 +112,7 @@ fn retries_go_first_and_are_limited() {
         let builder = Scheduler::builder(&fleet).patience(u64::MAX);
         let scheduler = retries.into_iter().fold(builder, |it, n| it.retries(n)).build().unwrap();
         let [doomed, _] = [true, false].map(|it| scheduler.submit(Job::new(it)).unwrap());
-        let dropped = std::iter::from_fn(|| scheduler.take().filter(|it| *it.job().payload()));
+        let dropped = std::iter::from_fn(|| scheduler.try_take().filter(|it| *it.job().payload()));
         assert_eq!((dropped.count(), doomed.status()), (attempts, JobStatus::Failed));
     }
 }
@@ -123,7 +123,7 @@ fn a_panic_is_a_failure_and_a_rejection_is_not_the_devices() {
     let scheduler = Scheduler::new(&fleet);
     let ticket = scheduler.submit(Job::new(())).unwrap();
     let panicked = catch_unwind(AssertUnwindSafe(|| {
-        let _held = (scheduler.take().unwrap(), place(&fleet, 1));
+        let _held = (scheduler.try_take().unwrap(), place(&fleet, 1));
         std::panic::resume_unwind(Box::new(()));
     }));
     assert!(panicked.is_err());
@@ -131,7 +131,7 @@ fn a_panic_is_a_failure_and_a_rejection_is_not_the_devices() {
         (ticket.status(), device.jobs(), device.counts().failed),
         (JobStatus::Waiting, 0, 2)
     );
-    scheduler.take().unwrap().reject();
+    scheduler.try_take().unwrap().reject();
     assert_eq!((ticket.status(), device.jobs(), device.counts().failed), (JobStatus::Failed, 0, 2));
 }
 
@@ -144,7 +144,7 @@ fn a_job_fails_once_the_device_that_it_requires_is_gone_for_good() {
         let scheduler = Scheduler::new(&fleet);
         let jobs = [Job::new(()).device(&device), Job::new(()).device(&device), Job::new(())];
         let tickets = jobs.map(|job| scheduler.submit(job).unwrap());
-        let _hung = scheduler.take().unwrap();
+        let _hung = scheduler.try_take().unwrap();
         match loss {
             0 => assert!(fleet.remove("0")),
             1 => drop(fleet.register("0", DeviceSpec::new())),
@@ -210,5 +210,5 @@ fn a_probe_that_loses_a_race_is_not_spent() {
     let scheduler = Scheduler::new(&fleet);
     let [first, second] = [(); 2].map(|()| scheduler.submit(Job::new(())).unwrap());
     meanwhile.send(Box::new(move || assert!(first.cancel()))).unwrap();
-    assert_eq!(scheduler.take().unwrap().id(), second.id());
+    assert_eq!(scheduler.try_take().unwrap().id(), second.id());
 }

@@ -105,7 +105,7 @@ fn run(seed: u64, policy: Policy) {
                 }
             }
             4..8 => {
-                let assignment = scheduler.take();
+                let assignment = scheduler.try_take();
                 assert_eq!(assignment.as_ref().map(|it| it.id() as usize), model.next());
                 if let Some(assignment) = assignment {
                     let (task, retries) = (assignment.id() as usize, assignment.retries());

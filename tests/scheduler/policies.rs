@@ -150,7 +150,7 @@ fn users_write_costs_and_rotations() {
     // A job that the policy refuses does not hold up the next.
     let scheduler = Scheduler::new(&fleet);
     let _tickets = [1, 0].map(|size| scheduler.submit(Job::new(size).size(size)).unwrap());
-    assert_eq!(*scheduler.take().unwrap().job().payload(), 0);
+    assert_eq!(*scheduler.try_take().unwrap().job().payload(), 0);
 
     let price = fleet.add_column("price", 1.0).unwrap();
     price.set(devices[1].row(), 5.0).unwrap();
@@ -216,7 +216,7 @@ fn a_job_with_no_room_costs_no_device_its_turn() {
         scheduler.submit(large).unwrap();
         for _ in 0..20 {
             scheduler.submit(Job::new(())).unwrap();
-            assert!(scheduler.take().unwrap().finish());
+            assert!(scheduler.try_take().unwrap().finish());
         }
         assert_eq!(devices.map(|it| it.counts().finished), [10, 10]);
     }

@@ -11,7 +11,7 @@ use crate::{allocations, cause, equal, fleet_of, ms};
 /// Runs every job that has room, and gives their payloads in order.
 fn drain<T: Copy>(scheduler: &Scheduler<T>) -> Vec<T> {
     let run = |it: paceline::scheduler::Assignment<T>| (*it.job().payload(), it.finish()).0;
-    std::iter::from_fn(|| scheduler.take().map(run)).collect()
+    std::iter::from_fn(|| scheduler.try_take().map(run)).collect()
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn no_priority_starves_under_a_stream_of_critical_jobs() {
             .map(|priority| scheduler.submit(Job::new(true).priority(priority)).unwrap());
         let turns = (0..200).filter(|_| {
             scheduler.submit(Job::new(false).priority(Critical)).unwrap();
-            let assignment = scheduler.take().unwrap();
+            let assignment = scheduler.try_take().unwrap();
             (*assignment.job().payload(), assignment.finish()).0
         });
         assert_eq!(Vec::from_iter(turns), expected);
@@ -63,7 +63,7 @@ fn a_full_queue_hands_the_job_back_until_one_ends() {
     let (time, fleet, [_]) = equal(Policy::default());
     let scheduler = Scheduler::new(&fleet);
     let tickets: Vec<_> = (0..1_000).map(|n| scheduler.submit(Job::new(n)).unwrap()).collect();
-    let running = scheduler.take().unwrap();
+    let running = scheduler.try_take().unwrap();
     let refused = scheduler.submit(Job::new(-1)).unwrap_err();
     assert_eq!(refused.to_string(), "the queue is full at 1000 jobs");
     assert!(running.finish() && tickets[5].cancel());
@@ -99,7 +99,7 @@ fn jobs_time_out_waiting_or_running_and_their_owners_learn_of_it() {
     let jobs = [Job::new(0), Job::new(1), Job::new(2).timeout(ms(200))];
     let [running, waiting, patient] = jobs.map(|job| scheduler.submit(job).unwrap());
     time.advance(ms(100));
-    let assignment = scheduler.take().unwrap();
+    let assignment = scheduler.try_take().unwrap();
     assert!(assignment.is_wanted());
     assert!(matches!(waiting.wait(ms(1)), Err(Error::Timeout { .. })));
     time.advance(ms(1));
@@ -120,9 +120,9 @@ fn a_cancelled_job_is_not_handed_out_and_its_runner_can_tell() {
     let (_, fleet, [device]) = equal(Policy::default());
     let scheduler = Scheduler::new(&fleet);
     let [running, waiting] = [0, 1].map(|number| scheduler.submit(Job::new(number)).unwrap());
-    let assignment = scheduler.take().unwrap();
+    let assignment = scheduler.try_take().unwrap();
     assert!(waiting.cancel() && !waiting.cancel() && running.cancel());
-    assert!(scheduler.take().is_none() && !assignment.is_wanted());
+    assert!(scheduler.try_take().is_none() && !assignment.is_wanted());
     assert_eq!(device.jobs(), 1);
     assert!(!assignment.finish());
     assert_eq!((running.status(), scheduler.stats().cancelled), (JobStatus::Cancelled, 2));
@@ -134,10 +134,10 @@ fn a_devices_own_thread_takes_only_what_may_run_there() {
     let (_, fleet, [a, b]) = equal(Policy::default());
     let scheduler = Scheduler::new(&fleet);
     let tickets = [Job::new(()).device(&b), Job::new(())].map(|job| scheduler.submit(job).unwrap());
-    let on_a = scheduler.take_on(&a).unwrap();
-    assert!(scheduler.wait_on(&a, ms(1)).is_err());
+    let on_a = scheduler.try_take_on(&a).unwrap();
+    assert!(scheduler.take_on(&a, ms(1)).is_err());
     assert_eq!((scheduler.stats().waiting, scheduler.stats().running), (1, 1));
-    let on_b = scheduler.wait_on(&b, ms(1)).unwrap();
+    let on_b = scheduler.take_on(&b, ms(1)).unwrap();
     for (assignment, device, ticket) in [(&on_a, &a, &tickets[1]), (&on_b, &b, &tickets[0])] {
         assert_eq!((assignment.id(), assignment.device()), (ticket.id(), device));
         let running = scheduler.running_on(device);
@@ -150,9 +150,9 @@ fn closing_tells_every_owner_and_frees_every_payload() {
     let (_, fleet, [_]) = equal(Policy::default());
     let (scheduler, payload) = (Scheduler::new(&fleet), Arc::new(()));
     let tickets = [(); 4].map(|()| scheduler.submit(Job::new(payload.clone())).unwrap());
-    let [finishing, failing] = [(); 2].map(|()| scheduler.take().unwrap());
+    let [finishing, failing] = [(); 2].map(|()| scheduler.try_take().unwrap());
     scheduler.close();
-    assert_eq!(cause(&scheduler.wait(ms(60_000)).unwrap_err()), SchedulerError::Closed);
+    assert_eq!(cause(&scheduler.take(ms(60_000)).unwrap_err()), SchedulerError::Closed);
     let refused = scheduler.submit(Job::new(payload.clone())).unwrap_err();
     assert_eq!(cause(&refused.into()), SchedulerError::Closed);
     assert!(finishing.finish());
@@ -175,7 +175,7 @@ fn taking_and_finishing_do_not_allocate() {
     let (_, fleet, [_, _]) = equal(Policy::predictive());
     let scheduler = Scheduler::new(&fleet);
     (0..500).for_each(|_| drop(scheduler.submit(Job::new(())).unwrap()));
-    let run = || (0..500).for_each(|_| assert!(scheduler.take().unwrap().finish()));
+    let run = || (0..500).for_each(|_| assert!(scheduler.try_take().unwrap().finish()));
     assert_eq!(allocations::during(run), 0);
 }
 
@@ -189,12 +189,12 @@ fn a_favour_that_finds_no_room_stays_owed() {
         (0..100).for_each(|_| drop(submit(Job::new(false).priority(Critical))));
         (0..2).for_each(|_| drop(submit(Job::new(true).priority(Low).device(&devices[0]))));
         (0..crowd).for_each(|_| drop(submit(Job::new(false).priority(Low))));
-        let mut running = devices.each_ref().map(|device| scheduler.take_on(device));
+        let mut running = devices.each_ref().map(|device| scheduler.try_take_on(device));
         // The devices come free in rotation, so every favour falls on the last.
         let turns = (3..100).filter(|turn| {
             let (slot, device) = (&mut running[turn % 3], &devices[turn % 3]);
             assert!(slot.take().unwrap().finish());
-            *slot = if by_device { scheduler.take_on(device) } else { scheduler.take() };
+            *slot = if by_device { scheduler.try_take_on(device) } else { scheduler.try_take() };
             *slot.as_ref().unwrap().job().payload()
         });
         // One favour pays for one job. If the crowd used it, the next goes to the critical jobs.

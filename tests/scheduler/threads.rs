@@ -34,7 +34,7 @@ fn one_taker_sees_each_submitters_order() {
         }
         let mut next = [0; 3];
         for _ in 0..30_000 {
-            let assignment = scheduler.wait(ms(60_000)).unwrap();
+            let assignment = scheduler.take(ms(60_000)).unwrap();
             let (who, number) = *assignment.job().payload();
             assert_eq!(std::mem::replace(&mut next[who], number + 1), number);
             assignment.finish();
@@ -51,7 +51,7 @@ fn every_job_ends_once_among_takers_cancels_and_losses() {
         for seed in 0..3 {
             let (scheduler, mut random) = (scheduler.clone(), fastrand::Rng::with_seed(seed));
             scope.spawn(move || {
-                while let Ok(assignment) = scheduler.wait(ms(60_000)) {
+                while let Ok(assignment) = scheduler.take(ms(60_000)) {
                     let finishes: &std::sync::Arc<AtomicU64> = assignment.job().payload();
                     let finishes = finishes.clone();
                     if random.u8(..4) > 0 && assignment.finish() {

@@ -82,14 +82,14 @@ impl World {
         let submit = |size| scheduler.submit(Job::new(vec![0; 100]).size(size)).unwrap();
         let tickets = [1, 2, 3, 4].map(|kind| submit(kind << (number % 40)));
         tickets[0].cancel();
-        drop(scheduler.take());
-        let lost = scheduler.take();
+        drop(scheduler.try_take());
+        let lost = scheduler.try_take();
         node.fail().unwrap();
         scheduler.sweep();
         drop(lost);
         node.recover().unwrap();
-        scheduler.take().into_iter().for_each(|it| it.reject());
-        std::iter::from_fn(|| scheduler.take()).for_each(|it| _ = it.finish());
+        scheduler.try_take().into_iter().for_each(|it| it.reject());
+        std::iter::from_fn(|| scheduler.try_take()).for_each(|it| _ = it.finish());
 
         cluster.sweep();
         assert!(events.count() >= 2);
@@ -129,7 +129,7 @@ fn train(pod: &Pod, rank: usize) {
         if let Poll::Ready(Some(mut lease)) = worker.try_take().unwrap()
             && let Some(gradient) = gradient
         {
-            lease.gradients().as_mut_slice().fill(gradient);
+            lease.gradients_mut().as_mut_slice().fill(gradient);
             worker.commit(lease).unwrap();
         }
     }

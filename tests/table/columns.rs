@@ -48,7 +48,7 @@ fn a_row_of_another_table_is_refused() {
     let (ours, theirs) = (Table::new(), Table::new());
     let column = ours.add_column("x", 0_u64).unwrap();
     let (own, other) = (ours.insert("a", ()).unwrap(), theirs.insert("a", ()).unwrap());
-    assert!(matches!(column.set(&other, 1), Err(Error::Table(TableError::OtherTable { .. }))));
+    assert!(matches!(column.set(&other, 1), Err(Error::Table(TableError::ForeignRow { .. }))));
     assert!(column.get(&other).is_err() && column.add(&other, 1).is_err());
     assert!(column.scan(&theirs.roster()).is_err());
     assert!(!ours.remove_row(&other));

@@ -97,7 +97,7 @@ pub fn batches(report: &mut Report) -> Result {
             &mut |count| seconds(|| together(count)) / WORKERS as f64,
             &mut repeat(|| {
                 let mut lease = worker.take().unwrap().unwrap();
-                lease.gradients().as_mut_slice().copy_from_slice(&gradient);
+                lease.gradients_mut().as_mut_slice().copy_from_slice(&gradient);
                 worker.commit(lease).unwrap()
             }),
         ]);

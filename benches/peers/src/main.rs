@@ -38,6 +38,19 @@ type Section = fn(&mut Report) -> Result;
 
 const SECTIONS: &[(&str, Section)] = &[
     // In the order of the table.
+    ("step", optim::step),
+    ("deepspeed", optim::deepspeed),
+    ("half", optim::half),
+    ("push", push::against_pytorch),
+    ("copy", push::against_step),
+    ("overheads", push::overheads),
+    ("large", push::large),
+    ("submit", push::submit),
+    ("snapshot", read::snapshot),
+    ("pushers", contention::pushers),
+    ("checkpoint", checkpoint::save_and_load),
+    ("embedding", embedding::against_pytorch),
+    ("fbgemm", embedding::against_fbgemm),
     ("heartbeat", cluster::heartbeat),
     ("scan", cluster::scan),
     ("register", cluster::register),
@@ -46,34 +59,14 @@ const SECTIONS: &[(&str, Section)] = &[
     ("presets", scheduler::presets),
     ("barriers", collective::barriers),
     ("all-reduce", collective::all_reduce),
-    ("step", optim::step),
-    ("deepspeed", optim::deepspeed),
-    ("half", optim::half),
-    #[cfg(feature = "candle")]
-    ("candle", candle::step),
-    #[cfg(feature = "candle")]
-    ("refresh", candle::refresh),
-    ("push", push::against_pytorch),
-    ("copy", push::against_step),
-    ("overheads", push::overheads),
-    ("large", push::large),
-    ("submit", push::submit),
-    ("snapshot", read::snapshot),
-    ("pushers", contention::pushers),
     ("train", train::train),
-    ("checkpoint", checkpoint::save_and_load),
-    ("embedding", embedding::against_pytorch),
-    ("fbgemm", embedding::against_fbgemm),
+    ("scale-async", train::scale_async),
+    ("scale-sync", train::scale_sync),
     ("pod", pod::overhead),
     ("straggler", pod::straggler),
     ("panic", pod::panic),
     ("sample", monitor::sample),
     ("monitored", monitor::training),
-    ("scale-async", train::scale_async),
-    ("scale-sync", train::scale_sync),
-    ("grow-parameters", growth::parameters),
-    ("grow-tensors", growth::tensors),
-    ("grow-nodes", growth::nodes),
     #[cfg(feature = "grpc")]
     ("grpc-large", grpc::large),
     #[cfg(feature = "grpc")]
@@ -83,6 +76,13 @@ const SECTIONS: &[(&str, Section)] = &[
     #[cfg(feature = "mpi")]
     ("mpi", mpi::step),
     ("c", c::calls),
+    #[cfg(feature = "candle")]
+    ("candle", candle::step),
+    #[cfg(feature = "candle")]
+    ("refresh", candle::refresh),
+    ("grow-parameters", growth::parameters),
+    ("grow-tensors", growth::tensors),
+    ("grow-nodes", growth::nodes),
 ];
 
 fn main() -> ExitCode {

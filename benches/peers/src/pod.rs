@@ -34,7 +34,7 @@ pub fn overhead(report: &mut Report) -> Result {
     let mut worker = pod.join(0)?;
     let mut ours = repeat(|| {
         let mut lease = worker.take().unwrap().unwrap();
-        lease.gradients().as_mut_slice().fill(0.5);
+        lease.gradients_mut().as_mut_slice().fill(0.5);
         worker.commit(lease).unwrap()
     });
     let [ours, bare] = race([&mut ours, &mut bare]);

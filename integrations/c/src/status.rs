@@ -74,7 +74,7 @@ impl From<Error> for Failure {
             Error::Length { .. } => PACELINE_ERROR_LENGTH,
             Error::UnknownTensor { .. } => PACELINE_ERROR_NOT_FOUND,
             Error::NonFinite { .. } | Error::Overflow { .. } => PACELINE_ERROR_NON_FINITE,
-            Error::Stale { .. } | Error::Incarnation => PACELINE_ERROR_STALE,
+            Error::Stale { .. } | Error::Incarnation { .. } => PACELINE_ERROR_STALE,
             Error::KeyConflict { .. } | Error::LedgerFull { .. } => PACELINE_ERROR_KEYS,
             Error::Checkpoint { .. } | Error::MissingSection { .. } => PACELINE_ERROR_CHECKPOINT,
             Error::Io { .. } => PACELINE_ERROR_IO,

@@ -96,7 +96,7 @@ fn work(worker: &mut Worker, data: &Dataset) -> Result<()> {
         replica.refresh(lease.snapshot())?;
         data.gather(lease.batch().samples(), &mut samples);
         let (logits, labels) = model.forward(&samples)?;
-        replica.fill(lease.gradients(), &loss::cross_entropy(&logits, &labels)?.backward()?)?;
+        replica.fill(lease.gradients_mut(), &loss::cross_entropy(&logits, &labels)?.backward()?)?;
         worker.commit(lease)?;
     }
     Ok(())

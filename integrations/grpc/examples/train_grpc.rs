@@ -74,7 +74,7 @@ fn work(options: &Options, data: &Dataset, client: ClientBuilder) -> Result<Summ
         .epochs(flags.epochs.into());
     let mut client = client.retries(options.retries).plan(plan).connect()?;
     let untrained = model::new(data, flags.seed).build()?;
-    client.initialise(&untrained.snapshot())?;
+    client.initialize(&untrained.snapshot())?;
 
     let mut gradients = untrained.gradients()?;
     let (mut mlp, mut batch, mut samples) = (Mlp::default(), Samples::default(), 0);

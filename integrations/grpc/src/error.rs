@@ -44,7 +44,7 @@ pub enum ErrorKind {
     /// One of the server's limits was reached, in the last attempt.
     Busy,
     /// The server has no model yet.
-    NotInitialised,
+    NotInitialized,
     /// The server has another model or plan.
     Mismatch,
     /// The gradient is older than its [`max_staleness`](crate::Push::max_staleness).
@@ -67,7 +67,7 @@ const WIRE: [(ErrorKind, &str, Code); 13] = [
     (ErrorKind::TooLarge, "too-large", Code::OutOfRange),
     (ErrorKind::Busy, "busy", Code::ResourceExhausted),
     (ErrorKind::Timeout, "timeout", Code::DeadlineExceeded),
-    (ErrorKind::NotInitialised, "not-initialised", Code::FailedPrecondition),
+    (ErrorKind::NotInitialized, "not-initialized", Code::FailedPrecondition),
     (ErrorKind::Mismatch, "mismatch", Code::FailedPrecondition),
     (ErrorKind::Stale, "stale", Code::Aborted),
     (ErrorKind::Incarnation, "incarnation", Code::Aborted),

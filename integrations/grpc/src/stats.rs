@@ -6,7 +6,7 @@ use crate::wire::proto;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ServerStats {
-    /// The current version, or `None` until the server is initialised.
+    /// The current version, or `None` until the server is initialized.
     pub version: Option<u64>,
     /// The [incarnation](crate::Weights::incarnation) of that version.
     pub incarnation: Option<u64>,

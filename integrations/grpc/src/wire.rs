@@ -122,7 +122,7 @@ macro_rules! parts {
 }
 
 parts!(
-    InitialiseRequest InitialiseHeader, PushRequest PushHeader, CommitRequest CommitHeader,
+    InitializeRequest InitializeHeader, PushRequest PushHeader, CommitRequest CommitHeader,
     PullResponse PullHeader, TakeResponse TakeHeader
 );
 

@@ -25,7 +25,7 @@ pub struct World {
     /// A copy of `MPI_COMM_WORLD`, so that the program's own messages never meet ours. It is
     /// `None` only during the drop.
     communicator: Option<SimpleCommunicator>,
-    /// Finalises MPI, unless the program initialised it itself.
+    /// Finalises MPI, unless the program initialized it itself.
     universe: Option<Universe>,
     watchdog: Watchdog,
     rank: usize,
@@ -70,7 +70,7 @@ impl WorldBuilder {
 
     /// Joins the job. Collective. Without `mpirun`, the job is this process alone.
     ///
-    /// If the program has initialised MPI itself, call this on the thread that did, and drop the
+    /// If the program has initialized MPI itself, call this on the thread that did, and drop the
     /// world before finalising.
     pub fn init(self) -> Result<World> {
         // Relaxed: it only picks one caller.
@@ -88,7 +88,7 @@ impl WorldBuilder {
         let started = watchdog.watch(|| mpi::initialize_with_threading(Threading::Funneled));
         if !is_main_thread() {
             TAKEN.store(false, Ordering::Relaxed);
-            return refuse("another thread has initialised MPI");
+            return refuse("another thread has initialized MPI");
         }
         let communicator = watchdog.watch(|| SimpleCommunicator::world().duplicate());
         make_errors_fatal(&communicator);
@@ -107,7 +107,7 @@ impl WorldBuilder {
 #[allow(unsafe_code)]
 fn is_main_thread() -> bool {
     let mut flag = 0;
-    // SAFETY: MPI is initialised, and any thread may ask this.
+    // SAFETY: MPI is initialized, and any thread may ask this.
     unsafe { ffi::MPI_Is_thread_main(&mut flag) };
     flag != 0
 }

@@ -38,7 +38,7 @@ impl World {
             Scheduler::builder(&fleet).order(Order::FirstCome).capacity(CAPACITY as usize);
         let scheduler = builder.build().unwrap();
         // The first take sweeps, which only adds steps to a model.
-        assert!(scheduler.take().is_none());
+        assert!(scheduler.try_take().is_none());
         let tickets = (0..jobs).map(|job| scheduler.submit(Job::new(job)).unwrap()).collect();
         Self { fleet, scheduler, tickets, note: Note::default() }
     }
@@ -49,7 +49,7 @@ impl World {
 
     /// Takes every job that is left.
     fn rest(&self) -> Vec<Assignment<u32>> {
-        std::iter::from_fn(|| self.scheduler.take()).collect()
+        std::iter::from_fn(|| self.scheduler.try_take()).collect()
     }
 }
 
@@ -92,7 +92,7 @@ fn cancel_against_take_and_finish() {
     race(
         Setup { devices: 1, jobs: 1 },
         |world| world.tickets[0].cancel(),
-        |world| world.scheduler.take().is_some_and(Assignment::finish),
+        |world| world.scheduler.try_take().is_some_and(Assignment::finish),
         |world, cancelled, finished| {
             assert_ne!(cancelled, finished);
             assert_eq!(world.tickets[0].status() == JobStatus::Cancelled, cancelled);
@@ -104,7 +104,7 @@ fn cancel_against_take_and_finish() {
 
 #[test]
 fn two_takers_get_a_job_each() {
-    let take = |world: &World| world.scheduler.take().unwrap();
+    let take = |world: &World| world.scheduler.try_take().unwrap();
     race(Setup { devices: 1, jobs: 2 }, take, take, |world, a, b| {
         assert_ne!(a.id(), b.id());
         assert_eq!((world.rest().len(), world.load()), (0, 2));
@@ -128,7 +128,7 @@ fn no_submission_is_lost_when_a_page_is_replaced() {
 fn a_lost_device_against_the_finish_of_its_job() {
     race(
         Setup { devices: 2, jobs: 1 },
-        |world| world.scheduler.take().unwrap().finish(),
+        |world| world.scheduler.try_take().unwrap().finish(),
         |world| {
             world.fleet.remove("0");
             world.scheduler.sweep();
@@ -155,7 +155,7 @@ fn a_waiting_taker_and_a_waiting_owner_are_woken() {
     race(
         Setup { devices: 1, jobs: 0 },
         |world| world.scheduler.submit(Job::new(0)).unwrap().wait(FOREVER).unwrap(),
-        |world| world.scheduler.wait(FOREVER).unwrap().finish(),
+        |world| world.scheduler.take(FOREVER).unwrap().finish(),
         |_, status, finished| assert!(finished && status == JobStatus::Finished),
     );
 }
@@ -164,7 +164,7 @@ fn a_waiting_taker_and_a_waiting_owner_are_woken() {
 fn an_owner_who_sees_the_end_finds_the_place_free() {
     race(
         Setup { devices: 1, jobs: CAPACITY },
-        |world| world.scheduler.take().unwrap().finish(),
+        |world| world.scheduler.try_take().unwrap().finish(),
         |world| {
             assert_eq!(world.tickets[0].wait(FOREVER).unwrap(), JobStatus::Finished);
             world.scheduler.submit(Job::new(9)).unwrap();
@@ -178,7 +178,7 @@ fn an_owner_who_sees_the_end_finds_the_place_free() {
 fn a_removal_before_the_claim_costs_no_retry() {
     race(
         Setup { devices: 2, jobs: 1 },
-        |world| world.scheduler.take().unwrap(),
+        |world| world.scheduler.try_take().unwrap(),
         |world| {
             let device = world.fleet.find("0").unwrap();
             world.fleet.remove("0");
@@ -197,7 +197,7 @@ fn an_owner_who_sees_the_end_sees_what_the_job_wrote() {
     race(
         Setup { devices: 1, jobs: 1 },
         |world| {
-            let taken = world.scheduler.take().unwrap();
+            let taken = world.scheduler.try_take().unwrap();
             world.note.write();
             taken.finish()
         },
@@ -217,7 +217,9 @@ fn a_runner_who_sees_a_cancellation_sees_what_came_before() {
             world.note.write();
             world.tickets[0].cancel()
         },
-        |world| world.scheduler.take().is_none_or(|taken| taken.finish() || world.note.is_seen()),
+        |world| {
+            world.scheduler.try_take().is_none_or(|taken| taken.finish() || world.note.is_seen())
+        },
         |_, _, in_order| assert!(in_order),
     );
 }
@@ -229,8 +231,8 @@ fn a_claim_against_a_loss_against_the_sweep_of_a_third_thread() {
         let lost = world.fleet.find("0").unwrap();
         let (device, theirs) = (lost.clone(), Rc::clone(&world));
         let loser = spawn(move || device.set_state(DeviceState::Error).unwrap());
-        let third = spawn(move || theirs.scheduler.take());
-        let taken = [world.scheduler.take(), third.join().unwrap()];
+        let third = spawn(move || theirs.scheduler.try_take());
+        let taken = [world.scheduler.try_take(), third.join().unwrap()];
         loser.join().unwrap();
         let _again = world.rest();
         assert!(taken.iter().flatten().all(|it| *it.device() != lost || !it.is_wanted()));

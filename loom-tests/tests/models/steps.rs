@@ -24,7 +24,7 @@ fn pod(mode: Mode, batches: usize, time: &ManualClock) -> (Pod, [Worker; 2]) {
 fn lease(worker: &mut Worker) -> Option<Lease> {
     let Poll::Ready(Some(mut lease)) = worker.try_take().unwrap() else { return None };
     let gradient = (2 << lease.batch().number()) * (1 + 100 * lease.snapshot().version());
-    lease.gradients().as_mut_slice()[0] = gradient as f32;
+    lease.gradients_mut().as_mut_slice()[0] = gradient as f32;
     Some(lease)
 }
 

@@ -115,7 +115,9 @@ fn restore_against_push() {
                 (store.version(), weight(&store, "a"), store.snapshot().ledger().contains((0, 0)));
             // Only a push that names no snapshot may land after the restore, and then on its weights.
             assert!(end == (0, 10.0, false) || (!dated && end == (1, 9.0, true)), "{end:?}");
-            assert!(outcome.is_ok() || (dated && matches!(outcome, Err(Error::Incarnation))));
+            assert!(
+                outcome.is_ok() || (dated && matches!(outcome, Err(Error::Incarnation { .. })))
+            );
         });
     }
 }

@@ -24,8 +24,8 @@ impl Nodes {
         let (_, names) = self.listed.get_or_insert_with(list);
 
         let column = |metric| view.series(metric).values().iter();
-        let sizes = column(cluster::Metric::GpuTotalBytes);
-        let memory = column(cluster::Metric::GpuUsedBytes).zip(sizes);
+        let sizes = column(cluster::NodeMetric::GpuTotalBytes);
+        let memory = column(cluster::NodeMetric::GpuUsedBytes).zip(sizes);
         let mut memory: Vec<_> = memory.map(|(&used, &total)| ratio(used, total)).collect();
         let (mut up, failed) = (vec![1.0; names.len()], view.with_status(NodeStatus::Failed));
         failed.iter().for_each(|at| (up[at], memory[at]) = (0.0, f64::NAN));
@@ -33,10 +33,10 @@ impl Nodes {
         let mut nodes = Section::of("node", names.clone());
         nodes.columns = vec![(Metric::NodeUp, up.into()), (Metric::NodeMemory, memory.into())];
         for (metric, source) in [
-            (Metric::NodeSilenceSeconds, cluster::Metric::SilenceSeconds),
-            (Metric::NodeLatencySeconds, cluster::Metric::LatencySeconds),
-            (Metric::NodeDelivery, cluster::Metric::Delivery),
-            (Metric::NodeThroughput, cluster::Metric::Throughput),
+            (Metric::NodeSilenceSeconds, cluster::NodeMetric::SilenceSeconds),
+            (Metric::NodeLatencySeconds, cluster::NodeMetric::LatencySeconds),
+            (Metric::NodeDelivery, cluster::NodeMetric::Delivery),
+            (Metric::NodeThroughput, cluster::NodeMetric::Throughput),
         ] {
             nodes.columns.push((metric, view.series(source).clone()));
         }

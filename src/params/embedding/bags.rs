@@ -43,7 +43,9 @@ impl<'a> Bags<'a> {
     pub(super) fn check(&self, table: &Inner, what: &str, len: usize) -> Result<()> {
         let &Inner { rows, width, .. } = table;
         if let Some(position) = self.rows.iter().position(|&row| row >= rows) {
-            return Err(EmbeddingError::NoRow { row: self.rows[position], position, rows }.into());
+            return Err(
+                EmbeddingError::UnknownRow { row: self.rows[position], position, rows }.into()
+            );
         }
         let (count, unit) = match self.offsets {
             None => (self.rows.len(), "rows"),

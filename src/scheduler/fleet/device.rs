@@ -9,7 +9,7 @@ use super::predictor::{Model, Shape};
 use super::record::{Count, Record};
 use super::rest::Rest;
 use super::spec::{Abilities, check_weight};
-use super::{Core, Counts, DeviceSpec, Telemetry};
+use super::{Core, DeviceSpec, JobCounts, Telemetry};
 use crate::clock::Time;
 use crate::cluster::{Node, NodeStatus};
 use crate::error::Result;
@@ -47,8 +47,8 @@ impl DeviceState {
     ];
 }
 
-/// The fixed data of a device's row.
-pub(super) struct Data {
+/// The fixed data of a device's [row](Device::row).
+pub struct DeviceData {
     pub(super) abilities: Abilities,
     pub(super) limits: Limits,
     pub(super) load: Pinned<Load>,
@@ -59,9 +59,22 @@ pub(super) struct Data {
     pub(super) core: Arc<Core>,
 }
 
+impl DeviceData {
+    /// What the device registered with.
+    pub fn spec(&self) -> &DeviceSpec {
+        &self.spec
+    }
+}
+
+impl fmt::Debug for DeviceData {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("DeviceData").field(&self.spec).finish()
+    }
+}
+
 /// A handle to one device. Any threads may use it and its clones at once.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Device(pub(super) Row<Data>);
+pub struct Device(pub(super) Row<DeviceData>);
 
 impl Device {
     /// The name that it registered under.
@@ -82,7 +95,7 @@ impl Device {
     }
 
     /// Its row, for [columns of the caller's own](super::Fleet::add_column).
-    pub fn row(&self) -> &Row<impl Sized + use<>> {
+    pub fn row(&self) -> &Row<DeviceData> {
         &self.0
     }
 
@@ -175,9 +188,9 @@ impl Device {
     }
 
     /// Its placements, and how they ended.
-    pub fn counts(&self) -> Counts {
+    pub fn counts(&self) -> JobCounts {
         // Relaxed: a statistic.
-        Counts { placed: self.load().placed.load(Relaxed), ..self.history().counters.read() }
+        JobCounts { placed: self.load().placed.load(Relaxed), ..self.history().counters.read() }
     }
 
     /// The mean time from placement to finish, once a job has finished.
@@ -225,7 +238,7 @@ impl Device {
     /// Whether a job with `needs` could be reserved now, given the device's `load` and its `word`.
     #[inline(always)]
     pub(super) fn has_room(&self, load: &Load, word: Word, needs: &Needs, now: Time) -> bool {
-        let Data { abilities, limits, .. } = self.0.data();
+        let DeviceData { abilities, limits, .. } = self.0.data();
         abilities.misfit(needs).is_none()
             && limits.admits(word, limits.demand(needs))
             && load.weight() > 0.0

@@ -16,10 +16,10 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::FleetBuilder;
-pub use device::{Device, DeviceState};
+pub use device::{Device, DeviceData, DeviceState};
 pub use policy::{Candidate, Policy};
 pub(super) use record::Count;
-pub use record::{Counts, FleetStats};
+pub use record::{FleetStats, JobCounts};
 pub use reservation::Reservation;
 pub use spec::DeviceSpec;
 pub use telemetry::Telemetry;
@@ -32,7 +32,6 @@ use crate::error::{Error, Result};
 use crate::sync::{AtomicU64, CachePadded, Ordering, Signal, Swap};
 use crate::table::{Cells, Column, Roster, Table, Value};
 use choice::{Choice, Lineup, Seat};
-use device::Data;
 use load::{Limits, Load};
 use predictor::{Accuracy, Model, Rates, Shape};
 use record::{Counters, Record};
@@ -48,7 +47,7 @@ const TIMED: u64 = 64;
 pub struct Fleet(Arc<Shared>);
 
 struct Shared {
-    table: Table<Data>,
+    table: Table<DeviceData>,
     /// Follows the table's roster.
     lineup: Swap<Lineup>,
     core: Arc<Core>,
@@ -141,7 +140,7 @@ impl Fleet {
         let draft = self.0.table.draft_with(name, |slot| {
             let (load, record) = (core.loads.pin(slot), core.records.pin(slot));
             let model = core.models.pin(slot);
-            Data { abilities, limits, load, record, model, spec, registered, core }
+            DeviceData { abilities, limits, load, record, model, spec, registered, core }
         })?;
         draft.data().load.set_weight(weight);
         let (row, replaced) = draft.replace();
@@ -198,7 +197,7 @@ impl Fleet {
     }
 
     /// The devices at this moment, as rows.
-    pub fn roster(&self) -> Roster<impl Sized + use<>> {
+    pub fn roster(&self) -> Roster<DeviceData> {
         self.0.table.roster()
     }
 

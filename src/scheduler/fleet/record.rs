@@ -13,7 +13,7 @@ const SMOOTHING: f64 = 0.1;
 /// Placements and how they ended. The rest are still there, or were released with no verdict.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
-pub struct Counts {
+pub struct JobCounts {
     /// Jobs placed. One that is handed out again counts again.
     pub placed: u64,
     /// Those that finished.
@@ -25,11 +25,11 @@ pub struct Counts {
 }
 
 /// What a fleet has measured since it was built.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct FleetStats {
     /// The counts of all devices, removed ones too.
-    pub counts: Counts,
+    pub counts: JobCounts,
     /// The real time taken to choose and reserve a device, measured on one placement in 64.
     pub decision_time: Timing,
     /// The mean [utilisation](super::Device::utilization) of the present devices.
@@ -40,7 +40,7 @@ pub struct FleetStats {
     pub confidence: f64,
 }
 
-/// One of the [`Counts`].
+/// One of the [`JobCounts`].
 #[derive(Clone, Copy)]
 pub(in crate::scheduler) enum Count {
     Placed,
@@ -63,9 +63,9 @@ impl Counters {
         self.0[Count::Placed as usize].load(Relaxed)
     }
 
-    pub(super) fn read(&self) -> Counts {
+    pub(super) fn read(&self) -> JobCounts {
         let [placed, finished, failed, timed_out] = self.0.each_ref().map(|it| it.load(Relaxed));
-        Counts { placed, finished, failed, timed_out }
+        JobCounts { placed, finished, failed, timed_out }
     }
 }
 

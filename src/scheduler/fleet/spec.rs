@@ -33,7 +33,7 @@ pub struct DeviceSpec {
 
 impl DeviceSpec {
     /// A device of weight 1 with one core and no memory to reserve, which does 10<sup>12</sup>
-    /// operations and bytes a second, takes every data type and matrix, and holds 131,071 jobs.
+    /// operations and bytes a second, takes every compute type and matrix, and holds 131,071 jobs.
     pub fn new() -> Self {
         Self {
             cores: 1,
@@ -68,7 +68,7 @@ impl DeviceSpec {
         Self { memory_bytes_per_second, ..self }
     }
 
-    /// Sets the data types.
+    /// Sets the compute types.
     pub fn compute_types(self, types: impl IntoIterator<Item = ComputeType>) -> Self {
         Self { compute_types: types.into_iter().collect(), ..self }
     }

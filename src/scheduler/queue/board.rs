@@ -14,7 +14,7 @@ use super::builder::Settings;
 use super::entry::{Entry, State, Unfinished, Waiting};
 use super::favour::{Favours, Walk};
 use super::log::Log;
-use super::{JobStatus, Order, QueueStats};
+use super::{JobStatus, Order, SchedulerStats};
 use crate::clock::Time;
 use crate::priority::Priority;
 use crate::scheduler::fleet::Count;
@@ -289,14 +289,14 @@ impl<T> Board<T> {
         self.closed.load(Relaxed)
     }
 
-    pub(super) fn stats(&self) -> QueueStats {
+    pub(super) fn stats(&self) -> SchedulerStats {
         let (mut waiting, mut running) = (0, 0);
         self.jobs.for_each(|(_, state)| match state.status() {
             JobStatus::Waiting => waiting += 1,
             _ => running += 1,
         });
         let [finished, failed, timed_out, cancelled] = self.ended();
-        QueueStats {
+        SchedulerStats {
             submitted: self.intake.submitted.load(Relaxed),
             waiting,
             running,

@@ -21,9 +21,9 @@ use board::Board;
 use builder::Settings;
 
 /// What a scheduler has measured since it was built. Each job ends in one of the four ways.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct QueueStats {
+pub struct SchedulerStats {
     /// The jobs that it has accepted.
     pub submitted: u64,
     /// Those that are waiting now.
@@ -86,24 +86,24 @@ impl<T> Scheduler<T> {
     }
 
     /// The first waiting job that a device has room for, placed by the fleet's policy.
-    pub fn take(&self) -> Option<Assignment<T>> {
+    pub fn try_take(&self) -> Option<Assignment<T>> {
         self.take_where(None)
     }
 
     /// The first waiting job that `device` has room for, whatever the policy would choose. This is
     /// for a thread that drives one device.
-    pub fn take_on(&self, device: &Device) -> Option<Assignment<T>> {
+    pub fn try_take_on(&self, device: &Device) -> Option<Assignment<T>> {
         self.take_where(Some(device.id()))
     }
 
-    /// Like [`take`](Self::take), but waits up to `timeout` of real time for a job and for room.
+    /// Like [`try_take`](Self::try_take), but waits up to `timeout` of real time for a job and for room.
     /// It fails with a timeout, or at once if the scheduler is closed.
-    pub fn wait(&self, timeout: Duration) -> Result<Assignment<T>> {
+    pub fn take(&self, timeout: Duration) -> Result<Assignment<T>> {
         self.wait_where(None, timeout)
     }
 
-    /// Like [`take_on`](Self::take_on), and waits as [`wait`](Self::wait) does.
-    pub fn wait_on(&self, device: &Device, timeout: Duration) -> Result<Assignment<T>> {
+    /// Like [`try_take_on`](Self::try_take_on), and waits as [`take`](Self::take) does.
+    pub fn take_on(&self, device: &Device, timeout: Duration) -> Result<Assignment<T>> {
         self.wait_where(Some(device.id()), timeout)
     }
 
@@ -132,7 +132,7 @@ impl<T> Scheduler<T> {
     }
 
     /// What the scheduler has measured. It visits every job that has not ended.
-    pub fn stats(&self) -> QueueStats {
+    pub fn stats(&self) -> SchedulerStats {
         self.board().stats()
     }
 

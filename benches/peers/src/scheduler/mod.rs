@@ -86,7 +86,7 @@ pub fn queue(report: &mut Report) -> Result {
         ours.submit(Job::new(0_u64).memory_bytes(JOB_BYTES).priority(priority)).is_ok()
     };
     let job = Job::new(0_u64).memory_bytes(JOB_BYTES);
-    let run_one = || ours.take().is_some_and(Assignment::finish);
+    let run_one = || ours.try_take().is_some_and(Assignment::finish);
     let [two, theirs_two, bare_two, one, theirs_one, placed] = race([
         &mut handoff(submit, run_one),
         &mut handoff(|priority| theirs.submit(priority), || theirs.run_one()),

@@ -143,7 +143,10 @@ fn after_a_restore_a_push_needs_a_refresh() {
     let (store, mut replica) = descent(&var_map([("w", &w)]));
     let gradient = gradients([(&w, tensor(&[1.0]))]);
     store.restore(store.to_builder()).unwrap();
-    assert!(matches!(replica.push(&gradient), Err(Error::Paceline(paceline::Error::Incarnation))));
+    assert!(matches!(
+        replica.push(&gradient),
+        Err(Error::Paceline(paceline::Error::Incarnation { .. }))
+    ));
     replica.refresh(&store.snapshot()).unwrap();
     assert_eq!(replica.push(&gradient).unwrap().version(), 1);
 }

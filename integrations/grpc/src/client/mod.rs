@@ -80,11 +80,11 @@ impl Client {
     ///
     /// If the server has a model with the same names, shapes and types, nothing changes, so every
     /// trainer can call this. After a lost reply it gives `false` too.
-    pub fn initialise(&mut self, model: &Snapshot) -> Result<bool> {
+    pub fn initialize(&mut self, model: &Snapshot) -> Result<bool> {
         let tensors = model.tensors().iter();
         let data = tensors.clone().map(|it| model.bytes(it.id())).collect::<Result<Vec<_>, _>>()?;
-        let header = proto::InitialiseHeader { tensors: tensors.map(proto::Tensor::of).collect() };
-        let call = async |stub: &mut Stub| upload(&header, &data, |it| stub.initialise(it)).await;
+        let header = proto::InitializeHeader { tensors: tensors.map(proto::Tensor::of).collect() };
+        let call = async |stub: &mut Stub| upload(&header, &data, |it| stub.initialize(it)).await;
         Ok(self.link.call(call)?.created)
     }
 

@@ -84,7 +84,7 @@ impl ServerBuilder {
 
     /// Serves the store that `build` makes of the first client's tensors: the place to choose an
     /// optimizer and to start saving. If it fails, that client gets the error and the next may try.
-    pub fn on_initialise(
+    pub fn on_initialize(
         self,
         build: impl FnMut(StoreBuilder) -> paceline::Result<Store> + Send + 'static,
     ) -> Self {
@@ -140,7 +140,7 @@ impl ServerBuilder {
         self
     }
 
-    /// The pushes, commits and initialisations that may be under way at once. The default is 10.
+    /// The pushes, commits and initializations that may be under way at once. The default is 10.
     pub fn max_pushes(mut self, pushes: usize) -> Self {
         self.limits.max_pushes = pushes;
         self

@@ -58,7 +58,7 @@ impl<H: Health> Gate<H> {
 
     /// How long a call may take to its first reply. One that streams tensors in times itself.
     fn allowance(&self, path: &str) -> Option<Duration> {
-        let streams_in = ["/Push", "/Commit", "/Initialise"].iter().any(|it| path.ends_with(it));
+        let streams_in = ["/Push", "/Commit", "/Initialize"].iter().any(|it| path.ends_with(it));
         (!streams_in).then(|| self.shared.limits.idle_timeout + LONGEST_WAIT)
     }
 }

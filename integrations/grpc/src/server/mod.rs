@@ -72,7 +72,7 @@ struct Counts {
 
 impl Server {
     /// Begins a server. With no [`store`](ServerBuilder::store) or [`pod`](ServerBuilder::pod), its
-    /// clients initialise it.
+    /// clients initialize it.
     pub fn builder() -> ServerBuilder {
         ServerBuilder::new()
     }

@@ -14,7 +14,7 @@ pub(super) type Build = Box<dyn FnMut(StoreBuilder) -> paceline::Result<Store> +
 
 pub(super) struct Model {
     store: OnceLock<Store>,
-    /// Clients that race to initialise take turns under this lock. `None` once there is a store.
+    /// Clients that race to initialize take turns under this lock. `None` once there is a store.
     build: Mutex<Option<Build>>,
 }
 
@@ -28,8 +28,8 @@ impl Model {
     }
 
     pub(super) fn store(&self) -> Result<&Store> {
-        let message = "the server has no model yet: a client must initialise it";
-        self.store.get().ok_or_else(|| ErrorKind::NotInitialised.because(message))
+        let message = "the server has no model yet: a client must initialize it";
+        self.store.get().ok_or_else(|| ErrorKind::NotInitialized.because(message))
     }
 
     /// Makes the store, unless another call has by now. It says whether this one did.

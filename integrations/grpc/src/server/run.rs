@@ -259,7 +259,7 @@ impl Remote {
         let Some((_, mut lease)) = self.lease.take_if(|(held, _)| *held == id) else {
             return Ok(self.last.filter(|last| last.0 == id).map_or(Commit::Redo, |last| last.1));
         };
-        fill(lease.gradients())?;
+        fill(lease.gradients_mut())?;
         let commit = self.worker.commit(lease)?;
         self.last = Some((id, commit));
         Ok(commit)

@@ -23,8 +23,8 @@ impl Shared {
         result.map(Response::new).map_err(|error| self.refuse(error))
     }
 
-    async fn initialise_from(&self, stream: Streaming<InitialiseRequest>) -> Result<bool> {
-        let (InitialiseHeader { tensors }, upload) = Upload::open(self, stream).await?;
+    async fn initialize_from(&self, stream: Streaming<InitializeRequest>) -> Result<bool> {
+        let (InitializeHeader { tensors }, upload) = Upload::open(self, stream).await?;
         if let Ok(store) = self.model.store() {
             return model::require_same(store, &tensors).map(|()| false);
         } else if tensors.is_empty() {
@@ -132,12 +132,12 @@ impl ParameterServer for Arc<Shared> {
     type PullStream = Download<PullResponse>;
     type TakeStream = Download<TakeResponse>;
 
-    async fn initialise(
+    async fn initialize(
         &self,
-        request: Request<Streaming<InitialiseRequest>>,
-    ) -> Reply<InitialiseResponse> {
-        let created = self.initialise_from(request.into_inner()).await;
-        self.reply(created.map(|created| InitialiseResponse { created }))
+        request: Request<Streaming<InitializeRequest>>,
+    ) -> Reply<InitializeResponse> {
+        let created = self.initialize_from(request.into_inner()).await;
+        self.reply(created.map(|created| InitializeResponse { created }))
     }
 
     async fn pull(&self, request: Request<PullRequest>) -> Reply<Self::PullStream> {

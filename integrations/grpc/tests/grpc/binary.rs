@@ -117,7 +117,7 @@ fn sigterm_lets_a_push_end_and_saves_it_and_a_restart_goes_on_from_there() {
     let mut server = Process::server(folder.path(), flags);
     let address = server.address();
     let mut idle = Client::builder(address).connect().unwrap();
-    idle.initialise(&pair().build().unwrap().snapshot()).unwrap();
+    idle.initialize(&pair().build().unwrap().snapshot()).unwrap();
     idle.push([("a", &[1.0; 2])]).unwrap();
 
     let raw = Raw::connect(address);
@@ -145,7 +145,7 @@ fn after_a_crash_clients_notice_the_older_checkpoint() {
     let mut server = Process::server(folder.path(), flags);
     let proxy = Proxy::to(server.address());
     let mut client = Client::builder(proxy.address).connect().unwrap();
-    client.initialise(&pair().build().unwrap().snapshot()).unwrap();
+    client.initialize(&pair().build().unwrap().snapshot()).unwrap();
     client.push([("a", &[1.0; 2])]).unwrap();
     assert_eq!(client.pull().unwrap().version(), 1);
 
@@ -164,7 +164,7 @@ fn checkpoints_are_saved_in_the_background_and_pruned() {
     let folder = tempfile::tempdir().unwrap();
     let flags = "--checkpoint saves --checkpoint-every 0.05 --checkpoint-keep 1";
     let mut server = Process::server(folder.path(), flags);
-    server.client().initialise(&pair().build().unwrap().snapshot()).unwrap();
+    server.client().initialize(&pair().build().unwrap().snapshot()).unwrap();
     eventually(
         || matches!(&checkpoints(folder.path())[..], [one] if **one > *"checkpoint-00000004"),
     );
@@ -188,7 +188,7 @@ fn the_metrics_page_has_the_servers_counts_and_then_the_stores() {
     };
     let mut client = server.client();
     eventually(|| shows("server_clients", 1.0));
-    client.initialise(&pair().build().unwrap().snapshot()).unwrap();
+    client.initialize(&pair().build().unwrap().snapshot()).unwrap();
     (0..3).for_each(|_| _ = client.push([("a", &[1.0; 2])]).unwrap());
     eventually(|| shows("server_received_bytes", 40.0) && shows("store_version", 3.0));
 }

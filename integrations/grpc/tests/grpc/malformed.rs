@@ -69,16 +69,16 @@ fn oversized_and_malformed_requests_are_refused_and_the_server_goes_on() {
 fn a_model_that_claims_more_than_the_limit_is_refused_before_any_allocation() {
     let server = paceline_grpc::Server::builder().start().unwrap();
     let mut raw = Raw::connect(server.address());
-    let mut initialise = |tensors: Vec<Tensor>, data: &[u8]| {
-        let header = Some(InitialiseHeader { tensors });
-        let request = InitialiseRequest { header, data: data.to_vec().into() };
-        raw.runtime.block_on(raw.stub.initialise(tokio_stream::iter([request])))
+    let mut initialize = |tensors: Vec<Tensor>, data: &[u8]| {
+        let header = Some(InitializeHeader { tensors });
+        let request = InitializeRequest { header, data: data.to_vec().into() };
+        raw.runtime.block_on(raw.stub.initialize(tokio_stream::iter([request])))
     };
     let vast = Tensor { shape: vec![1 << 60, 1 << 60], ..floats("a", 0) };
-    assert_status(initialise(vec![vast.clone(), vast], &[]), "too-large", "bytes in flight");
+    assert_status(initialize(vec![vast.clone(), vast], &[]), "too-large", "bytes in flight");
     let half = Tensor { data_type: DataType::F16.into(), ..floats("a", 2) };
-    assert_status(initialise(vec![half], &[0; 4]), "invalid", "DATA_TYPE_F16");
-    assert_status(initialise(vec![floats("a", 1); 2], &[0; 8]), "invalid", "\"a\"");
-    assert_status(initialise(vec![floats("a", 1)], &[0xFF; 4]), "non-finite", "\"a\"");
+    assert_status(initialize(vec![half], &[0; 4]), "invalid", "DATA_TYPE_F16");
+    assert_status(initialize(vec![floats("a", 1); 2], &[0; 8]), "invalid", "\"a\"");
+    assert_status(initialize(vec![floats("a", 1)], &[0xFF; 4]), "non-finite", "\"a\"");
     assert!(server.store().is_none());
 }

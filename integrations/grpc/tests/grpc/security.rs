@@ -48,7 +48,7 @@ fn only_a_client_with_the_token_and_tls_is_served() {
 
     let flags = format!("--connect {address} --token-file token --tls-authority cert --epochs 1");
     assert!(Process::trainer(folder.path(), &flags).succeed().contains("test accuracy"));
-    assert_refused(client.initialise(&pair().build().unwrap().snapshot()), Mismatch, "");
+    assert_refused(client.initialize(&pair().build().unwrap().snapshot()), Mismatch, "");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Initialising, pulling and pushing.
+//! Initializing, pulling and pushing.
 
 use paceline::Values;
 use paceline::optim::Sgd;
@@ -9,12 +9,12 @@ use paceline_grpc::{Outcome, Server};
 use crate::{MEBI, assert_refused, connect, pair, serve, values, with_big};
 
 #[test]
-fn the_first_client_initialises_and_the_others_must_agree() {
+fn the_first_client_initializes_and_the_others_must_agree() {
     let build = |tensors: paceline::params::StoreBuilder| tensors.optimizer(Sgd::new(2.0)).build();
-    let server = Server::builder().on_initialise(build).start().unwrap();
+    let server = Server::builder().on_initialize(build).start().unwrap();
     let mut client = connect(&server);
-    assert_refused(client.pull(), NotInitialised, "no model");
-    assert_refused(client.push([("a", &[0.0; 2])]), NotInitialised, "no model");
+    assert_refused(client.pull(), NotInitialized, "no model");
+    assert_refused(client.push([("a", &[0.0; 2])]), NotInitialized, "no model");
     assert_eq!(client.stats().unwrap().version, None);
 
     let model = |first| {
@@ -25,7 +25,7 @@ fn the_first_client_initialises_and_the_others_must_agree() {
     let created = std::thread::scope(|scope| {
         let (server, model) = (&server, &model);
         [1.0, 2.0, 3.0]
-            .map(|it| scope.spawn(move || connect(server).initialise(&model(it)).unwrap()))
+            .map(|it| scope.spawn(move || connect(server).initialize(&model(it)).unwrap()))
             .map(|thread| thread.join().unwrap())
     });
     assert_eq!(created.iter().filter(|&&it| it).count(), 1);
@@ -43,7 +43,7 @@ fn the_first_client_initialises_and_the_others_must_agree() {
     assert_refused(client.push([("mask", &[1.0])]), Invalid, "frozen");
 
     let mut other = |model: paceline::params::StoreBuilder, words| {
-        assert_refused(client.initialise(&model.build().unwrap().snapshot()), Mismatch, words);
+        assert_refused(client.initialize(&model.build().unwrap().snapshot()), Mismatch, words);
     };
     other(pair(), "also has \"big\"");
     other(with_big(1), "its \"big\" is");
@@ -53,13 +53,13 @@ fn the_first_client_initialises_and_the_others_must_agree() {
 #[test]
 fn a_model_that_the_host_refuses_leaves_room_for_the_next() {
     let build = |tensors: paceline::params::StoreBuilder| tensors.freeze(["big"]).build();
-    let server = Server::builder().on_initialise(build).start().unwrap();
+    let server = Server::builder().on_initialize(build).start().unwrap();
     let mut client = connect(&server);
-    assert_refused(client.initialise(&pair().build().unwrap().snapshot()), Invalid, "big");
+    assert_refused(client.initialize(&pair().build().unwrap().snapshot()), Invalid, "big");
     let empty = Store::builder().build().unwrap().snapshot();
-    assert_refused(client.initialise(&empty), Invalid, "no tensors");
+    assert_refused(client.initialize(&empty), Invalid, "no tensors");
     assert!(server.store().is_none());
-    assert!(client.initialise(&with_big(1).build().unwrap().snapshot()).unwrap());
+    assert!(client.initialize(&with_big(1).build().unwrap().snapshot()).unwrap());
 }
 
 #[test]

@@ -81,9 +81,9 @@ def main(address: str, token: str) -> None:
     assert refusal(anonymous) == (grpc.StatusCode.UNAUTHENTICATED, "unauthenticated")
 
     model = {"w": array("f", range(LARGE)), "b": array("f", [0, 0])}
-    header = pb.InitialiseHeader(tensors=describe(model))
+    header = pb.InitializeHeader(tensors=describe(model))
     for created in [True, False]:
-        assert call("Initialise", stream(pb.InitialiseRequest, header, model)).created == created
+        assert call("Initialize", stream(pb.InitializeRequest, header, model)).created == created
     first, data = collect(call("Pull", pb.PullRequest()))
     assert unpack(first, data) == model
 

@@ -143,7 +143,7 @@ fn a_rank_that_hangs_ends_the_job_at_the_timeout() {
 }
 
 #[test]
-fn a_program_that_initialises_mpi_keeps_it() {
+fn a_program_that_initializes_mpi_keeps_it() {
     let output = job(2, || {
         use mpi::traits::CommunicatorCollectives;
         let universe = mpi::initialize().unwrap();

@@ -57,7 +57,7 @@ fn run(flags: Flags) -> Result<()> {
     };
     let server = match saved {
         Some(tensors) => builder.store(&open(tensors)?),
-        None => builder.on_initialise(open),
+        None => builder.on_initialize(open),
     };
     let server = Arc::new(server.start()?);
     let mut page = flags.metrics.map(|address| metrics::serve(&server, address)).transpose()?;
