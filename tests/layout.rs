@@ -41,9 +41,13 @@ fn every_rust_snippet_in_the_docs_is_a_test() {
     let sources = ["src", "integrations", "loom-tests"].map(|folder| files(folder, "rs")).concat();
     let pages = files("docs", "md");
     assert!(pages.len() > 10);
-    for (path, text) in pages.iter().filter(|(_, text)| text.contains("```rust")) {
-        let included = format!("/docs/{}\")", path.file_name().unwrap().display());
-        assert!(sources.iter().any(|(_, code)| code.contains(&included)), "{}", path.display());
-        assert!(!text.contains("```rust,ignore"), "{}", path.display());
+    let compiled = |text: &str| sources.iter().any(|(_, code)| code.contains(text));
+    for (path, text) in &pages {
+        let included = compiled(&format!("/docs/{}\")", path.file_name().unwrap().display()));
+        for block in text.split("```rust").skip(1) {
+            // One that rustdoc ignores must be quoted from a test.
+            let quoted = block.strip_prefix(",ignore").map(|it| it.split("```").next().unwrap());
+            assert!(quoted.map_or(included, compiled), "{}", path.display());
+        }
     }
 }

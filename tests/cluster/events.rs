@@ -18,7 +18,7 @@ fn each_follower_gets_each_event_once_from_when_it_began() {
     assert_eq!((first.node_id(), first.time()), (node.id(), cluster.clock().now()));
     assert_eq!(swept, [first]);
     assert_eq!(Vec::from_iter(late), [early.next().unwrap()]);
-    assert_eq!((early.next(), early.wait(ms(1)), early.missed()), (None, None, 0));
+    assert_eq!((early.next(), early.wait(ms(1)).ok(), early.missed()), (None, None, 0));
 }
 
 #[test]

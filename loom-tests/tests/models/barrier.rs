@@ -47,7 +47,7 @@ fn reuse_against_a_slow_waker() {
         };
         let other = spawn(b, work.clone());
         work(&mut a);
-        other.join().unwrap();
+        drop(other.join().unwrap());
     });
 }
 
@@ -132,6 +132,6 @@ fn withdrawal_against_a_waiter_at_another_name() {
         let other = spawn(b, |seat| pass(seat, "y"));
         assert!(a.wait_timeout("x", Duration::ZERO).is_err());
         assert_eq!(pass(&mut a, "y"), Some((vec![0, 1], 0)));
-        other.join().unwrap();
+        drop(other.join().unwrap());
     });
 }

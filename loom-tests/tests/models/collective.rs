@@ -34,7 +34,7 @@ fn on_both(algorithm: Algorithm, work: fn(&mut Member<u8>)) {
     let (_, [mut a, mut b]) = pair(algorithm);
     let other = thread::spawn(move || (work(&mut b), b));
     work(&mut a);
-    other.join().unwrap();
+    drop(other.join().unwrap());
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn a_full_mailbox_against_an_empty_one() {
             a
         });
         assert_eq!([(); 2].map(|()| b.receive().unwrap().1.payload), [1, 2]);
-        sender.join().unwrap();
+        drop(sender.join().unwrap());
     });
 }
 

@@ -97,6 +97,6 @@ fn a_waiter_is_woken_by_the_next_step() {
         let other = spawn(move || (second.commit(theirs).unwrap(), second));
         let next = first.take().unwrap().unwrap();
         assert_eq!((next.batch().number(), next.snapshot().version()), (1, 1));
-        other.join().unwrap();
+        drop(other.join().unwrap());
     });
 }
