@@ -97,7 +97,7 @@ fn a_nan_that_loses_to_another_offer_of_its_batch_is_only_a_duplicate() {
     time.advance(SILENCE);
     let last = RUN.take(&mut quick).unwrap();
     assert_eq!(RUN.work(&mut quick, 1), [late.batch().number()]);
-    late.gradients().as_mut_slice()[0] = f32::NAN;
+    late.gradients_mut().as_mut_slice()[0] = f32::NAN;
     assert_eq!(slow.commit(late).unwrap(), Commit::Duplicate);
     assert_eq!(quick.commit(last).unwrap(), Commit::Applied);
     pod.check().unwrap();
