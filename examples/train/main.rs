@@ -30,10 +30,11 @@ use summary::Summary;
 
 type Result<T> = std::result::Result<T, BoxError>;
 
+/// Once the run has begun there is a report, whether or not it ends well.
 fn train(
     options: &Options,
     on_start: impl FnOnce(&Pod) -> Result<()>,
-) -> Result<(Summary, Report)> {
+) -> Result<(Result<Summary>, Report)> {
     options.check()?;
     let flags = &options.flags;
     let data = Arc::new(Dataset::load(flags.data.as_deref())?);
@@ -81,13 +82,16 @@ fn train(
 
     let (before, start) = (report::samples(&pod), Instant::now());
     let timed = || pod.run(work).map(|()| start.elapsed().as_secs_f64());
-    let seconds = report::follow(&pod, !flags.json, evaluate, timed)?;
+    let seconds = report::follow(&pod, !flags.json, evaluate, timed);
     monitor.sample();
 
-    if let Some(file) = &flags.export {
-        checkpoint::export(&store.snapshot(), file)?;
-    }
-    Ok((report::summary(&pod, evaluate()?.1, seconds, before)?, monitor.report()))
+    let finish = |seconds| {
+        if let Some(file) = &flags.export {
+            checkpoint::export(&store.snapshot(), file)?;
+        }
+        report::summary(&pod, evaluate()?.1, seconds, before)
+    };
+    Ok((seconds.map_err(BoxError::from).and_then(finish), monitor.report()))
 }
 
 /// The batches in flight are finished and the pod saves. A second Ctrl-C ends the process at once.
@@ -98,16 +102,20 @@ fn stop_on_ctrl_c(pod: &Pod) -> Result<()> {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    match train(&options, stop_on_ctrl_c) {
-        Ok((summary, report)) if options.flags.json => {
-            println!("{}", summary.json());
-            eprintln!("{report}");
+    let show = |(summary, report): (Result<Summary>, Report)| {
+        match &summary {
+            Ok(summary) if options.flags.json => {
+                println!("{}", summary.json());
+                eprintln!("{report}");
+            }
+            Ok(summary) => println!("{summary}\n{report}"),
+            Err(_) => eprintln!("{report}"),
         }
-        Ok((summary, report)) => println!("{summary}\n{report}"),
-        Err(error) => {
-            eprintln!("error: {error}");
-            return ExitCode::FAILURE;
-        }
+        summary
+    };
+    if let Err(error) = train(&options, stop_on_ctrl_c).and_then(show) {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
 }

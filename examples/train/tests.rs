@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use super::*;
 
 fn run(arguments: &[&str]) -> Result<Summary> {
-    Ok(train(&options(arguments)?, |_| Ok(()))?.0)
+    train(&options(arguments)?, |_| Ok(()))?.0
 }
 
 fn options(arguments: &[&str]) -> Result<Options> {
@@ -30,6 +30,26 @@ fn even_a_run_shorter_than_the_monitors_interval_reports_where_its_time_went() {
     let (_, report) = train(&options(&["--epochs", "1"]).unwrap(), |_| Ok(())).unwrap();
     let text = report.to_string();
     assert!(["bound by", "forward", "update"].iter().all(|it| text.contains(it)), "{text}");
+}
+
+#[test]
+fn a_run_or_an_export_that_fails_still_has_its_report() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let inside_a_file = file.path().join("mlp.safetensors");
+    let export = options(&["--epochs", "1", "--export", inside_a_file.to_str().unwrap()]).unwrap();
+    let (summary, report) = train(&export, |_| Ok(())).unwrap();
+    assert!(summary.is_err() && report.overall.is_some(), "{report}");
+
+    // The run's last save finds a file in place of its folder.
+    let folder = tempfile::tempdir().unwrap();
+    let saves = folder.path().join("saves");
+    let saving = options(&["--epochs", "1", "--checkpoint", saves.to_str().unwrap()]).unwrap();
+    let spoil = |_: &Pod| {
+        let _ = std::fs::remove_dir_all(&saves);
+        Ok(std::fs::write(&saves, "")?)
+    };
+    let (summary, report) = train(&saving, spoil).unwrap();
+    assert!(summary.is_err() && report.overall.is_some(), "{report}");
 }
 
 #[test]
@@ -117,7 +137,7 @@ fn ctrl_c_saves_and_another_number_of_workers_ends_with_the_same_bits() {
         });
         Ok(())
     });
-    let (interrupted, _) = interrupted.unwrap();
+    let interrupted = interrupted.unwrap().0.unwrap();
     assert!(!interrupted.finished && (7..=8).contains(&interrupted.version), "{interrupted}");
     let resumed = run(&[&saving[..], &["--workers", "3"]].concat()).unwrap();
     assert!(resumed.finished && resumed.samples < 59 * 1438);
