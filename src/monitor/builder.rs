@@ -111,7 +111,7 @@ impl MonitorBuilder {
     /// [`Metric::Custom`](super::Metric::Custom).
     ///
     /// Every sample calls `read`, which must neither wait nor use the monitor. A NaN or a panic
-    /// stands for no value.
+    /// stands for no value, which [`Rule::missing`] can alert on.
     pub fn custom(mut self, name: &str, read: impl FnMut() -> f64 + Send + 'static) -> Self {
         self.watched.custom.push((name.into(), Box::new(read)));
         self
@@ -126,6 +126,7 @@ impl MonitorBuilder {
 
     /// The real time between samples: at least 1 ms, and 1 s by default. With `None` there is no
     /// thread, you call [`Monitor::sample`], and the history is laid out for one sample a second.
+    /// With a webhook it is at most a minute.
     pub fn interval(self, interval: impl Into<Option<Duration>>) -> Self {
         Self { interval: interval.into(), ..self }
     }
@@ -194,10 +195,11 @@ impl MonitorBuilder {
         let shared = Arc::new(Shared {
             outlets: Outlets::start(self.sinks, &self.labels, now)?,
             clock: self.clock,
+            min_span: self.interval.unwrap_or_default(),
             #[cfg(feature = "prometheus")]
             export: super::export::Settings { labels: self.labels, max_series: self.max_series },
             latest: Swap::new(Frame::default()),
-            state: Mutex::new(State { sources, archive, watches }),
+            state: Mutex::new(State { sources, archive, watches, baseline: None }),
         });
         shared.record(&mut shared.state(), frame);
 
@@ -220,6 +222,9 @@ impl MonitorBuilder {
     fn check(&self) -> Result<()> {
         let interval = self.interval.unwrap_or(SECOND);
         require(interval >= SECOND / 1000, "interval", interval, "at least 1 ms")?;
+        // Only samples send reminders.
+        let often = interval <= 60 * SECOND || !self.sinks.iter().any(Sink::wants_reminders);
+        require(often, "interval", interval, "at most 60 s with a webhook")?;
         for (name, time) in [("retention", self.retention), ("window", self.window)] {
             require(!time.is_zero(), name, time, "more than zero")?;
         }

@@ -14,7 +14,7 @@ use crate::pod::Phase;
 
 /// The memory pressures from which the severity is warning, error and critical.
 const PRESSURES: [f64; 3] = [0.9, 0.95, 0.99];
-/// The same for the share of busy time in communication, or in synchronisation.
+/// The same for the share of busy time in communication, or in synchronization.
 const OVERHEADS: [f64; 3] = [0.3, 0.5, 0.75];
 /// The slowdown from which a worker is a straggler.
 const STRAGGLING: f64 = 1.5;
@@ -61,7 +61,7 @@ pub struct Diagnosis {
     /// The time of all workers in each phase. It is serialised as a map to seconds.
     #[serde(serialize_with = "by_phase")]
     pub times: Vec<(Phase, Duration)>,
-    /// The mean memory pressure, if any memory has a known size.
+    /// The mean memory pressure, if any sample had one. Those that had none count as zero.
     pub memory_pressure: Option<f64>,
     /// The slowest worker, if it is at least 1.5 times as slow as the others.
     pub straggler: Option<Straggler>,
@@ -73,7 +73,7 @@ pub struct Diagnosis {
 pub struct Straggler {
     /// Its rank.
     pub rank: usize,
-    /// Its compute time for each batch that counted, over the median of the others.
+    /// Its compute time for each batch, with the one in progress, over the median of the others.
     pub slowdown: f64,
 }
 
@@ -91,28 +91,31 @@ impl Totals {
         seconds.map(|it| ratio(it, seconds.iter().sum()))
     }
 
-    /// The slowdown of each rank that has computed, if another has.
+    /// The slowdown of each rank that has computed, if another has committed a batch.
+    ///
+    /// A rank's time includes that of a batch which is not finished. So its own pace allows for
+    /// one more batch, which also gives a pace to a worker that hangs in its first.
     pub(super) fn slowdowns(&self) -> BTreeMap<usize, f64> {
-        // A worker that hangs in one batch has none that counted, and still has a pace.
-        let pace = |work: &Work| {
+        let seconds = |work: &Work| {
             let time = work.times[Phase::Forward as usize] + work.times[Phase::Backward as usize];
-            time.as_secs_f64() / work.batches.max(1) as f64
+            time.as_secs_f64()
         };
-        let paces = self.ranks.iter().map(|(&rank, work)| (rank, pace(work)));
-        let mut paces: Vec<_> = paces.filter(|&(_, pace)| pace > 0.0).collect();
-        paces.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let Some(middle) = paces.len().checked_sub(2).map(|it| it / 2) else {
-            return BTreeMap::new();
+        let pace = |work: &Work| (work.batches > 0).then(|| seconds(work) / work.batches as f64);
+        let busy = || self.ranks.iter().filter(|(_, work)| seconds(work) > 0.0);
+        let mut paces: Vec<_> = busy().filter_map(|(_, work)| pace(work)).collect();
+        paces.sort_by(f64::total_cmp);
+        let slowdown = |work: &Work| {
+            let own = pace(work).map(|own| paces.partition_point(|&it| it < own));
+            let middle = paces.len().checked_sub(1 + usize::from(own.is_some()))? / 2;
+            let median = paces[middle + usize::from(own.is_some_and(|at| at <= middle))];
+            Some(seconds(work) / (work.batches as f64 + 1.0) / median)
         };
-        let median_without = |at| paces[middle + usize::from(at <= middle)].1;
-        let ranked = paces.iter().enumerate();
-        ranked.map(|(at, &(rank, pace))| (rank, pace / median_without(at))).collect()
+        busy().filter_map(|(&rank, work)| Some((rank, slowdown(work)?))).collect()
     }
 
     /// `None` if no worker has been busy, and memory is not short.
     pub(super) fn diagnose(&self) -> Option<Diagnosis> {
-        let (sum, count) = self.pressure;
-        let memory_pressure = (count > 0).then(|| sum / count as f64);
+        let memory_pressure = self.pressure.map(|sum| sum / self.samples as f64);
         let [compute, communication, waiting] = self.shares();
         let (bound, share, limits) = match memory_pressure {
             Some(pressure) if pressure >= PRESSURES[0] => (Bound::Memory, pressure, &PRESSURES[..]),

@@ -86,6 +86,8 @@ pub struct Monitor {
 
 struct Shared {
     clock: Clock,
+    /// The least time between two frames that a rule compares.
+    min_span: Duration,
     #[cfg(feature = "prometheus")]
     export: export::Settings,
     /// Outside the lock, so that a scrape holds up no sample.
@@ -99,6 +101,8 @@ struct State {
     sources: Sources,
     archive: Archive,
     watches: Vec<Watch>,
+    /// The frame that rules compare the next with.
+    baseline: Option<Arc<Frame>>,
 }
 
 impl Monitor {
@@ -108,7 +112,8 @@ impl Monitor {
     }
 
     /// Takes a sample now, and judges the rules on it. The monitor's thread does this at every
-    /// [interval](MonitorBuilder::interval).
+    /// [interval](MonitorBuilder::interval). Rules that compare two samples pass over one that
+    /// comes less than an interval after the last that they judged.
     pub fn sample(&self) {
         self.shared.sample();
     }
@@ -180,8 +185,10 @@ impl Shared {
         // The lock admits one writer, so the swap succeeds.
         self.latest.compare_and_swap(&before, frame.clone());
         state.archive.add(&frame);
+        let baseline = state.baseline.take_if(|it| frame.time.since(it.time) >= self.min_span);
+        state.baseline.get_or_insert_with(|| frame.clone());
         for watch in &mut state.watches {
-            watch.judge(&before, &frame, |alert| self.outlets.send(&alert));
+            watch.judge(baseline.as_deref(), &frame, |alert| self.outlets.send(&alert));
         }
         self.outlets.remind(frame.time, || state.firing().collect());
     }

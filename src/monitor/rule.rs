@@ -17,7 +17,7 @@ const MAX_SUBJECTS: usize = 1000;
 /// A condition on a metric, judged for each of its subjects at every sample.
 ///
 /// It raises one [`Alert`] when the condition has held long enough, and one more when that is
-/// resolved. A subject with no value meets no condition.
+/// resolved. A subject with no value meets no condition but [`missing`](Self::missing).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Rule {
@@ -35,6 +35,7 @@ enum Condition {
     Above(f64),
     Below(f64),
     Unchanged,
+    Missing,
 }
 
 impl Rule {
@@ -53,6 +54,12 @@ impl Rule {
         Self::new(name.into(), metric, Condition::Unchanged)
     }
 
+    /// The subject has no value, as a [custom](super::MonitorBuilder::custom) loss that has become
+    /// NaN has none. A subject that has gone altogether does not meet it.
+    pub fn missing(name: impl Into<String>, metric: Metric) -> Self {
+        Self::new(name.into(), metric, Condition::Missing)
+    }
+
     fn new(name: String, metric: Metric, condition: Condition) -> Self {
         let (hold, severity) = (Duration::ZERO, Severity::Warning);
         Self { name, metric, condition, per_second: false, subject: None, hold, severity }
@@ -63,7 +70,8 @@ impl Rule {
         Self { per_second: true, ..self }
     }
 
-    /// Judges only the subject of this name.
+    /// Judges only the subject of this name. For [`Metric::Custom`] and [`Metric::TimeShare`],
+    /// whose subjects are fixed, a name that is none of them is refused.
     pub fn subject(self, name: impl Into<String>) -> Self {
         Self { subject: Some(name.into()), ..self }
     }
@@ -85,14 +93,21 @@ impl Rule {
             Condition::Above(limit) | Condition::Below(limit) => {
                 require(limit.is_finite(), "a rule's threshold", limit, "a finite number")?;
             }
-            Condition::Unchanged => {
+            Condition::Unchanged | Condition::Missing => {
                 require(!self.per_second, "a rule per second", name, "one with a threshold")?;
             }
         }
         let (section, _) = frame.require(self.metric)?;
-        let subject = self.subject.as_deref().unwrap_or_default();
-        let valid = section.label.is_some() || subject.is_empty();
-        require(valid, "a rule's subject", subject, "none for a metric of the whole run")
+        let Some(subject) = self.subject.as_deref() else { return Ok(()) };
+        let expected = match self.metric {
+            Metric::Custom => "the name of a custom metric",
+            Metric::TimeShare => "compute, communication or synchronization",
+            _ if section.label.is_none() => "none for a metric of the whole run",
+            // It may appear later.
+            _ => return Ok(()),
+        };
+        let known = section.names.iter().any(|name| **name == *subject);
+        require(known, "a rule's subject", subject, expected)
     }
 }
 
@@ -130,22 +145,27 @@ impl Watch {
         sorted(firing.map(|(name, case)| case.alert(&self.rule, name, false)))
     }
 
-    /// Moves on from the frame `before` to `frame`, and raises what fires or is resolved.
-    pub(super) fn judge(&mut self, before: &Frame, frame: &Frame, mut raise: impl FnMut(Alert)) {
+    /// Moves on to `frame`, and raises what fires or is resolved. A rule that compares does
+    /// nothing without a frame `before`.
+    pub(super) fn judge(
+        &mut self,
+        before: Option<&Frame>,
+        frame: &Frame,
+        mut raise: impl FnMut(Alert),
+    ) {
         let Self { rule, cases, untracked } = self;
         let Some((section, series)) = frame.find(rule.metric) else { return };
         let compares = rule.per_second || rule.condition == Condition::Unchanged;
-        let seconds = frame.time.since(before.time).as_secs_f64();
+        let (since, earlier) = match before.and_then(|it| Some((it.time, it.find(rule.metric)?))) {
+            _ if !compares => (frame.time, Cow::default()),
+            // A comparison speaks of all the time since the frame before.
+            Some((time, (old, values))) => (time, align(old, values, section)),
+            None => return,
+        };
+        let seconds = frame.time.since(since).as_secs_f64();
         if rule.per_second && seconds == 0.0 {
             return;
         }
-        let earlier = match before.find(rule.metric) {
-            _ if !compares => Cow::default(),
-            Some((old, values)) => align(old, values, section),
-            None => return,
-        };
-        // A comparison speaks of all the time since the frame before.
-        let since = if compares { before.time } else { frame.time };
         let counter = rule.metric.is_counter();
 
         let mut newcomers = Vec::new();
@@ -161,6 +181,7 @@ impl Watch {
                 Condition::Above(limit) => value > limit,
                 Condition::Below(limit) => value < limit,
                 Condition::Unchanged => value == earlier[at],
+                Condition::Missing => value.is_nan(),
             };
             if !met || rule.subject.as_ref().is_some_and(|only| **only != **name) {
                 continue;

@@ -57,7 +57,8 @@ impl Sink {
         })
     }
 
-    /// Calls `deliver` on the sink's thread. A panic drops that one alert.
+    /// Calls `deliver` on the sink's thread, once when an alert fires and once when it is resolved.
+    /// A panic drops that one alert.
     pub fn callback(deliver: impl FnMut(&Alert) + Send + 'static) -> Self {
         Self { target: Target::Callback(Box::new(deliver)), min_severity: Severity::Info }
     }
@@ -65,8 +66,10 @@ impl Sink {
     /// Posts to the Alertmanager at `url`, such as `http://127.0.0.1:9093`. It needs the feature
     /// `webhook`.
     ///
-    /// A request has five seconds. Firing alerts are posted again every 30 seconds, which keeps
-    /// them firing there and makes up for a request that failed.
+    /// A request has five seconds. The first sample after every 30 seconds posts the firing alerts
+    /// again, which keeps them firing there and makes up for a request that failed. So the
+    /// [interval](super::MonitorBuilder::interval) must be at most a minute. With none, sample at
+    /// least that often.
     #[cfg(feature = "webhook")]
     pub fn webhook(url: impl Into<String>) -> Self {
         Self { target: Target::Webhook(url.into()), min_severity: Severity::Info }
@@ -75,6 +78,10 @@ impl Sink {
     /// Passes over alerts below `severity`. By default it gets all.
     pub fn min_severity(self, severity: Severity) -> Self {
         Self { min_severity: severity, ..self }
+    }
+
+    pub(super) fn wants_reminders(&self) -> bool {
+        !matches!(self.target, Target::Callback(_))
     }
 }
 
@@ -93,6 +100,8 @@ pub(super) struct Outlets {
 struct Outlet {
     min_severity: Severity,
     wants_reminders: bool,
+    /// How many reminders of an unfinished round have been queued.
+    round: AtomicCell<Option<usize>>,
     line: Arc<Line>,
     thread: Background,
 }
@@ -120,12 +129,12 @@ impl Outlets {
 
     /// Repeats the `firing` alerts to the sinks that need it, if that is due.
     pub(super) fn remind(&self, now: Time, firing: impl Fn() -> Vec<Alert>) {
-        if now.since(self.reminded.load()) < REMINDER {
-            return;
+        let due = now.since(self.reminded.load()) >= REMINDER;
+        if due {
+            self.reminded.store(now);
         }
-        self.reminded.store(now);
         for outlet in self.outlets.iter().filter(|outlet| outlet.wants_reminders) {
-            firing().iter().for_each(|alert| outlet.send(alert, true));
+            outlet.remind(due, &firing);
         }
     }
 
@@ -154,8 +163,9 @@ impl Drop for Outlets {
 
 impl Outlet {
     #[cfg_attr(not(feature = "webhook"), expect(unused_variables))]
-    fn start(Sink { target, min_severity }: Sink, labels: &Labels) -> Result<Self> {
-        let wants_reminders = !matches!(target, Target::Callback(_));
+    fn start(sink: Sink, labels: &Labels) -> Result<Self> {
+        let wants_reminders = sink.wants_reminders();
+        let Sink { target, min_severity } = sink;
         let batch = if wants_reminders { BATCH } else { 1 };
         let mut deliver: Deliver = match target {
             Target::Callback(mut call) => Box::new(move |alerts| {
@@ -184,13 +194,23 @@ impl Outlet {
                 theirs.settle([first].into_iter().chain(more), &mut deliver);
             }
         })?;
-        Ok(Self { min_severity, wants_reminders, line, thread })
+        Ok(Self { min_severity, wants_reminders, round: AtomicCell::new(None), line, thread })
+    }
+
+    /// Goes on with a round of reminders, or begins one that is `due`. Reminders leave half the
+    /// queue to news, so a round may take several samples.
+    fn remind(&self, due: bool, firing: impl Fn() -> Vec<Alert>) {
+        let Some(from) = self.round.load().or(due.then_some(0)) else { return };
+        let room = (CAPACITY / 2).saturating_sub(self.line.queue.len());
+        let firing = firing();
+        let mut rest = firing.iter().filter(|it| it.severity >= self.min_severity).skip(from);
+        rest.by_ref().take(room).for_each(|alert| self.send(alert, true));
+        self.round.store(rest.next().map(|_| from + room));
     }
 
     fn send(&self, alert: &Alert, reminder: bool) {
         let Line { queue, queued, dropped, .. } = &*self.line;
-        // Reminders leave half the queue to news.
-        if alert.severity < self.min_severity || reminder && queue.len() >= CAPACITY / 2 {
+        if alert.severity < self.min_severity {
             return;
         }
         let counter = if queue.push((alert.clone(), reminder)).is_ok() { queued } else { dropped };

@@ -10,14 +10,16 @@ use crate::pod::{Phase, WorkerStats};
 #[derive(Clone, Debug, Default)]
 pub(super) struct Totals {
     pub(super) ranks: BTreeMap<usize, Work>,
-    /// The sum of the memory pressures, and their number.
-    pub(super) pressure: (f64, u64),
+    /// The sum of the memory pressures, if any sample had one.
+    pub(super) pressure: Option<f64>,
+    pub(super) samples: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Work {
     /// By `Phase`.
     pub(super) times: [Duration; Phase::ALL.len()],
+    /// Those committed, whether or not they have counted yet.
     pub(super) batches: u64,
 }
 
@@ -39,8 +41,7 @@ impl Window {
     }
 
     pub(super) fn add(&mut self, now: Time, workers: &[WorkerStats], pressure: Option<f64>) {
-        let pressure = pressure.map_or((0.0, 0), |it| (it, 1));
-        let mut new = Totals { ranks: BTreeMap::new(), pressure };
+        let mut new = Totals { ranks: BTreeMap::new(), pressure, samples: 1 };
         let first = self.seen.is_none();
         let seen = self.seen.get_or_insert_default();
         for worker in workers {
@@ -76,7 +77,7 @@ impl Window {
 
 impl Work {
     /// Catches up with `worker`, and gives what is new. A time can seem to fall if it is read in
-    /// the middle of a change of phase, and the batches do fall in a rollback.
+    /// the middle of a change of phase.
     fn advance(&mut self, worker: &WorkerStats) -> Self {
         let times = Phase::ALL.map(|phase| {
             let seen = &mut self.times[phase as usize];
@@ -84,14 +85,15 @@ impl Work {
             *seen += new;
             new
         });
-        let before = std::mem::replace(&mut self.batches, worker.shard.batches);
+        let before = std::mem::replace(&mut self.batches, worker.commits);
         Self { times, batches: self.batches.saturating_sub(before) }
     }
 }
 
 impl Totals {
     fn add(&mut self, other: &Self) {
-        self.pressure = (self.pressure.0 + other.pressure.0, self.pressure.1 + other.pressure.1);
+        self.pressure = self.pressure.into_iter().chain(other.pressure).reduce(|a, b| a + b);
+        self.samples += other.samples;
         for (&rank, theirs) in &other.ranks {
             let ours = self.ranks.entry(rank).or_default();
             ours.batches = ours.batches.saturating_add(theirs.batches);

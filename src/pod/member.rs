@@ -55,12 +55,15 @@ pub struct WorkerStats {
     /// What it is doing.
     pub phase: Phase,
     times: [Duration; PHASES],
+    /// The batches that workers of this rank have handed in, whatever came of them.
+    pub(crate) commits: u64,
 }
 
 impl WorkerStats {
     pub(super) fn new(shard: shards::WorkerStats, member: Option<&Member>, now: Time) -> Self {
         let (phase, times) = member.map_or((Phase::Idle, [0; PHASES]), |it| it.times(now));
-        Self { shard, phase, times: times.map(Duration::from_nanos) }
+        let commits = member.map_or(0, Member::commits);
+        Self { shard, phase, times: times.map(Duration::from_nanos), commits }
     }
 
     /// The time that workers of this rank have spent in `phase`, up to now.
@@ -99,6 +102,7 @@ pub(super) struct Member {
     /// 1 while it cannot be expected to send heartbeats.
     excused: Statistic,
     begun: Statistic,
+    commits: Statistic,
     /// `since << 3 | phase`.
     phase: Statistic,
     times: [Statistic; PHASES],
@@ -107,7 +111,7 @@ pub(super) struct Member {
 }
 
 impl Member {
-    /// It carries on the times of the `last` worker of its rank.
+    /// It carries on the times and commits of the `last` worker of its rank.
     pub(super) fn new(place: Place, node: Node, run: u64, last: Option<&Self>, now: Time) -> Self {
         Self {
             place,
@@ -117,6 +121,7 @@ impl Member {
             exit: AtomicU64::new(0),
             excused: 0.into(),
             begun: u64::from(last.is_some_and(Self::has_begun)).into(),
+            commits: last.map_or(0, Self::commits).into(),
             phase: (now.pack() << 3).into(),
             times: last.map_or([0; PHASES], |last| last.times(now).1).map(Statistic::new),
             went: u64::MAX.into(),
@@ -144,6 +149,16 @@ impl Member {
         let ((phase, since), went) = (self.phase(), self.went.load(Relaxed));
         times[phase as usize] += nanos(now.min(Time::unpack(went)).since(since));
         (if went == u64::MAX { phase } else { Phase::Idle }, times)
+    }
+
+    #[inline]
+    fn commits(&self) -> u64 {
+        self.commits.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn count_commit(&self) {
+        self.commits.store(self.commits() + 1, Relaxed);
     }
 
     /// Whether it has ever held a batch.

@@ -99,7 +99,7 @@ impl Worker {
         }
         let Handle { pod, member } = &*self.handle;
         pod.shared.run_jobs(member);
-        let now = pod.shared.dealer.clock.now();
+        let mut now = pod.shared.dealer.clock.now();
         self.beat(now);
 
         // SeqCst: pairs with `Shared::advance` and `Shared::drain`. Either this take sees the new
@@ -107,7 +107,10 @@ impl Worker {
         member.held.fetch_add(1, SeqCst);
         let mut taken = self.claim(now);
         if self.accumulated.is_some() && !matches!(taken, Ok(Poll::Ready(Some(_)))) {
-            taken = taken.and_then(|_| self.flush()).and_then(|()| self.claim(now));
+            taken = taken.and_then(|_| self.flush()).and_then(|()| {
+                now = self.shared().dealer.clock.now();
+                self.claim(now)
+            });
         }
 
         let Handle { pod, member } = &*self.handle;
@@ -138,6 +141,7 @@ impl Worker {
         shared.admit(&owner.member)?;
         shared.admit(member)?;
         let (now, size, taken) = (shared.dealer.clock.now(), lease.batch().size(), lease.taken);
+        member.count_commit();
         let commit = match (&shared.steps, lease.claim.token, shared.settings.mode.0) {
             (Some(steps), Some(Token::Slot { step, .. }), _) => {
                 member.enter(Phase::AllReduce, now);
@@ -236,13 +240,20 @@ impl Worker {
         Ok(grant.map(|grant| grant.map(|it| (it.number, Token::Shard(it), snapshot.clone()))))
     }
 
+    /// Pushes what it has accumulated, and goes back to the phase that it was in.
     fn flush(&mut self) -> Result<()> {
         let Self { handle, reader, spare, accumulated, .. } = self;
         let (shared, member) = (&*handle.pod.shared, &*handle.member);
         if shared.admit(member).is_err() {
             *accumulated = None;
         }
-        Pusher { shared, member, reader, spare, accumulated }.flush().map(drop)
+        if accumulated.is_none() {
+            return Ok(());
+        }
+        let before = member.phase().0;
+        let pushed = Pusher { shared, member, reader, spare, accumulated }.flush();
+        member.enter(before, shared.dealer.clock.now());
+        pushed.map(drop)
     }
 
     /// Comes back after a silence. Gives `false` if there is nothing to come back to.

@@ -53,7 +53,7 @@ fn a_stalled_version_refused_pushes_and_a_large_gradient() {
             .rule(Rule::above("refused", Metric::RefusedPushes, 1.0).per_second())
             .rule(Rule::above("exploding", Metric::GradientNorm, 100.0)),
     );
-    let push = |value: f32| drop(store.push([("w", &[value; 2])]));
+    let push = |value: f32| _ = store.push([("w", &[value; 2])]);
     push(1.0);
     assert_eq!(rig.news(), NOTHING);
     (0..2).for_each(|_| push(f32::NAN));
@@ -113,4 +113,58 @@ fn hostile_names_stay_text_in_reports_and_json() {
     assert!(!json.contains(char::is_control));
     let alert = &serde_json::from_str::<serde_json::Value>(&json).unwrap()["alerts"][0];
     assert_eq!([&alert["rule"], &alert["subject"]], [HOSTILE; 2]);
+}
+
+#[test]
+fn a_loss_that_becomes_nan_is_missing() {
+    let dial = Dial::default();
+    let builder = dial.watched("loss").custom("other", || 0.0);
+    let rig = Rig::new(builder.rule(Rule::missing("nan", Metric::Custom)));
+    assert_eq!(rig.news(), NOTHING);
+    dial.set(f64::NAN);
+    assert_eq!(rig.news(), ["+nan loss"]);
+    assert_eq!(rig.news(), NOTHING);
+    dial.set(1.0);
+    assert_eq!(rig.news(), ["-nan loss"]);
+}
+
+#[test]
+fn a_subject_that_can_never_exist_is_refused() {
+    let pod = pod(Mode::asynchronous(), 1, &ManualClock::new());
+    let build = |metric, subject: &str| {
+        let rule = Rule::above("r", metric, 1.0).subject(subject);
+        Dial::default().watched("loss").pod(&pod).interval(None).rule(rule).build()
+    };
+    for (metric, right, wrong) in
+        [(Metric::Custom, "loss", "los"), (Metric::TimeShare, "synchronization", "synchronisation")]
+    {
+        build(metric, right).unwrap();
+        let error = build(metric, wrong).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("a rule's subject is {wrong:?}")), "{error}");
+    }
+    build(Metric::NodeUp, "yet to come").unwrap();
+}
+
+#[test]
+fn a_sample_within_the_interval_upsets_no_rule_that_compares() {
+    let (dial, time, hour) = (Dial::default(), ManualClock::new(), 3600 * SECOND);
+    let builder = dial.watched("x").clock(time.clock()).interval(hour);
+    let monitor = builder
+        .rule(Rule::above("rising", Metric::Custom, 0.0).per_second())
+        .rule(Rule::unchanged("flat", Metric::Custom))
+        .rule(Rule::above("high", Metric::Custom, 5.0))
+        .build()
+        .unwrap();
+    let firing = |later, value| {
+        time.advance(later);
+        dial.set(value);
+        monitor.sample();
+        Vec::from_iter(monitor.report().alerts.into_iter().map(|alert| alert.rule))
+    };
+    assert_eq!(firing(hour, 1.0), ["rising"]);
+    assert_eq!(firing(SECOND, 1.0), ["rising"]);
+    assert_eq!(firing(SECOND, 9.0), ["rising", "high"]);
+    // This is compared with the sample of an hour ago.
+    assert_eq!(firing(hour - 2 * SECOND, 9.0), ["rising", "high"]);
+    assert_eq!(firing(hour, 9.0), ["flat", "high"]);
 }

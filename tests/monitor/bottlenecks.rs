@@ -161,3 +161,35 @@ fn time_from_before_the_monitor_is_left_out() {
     run.rig = Rig::on(&run.rig.time, Monitor::builder().pod(run.workers[0].1.pod()));
     assert_eq!(run.work(1, &[10], 0).overall.unwrap().bound, Bound::Compute);
 }
+
+#[test]
+fn one_moment_of_full_memory_does_not_mark_a_whole_run() {
+    let fleet = Fleet::new();
+    let mut run = Run::new(Mode::asynchronous(), 1, Monitor::builder().fleet(&fleet));
+    assert_eq!(run.work(4, &[10], 0).overall.unwrap().memory_pressure, None);
+    let device = fleet.register("d", DeviceSpec::new().memory_bytes(100)).unwrap();
+    device.record(Telemetry::new().memory_used_bytes(100)).unwrap();
+    run.work(1, &[10], 0);
+    fleet.remove("d");
+    let overall = run.work(4, &[10], 0).overall.unwrap();
+    assert_eq!((overall.bound, overall.memory_pressure), (Bound::Compute, Some(0.1)));
+}
+
+#[test]
+fn equal_workers_that_are_out_of_step_are_no_stragglers() {
+    for (mode, ticks) in [(Mode::asynchronous(), 170), (Mode::bulk(8), 30)] {
+        let mut run = Run::new(mode, 2, Monitor::builder().window(2 * SECOND));
+        // The second begins a second late.
+        run.work(1, &[ticks], 0);
+        for _ in 0..12 {
+            let report = run.work(1, &[ticks; 2], 0);
+            let stragglers = [&report.overall, &report.recent].map(|it| it.as_ref()?.straggler);
+            assert_eq!(stragglers, [None; 2], "{mode:?}: {report}");
+        }
+    }
+}
+
+#[test]
+fn a_worker_that_hangs_in_the_first_step_of_a_sync_run_is_found() {
+    assert_eq!(verdict(&diagnose(Mode::sync(3), &[10, 9999, 10], 0)).3, Some(1));
+}

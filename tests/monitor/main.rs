@@ -130,6 +130,7 @@ fn bad_settings_are_refused_with_their_cause() {
         (new().rule(Rule::below("r", Metric::Version, f64::NAN)), "threshold is NaN"),
         (new().rule(Rule::below("r", Metric::NodeUp, 1.0)), "metric is NodeUp"),
         (new().rule(Rule::unchanged("r", Metric::Version).per_second()), "a threshold"),
+        (new().rule(Rule::missing("r", Metric::Version).per_second()), "a threshold"),
         (new().rule(rule().subject("n0")), "subject is \"n0\""),
     ] {
         let error = builder.build().unwrap_err().to_string();

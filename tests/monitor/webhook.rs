@@ -70,3 +70,38 @@ fn a_url_that_cannot_work_is_refused() {
         assert!(error.to_string().starts_with("a webhook's URL"), "{url}: {error}");
     }
 }
+
+#[test]
+fn reminders_that_do_not_fit_in_the_queue_follow_at_the_next_sample() {
+    let (mailbox, (cluster, nodes)) = (Mailbox::new(), cluster(700));
+    let rules = ["a", "b", "c"].map(|name| Rule::below(name, Metric::NodeUp, 1.0));
+    let builder = Monitor::builder().cluster(&cluster).sink(Sink::webhook(mailbox.url()));
+    let rig = Rig::new(rules.into_iter().fold(builder, MonitorBuilder::rule));
+    let posted = |count: usize| {
+        rig.tick();
+        let mut labels = Vec::new();
+        while labels.len() < count {
+            let (_, body) = mailbox.take("200 OK");
+            labels.extend(body.as_array().unwrap().iter().map(|it| it["labels"].to_string()));
+        }
+        rig.monitor.flush(PATIENCE).unwrap();
+        labels
+    };
+    nodes.iter().for_each(|node| node.fail().unwrap());
+    let mut news = posted(2100);
+    rig.time.advance(30 * SECOND);
+    let mut reminders = [posted(2048), posted(52), posted(0)].concat();
+    news.sort();
+    reminders.sort();
+    assert!(news == reminders && mailbox.is_empty());
+    assert_eq!(rig.monitor.report().dropped_alerts, 0);
+}
+
+#[test]
+fn an_interval_too_long_for_reminders_is_refused() {
+    let mailbox = Mailbox::new();
+    let build = |it| Monitor::builder().interval(it).sink(Sink::webhook(mailbox.url())).build();
+    build(60 * SECOND).unwrap();
+    let error = build(61 * SECOND).unwrap_err().to_string();
+    assert_eq!(error, "interval is 61s, expected at most 60 s with a webhook");
+}

@@ -57,6 +57,36 @@ fn pushing_accumulating_and_saving_show_as_their_phases() {
 }
 
 #[test]
+fn a_push_of_accumulated_batches_is_booked_as_an_update_and_ends_that_phase() {
+    let time = ManualClock::new();
+    let (clock, slow) = (time.clock(), time.clone());
+    // Time passes only in a push.
+    let schedule = paceline::optim::Schedule::custom(move |_| {
+        slow.advance(SECOND);
+        1.0
+    });
+    let store = Store::builder().tensor("w", [1], [0.0]).schedule(schedule).build().unwrap();
+    let shards = Run::singles(2).shards(1).clock(time.clock());
+    let pod = Pod::builder(&store, shards).mode(Mode::bulk(5)).sweep_interval(None);
+    let pod = pod.build().unwrap();
+    let ([mut worker], start) = (join(&pod), clock.now());
+    for at_barrier in [true, false] {
+        let lease = worker.take().unwrap().unwrap();
+        assert_eq!(worker.commit(lease).unwrap(), Commit::Held);
+        let before = clock.now();
+        if at_barrier {
+            worker.barrier("x", SECOND).unwrap();
+        } else {
+            assert!(worker.take().unwrap().is_none());
+        }
+        assert!(clock.now() > before);
+        let stats = &pod.workers()[0];
+        assert_eq!(stats.phase, Phase::Idle);
+        assert_eq!(stats.time(Phase::Update), clock.now().since(start));
+    }
+}
+
+#[test]
 fn workers_meet_at_barriers_which_a_failure_releases_and_waiting_is_no_silence() {
     let (run, time) = (Run::singles(9), ManualClock::new());
     let pod = run.pod(Mode::bulk(5), 3, &time).build().unwrap();
