@@ -5,7 +5,8 @@ use std::fmt;
 /// The result of anything in this crate that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call was refused. A refused step has changed no store.
+/// Why a call was refused. A refused step has changed no store, unless one rank alone ran out of
+/// memory: see [`Step::commit`](crate::Step::commit).
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {
@@ -13,7 +14,7 @@ pub enum Error {
     #[non_exhaustive]
     Init {
         /// Why not.
-        reason: &'static str,
+        reason: String,
     },
     /// A rank could not make, send or receive the first store.
     #[non_exhaustive]
@@ -35,7 +36,7 @@ pub enum Error {
         /// What the argument accepts.
         expected: &'static str,
     },
-    /// The gradients of some ranks hold a NaN or an infinity.
+    /// The gradients or assigned values of some ranks hold a NaN or an infinity.
     #[non_exhaustive]
     NonFinite {
         /// Those ranks, ascending.
@@ -61,7 +62,7 @@ pub enum Error {
         /// The two.
         ranks: [usize; 2],
         /// What differs.
-        what: &'static str,
+        what: String,
     },
     /// The store refused something.
     Store(paceline::Error),

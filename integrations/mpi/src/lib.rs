@@ -29,6 +29,7 @@
 //! A *collective* call is one that every rank must make, in the same order. Ranks that make
 //! different calls, or bring a bad argument to one, all get the same [`Error`].
 
+mod assign;
 mod error;
 mod mean;
 mod replica;
@@ -39,7 +40,7 @@ mod watchdog;
 mod world;
 
 pub use error::{Error, Result};
-pub use replica::Replica;
+pub use replica::{Finished, Replica};
 pub use step::{Outcome, Step};
 pub use world::{World, WorldBuilder};
 

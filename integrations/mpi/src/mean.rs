@@ -35,6 +35,10 @@ impl Mean {
     pub(crate) fn run(&mut self, world: &World, values: &mut [f32]) {
         let size = world.size();
         self.blamed.clear();
+        if values.is_empty() {
+            // So they are on every rank, and MPI need not see their made-up address.
+            return;
+        }
         if values.len().saturating_mul(size - 1) <= WHOLE && size > 1 {
             let len = values.len();
             self.sum(world, values, |_| 0..len);

@@ -24,6 +24,14 @@ pub struct Replica<'w> {
     pub(crate) mean: Mean,
 }
 
+/// What [`Replica::finish`] found. It is the same on every rank.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Finished {
+    /// The CRC-32 of the tensors, as [`Replica::verify`] gives it.
+    pub checksum: u32,
+}
+
 impl<'w> Replica<'w> {
     /// Gives every rank a copy of the store that `first` makes on rank 0: its weights, moments,
     /// settings, version and ledger. Collective.
@@ -47,11 +55,11 @@ impl<'w> Replica<'w> {
     where
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        let store = start::copy(world, || first().map_err(Into::into), adjust)?;
+        let (store, gradients) = start::copy(world, || first().map_err(Into::into), adjust)?;
         Ok(Self {
             world,
             number: world.next_replica(),
-            gradients: store.gradients()?,
+            gradients,
             store,
             steps: 0,
             keys: Vec::new(),
@@ -61,17 +69,22 @@ impl<'w> Replica<'w> {
     }
 
     /// The store, for any thread to read or save. Make any change to it on every rank alike,
-    /// between the same two steps.
+    /// between the same two steps. A rank in [`finish`](Self::finish) cannot, and follows only the
+    /// learning rate.
     pub fn store(&self) -> &Store {
         &self.store
     }
 
     /// This rank's gradients, to fill before each step. A step overwrites them with the mean.
+    ///
+    /// Tensors added to the store later are not in it, so are not trained until every rank
+    /// replaces it with a new [`Store::gradients`].
     pub fn gradients(&mut self) -> &mut Gradients {
         &mut self.gradients
     }
 
-    /// Pushes the weighted mean of all ranks' gradients, on every rank or on none. Collective.
+    /// Pushes the weighted mean of all ranks' gradients, on every rank or on none, unless one
+    /// [runs out of memory](Step::commit). Collective.
     ///
     /// `weight` is this rank's part in the mean, such as its number of samples. At 0 its gradients
     /// are not read. This is shorthand for [`prepare`](Self::prepare) with a weight alone.
@@ -85,7 +98,9 @@ impl<'w> Replica<'w> {
     }
 
     /// Replaces `values` with their weighted mean over the ranks, with the same bits on each: for a
-    /// loss to report, or statistics to assign. If all weights are 0 they stay. Collective.
+    /// loss to report, say. If all weights are 0 they stay. Collective.
+    ///
+    /// To put a mean in the store, use [`assign_mean`](Self::assign_mean).
     pub fn mean(&mut self, weight: f64, values: &mut [f32]) -> Result<()> {
         let mut entry = self.entry(Call::Mean);
         (entry.weight, entry.len) = (weight, values.len() as u64);
@@ -105,11 +120,12 @@ impl<'w> Replica<'w> {
     /// [`verify`](Self::verify). Training may go on afterwards, with the next epoch say.
     ///
     /// A call that is refused for its gradients or arguments is reported to the ranks that made it.
-    pub fn finish(&mut self) -> Result<u32> {
+    /// It follows only calls on this replica: one on another is [`Error::OutOfStep`].
+    pub fn finish(&mut self) -> Result<Finished> {
         let mut calls = 0;
         loop {
             let mut entry = self.entry(Call::Finish);
-            entry.joined = calls;
+            (entry.joined, entry.tensors) = (calls, self.store.snapshot().tensors().len() as u64);
             calls += 1;
             self.world.call_roll(entry, &mut self.roll)?;
             let leader = *self.roll.leader().1;
@@ -122,8 +138,9 @@ impl<'w> Replica<'w> {
                     self.join_step().map(drop)
                 }
                 Call::Mean => self.join_mean(&mut vec![0.0; leader.len as usize]),
+                Call::Assign => self.join_assign(Vec::new(), |_| None).map(drop),
                 Call::Verify => self.join_verify().map(drop),
-                _ => return self.join_verify(),
+                _ => return self.join_verify().map(|checksum| Finished { checksum }),
             };
             match joined {
                 Err(error @ Error::Store(paceline::Error::OutOfMemory { .. })) => {
@@ -172,7 +189,7 @@ impl<'w> Replica<'w> {
         let (checksum, mut all) = (hasher.finalize(), vec![0; self.world.size()]);
         self.world.gather_words(&[checksum.into()], &mut all);
         match all.iter().position(|&other| other != all[0]) {
-            Some(rank) => Err(Error::Diverged { ranks: [0, rank], what: "weights" }),
+            Some(rank) => Err(Error::Diverged { ranks: [0, rank], what: "weights".into() }),
             None => Ok(checksum),
         }
     }

@@ -16,6 +16,7 @@ pub(crate) enum Call {
     /// After a step that was not finite: says whose gradients were not.
     Blame,
     Mean,
+    Assign,
     Verify,
     /// Joins whichever call the others make on their replicas, with nothing to add.
     Finish,
@@ -23,14 +24,23 @@ pub(crate) enum Call {
 }
 
 impl Call {
-    const ALL: [Self; 7] =
-        [Self::Start, Self::Step, Self::Blame, Self::Mean, Self::Verify, Self::Finish, Self::Leave];
+    const ALL: [Self; 8] = [
+        Self::Start,
+        Self::Step,
+        Self::Blame,
+        Self::Mean,
+        Self::Assign,
+        Self::Verify,
+        Self::Finish,
+        Self::Leave,
+    ];
 
     fn name(self) -> &'static str {
         match self {
             Self::Start => "Replica::new",
             Self::Step | Self::Blame => "step",
             Self::Mean => "mean",
+            Self::Assign => "assign_mean",
             Self::Verify => "verify",
             Self::Finish => "finish",
             Self::Leave => "drop",
@@ -49,7 +59,9 @@ pub(crate) struct Entry {
     pub(crate) len: u64,
     /// In a finish: how many calls of the others it has joined.
     pub(crate) joined: u64,
-    /// In a start: not zero if an error's message is to follow.
+    /// In an assignment or a finish: how many tensors the store has.
+    pub(crate) tensors: u64,
+    /// In a start or an assignment: not zero if an error's message is to follow.
     pub(crate) failed: u64,
     pub(crate) weight: f64,
     pub(crate) scale: f64,
@@ -101,7 +113,7 @@ impl Roll {
         let (first, leader) = self.leader();
         for (rank, entry) in self.0.iter().enumerate() {
             let follows = entry.call() == Call::Finish
-                && matches!(leader.call(), Call::Step | Call::Mean | Call::Verify);
+                && matches!(leader.call(), Call::Step | Call::Mean | Call::Assign | Call::Verify);
             let other = if entry.call() != leader.call() && !follows {
                 entry.call().name()
             } else if entry.replica != leader.replica {
@@ -122,7 +134,7 @@ impl Roll {
     ) -> Result<()> {
         let Some((first, expected)) = entries.next() else { return Ok(()) };
         match entries.find(|(_, entry)| value(entry) != value(expected)) {
-            Some((rank, _)) => Err(Error::Diverged { ranks: [first, rank], what }),
+            Some((rank, _)) => Err(Error::Diverged { ranks: [first, rank], what: what.into() }),
             None => Ok(()),
         }
     }

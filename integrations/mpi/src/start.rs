@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use paceline::checkpoint;
-use paceline::params::{Store, StoreBuilder};
+use paceline::params::{Gradients, Store, StoreBuilder};
 
 use crate::error::{Error, Result};
 use crate::roll::{Call, Entry, Roll};
@@ -21,7 +21,7 @@ pub(crate) fn copy(
     world: &World,
     first: impl FnOnce() -> Result<Store, BoxError>,
     adjust: impl FnOnce(StoreBuilder) -> StoreBuilder,
-) -> Result<Store> {
+) -> Result<(Store, Gradients)> {
     let opened = || -> Result<_, BoxError> {
         let folder = tempfile::Builder::new().prefix("paceline-mpi-").tempdir()?;
         let path = folder.path().join("store.safetensors");
@@ -38,7 +38,9 @@ pub(crate) fn copy(
     let moved = transfer(world, file, len).map_err(|error| describe(&path, &error));
     agree(world, moved.map(|()| ((), 0)))?;
     let built = checkpoint::load(&path).and_then(|builder| adjust(builder).build());
-    Ok(agree(world, built.map(|store| (store, 0)).map_err(BoxError::from))?.0)
+    // Nothing that can fail may follow the last agreement.
+    let built = built.and_then(|store| store.gradients().map(|gradients| (store, gradients)));
+    Ok(agree(world, built.map(|both| (both, 0)).map_err(BoxError::from))?.0)
 }
 
 fn describe(path: &Path, error: &io::Error) -> BoxError {
@@ -67,20 +69,33 @@ fn agree<T>(world: &World, result: Result<(T, u64), BoxError>) -> Result<(T, u64
     let mut message = Vec::new();
     match &result {
         Ok((_, number)) => entry.len = *number,
-        Err(error) => {
-            message = error.to_string().into_bytes();
-            (entry.failed, entry.len) = (1, message.len().min(CHUNK) as u64);
-        }
+        Err(error) => message = fail(&mut entry, error.to_string()),
     }
     let mut roll = Roll(Vec::new());
     world.call_roll(entry, &mut roll)?;
-    match (roll.0.iter().position(|entry| entry.failed != 0), result) {
+    match (first_failure(world, &roll, message), result) {
         (None, Ok((value, _))) => Ok((value, roll.0[0].len)),
-        (failed, _) => {
-            let rank = failed.unwrap_or(world.rank());
-            message.resize(roll.0[rank].len as usize, 0);
-            world.broadcast(rank, &mut message);
-            Err(Error::Start { rank, message: String::from_utf8_lossy(&message).into() })
+        (failure, _) => {
+            let (rank, message) = failure.expect("this rank's failure is in the roll");
+            Err(Error::Start { rank, message })
         }
     }
+}
+
+/// Marks `entry` as failed, and gives the bytes for `first_failure`.
+pub(crate) fn fail(entry: &mut Entry, message: String) -> Vec<u8> {
+    (entry.failed, entry.len) = (1, message.len().min(CHUNK) as u64);
+    message.into_bytes()
+}
+
+/// Gives all ranks the lowest rank that the roll shows to have failed, with its message.
+pub(crate) fn first_failure(
+    world: &World,
+    roll: &Roll,
+    mut own: Vec<u8>,
+) -> Option<(usize, String)> {
+    let rank = roll.0.iter().position(|entry| entry.failed != 0)?;
+    own.resize(roll.0[rank].len as usize, 0);
+    world.broadcast(rank, &mut own);
+    Some((rank, String::from_utf8_lossy(&own).into()))
 }

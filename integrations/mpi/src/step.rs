@@ -1,9 +1,10 @@
 //! A step: the mean of the ranks' gradients, pushed to each rank's store.
 //!
 //! Every rank pushes the same bits and keys to the same state, and a push gives the same result on
-//! every CPU. So all apply it or all refuse it, with no vote.
+//! every CPU. So all apply it or all refuse it, with no vote. The exception is a rank that runs out of
+//! memory: the next roll call shows that its version has fallen behind.
 
-use paceline::params::Receipt;
+use paceline::params::{self, Receipt};
 
 use crate::error::{Error, Result};
 use crate::replica::Replica;
@@ -21,7 +22,7 @@ pub struct Step<'r, 'w> {
     scale: f64,
 }
 
-/// How a step that was not refused ended. It is the same on every rank.
+/// How a step or an assignment that was not refused ended. It is the same on every rank.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Outcome {
@@ -59,6 +60,9 @@ impl<'r, 'w> Step<'r, 'w> {
     }
 
     /// Applies the step on every rank, or on none. Collective.
+    ///
+    /// The exception is [`OutOfMemory`](paceline::Error::OutOfMemory), which one rank can meet
+    /// while the others apply the step. Their next step then fails with [`Error::Diverged`].
     pub fn commit(self) -> Result<Outcome> {
         let Self { replica, weight, scale } = self;
         replica.keys.sort_unstable();
@@ -86,7 +90,16 @@ impl Replica<'_> {
         } else if keys.is_empty() {
             return Ok(Outcome::Idle);
         }
-        match push.commit().map(|outcome| outcome.receipt()) {
+        let pushed = push.commit();
+        self.conclude(pushed)
+    }
+
+    /// Counts a push of the mean, or says which ranks are to blame for its refusal.
+    pub(crate) fn conclude(
+        &mut self,
+        pushed: paceline::Result<params::Outcome>,
+    ) -> Result<Outcome> {
+        match pushed.map(|outcome| outcome.receipt()) {
             Ok(Some(receipt)) => {
                 self.steps += 1;
                 Ok(Outcome::Applied(receipt))

@@ -34,9 +34,7 @@ impl Watchdog {
                     let message = format!(
                         "paceline-mpi: waited {timeout:?} for another rank; ending the job\n"
                     );
-                    // Not `eprint!`, which would panic on a closed stream and leave the job hung.
-                    let _ = std::io::Write::write_all(&mut std::io::stderr(), message.as_bytes());
-                    std::process::exit(EXIT_CODE);
+                    exit(&message);
                 }
             }
         })?;
@@ -50,6 +48,17 @@ impl Watchdog {
         let result = call();
         self.turn.store(turn + 2, Relaxed);
         result
+    }
+}
+
+/// Takes no lock and runs no exit handler: the thread that is stuck in MPI may hold stderr's lock,
+/// and a handler may call MPI.
+#[allow(unsafe_code)]
+fn exit(message: &str) -> ! {
+    // SAFETY: `write` reads only the bytes of `message`, and `_exit` takes no pointer.
+    unsafe {
+        libc::write(2, message.as_ptr().cast(), message.len() as _);
+        libc::_exit(EXIT_CODE)
     }
 }
 

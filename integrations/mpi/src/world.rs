@@ -75,7 +75,7 @@ impl WorldBuilder {
     pub fn init(self) -> Result<World> {
         // Relaxed: it only picks one caller.
         static TAKEN: AtomicBool = AtomicBool::new(false);
-        let refuse = |reason| Err(Error::Init { reason });
+        let refuse = |reason: &str| Err(Error::Init { reason: reason.into() });
         if self.timeout < Duration::from_millis(10) {
             return refuse("the timeout is under 10 ms");
         }
@@ -171,7 +171,10 @@ impl World {
     }
 
     pub(crate) fn broadcast(&self, root: usize, bytes: &mut [u8]) {
-        self.call(|ranks| ranks.process_at_rank(root as Count).broadcast_into(bytes));
+        // An empty slice of bytes may have the address 1, which is Open MPI's `MPI_IN_PLACE`.
+        if !bytes.is_empty() {
+            self.call(|ranks| ranks.process_at_rank(root as Count).broadcast_into(bytes));
+        }
     }
 
     fn call(&self, call: impl FnOnce(&SimpleCommunicator)) {

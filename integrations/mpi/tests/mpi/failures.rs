@@ -62,6 +62,8 @@ fn a_bad_call_on_one_rank_is_refused_on_all() {
 
         let refused = Replica::new(world, || Err::<Store, _>("no such model")).unwrap_err();
         assert_eq!(refused.to_string(), "rank 0 cannot start: no such model");
+        let refused = Replica::new(world, || Err::<Store, _>("")).unwrap_err();
+        assert_eq!(refused.to_string(), "rank 0 cannot start: ");
         let first = || Store::builder().tensor("w", [1], [0.0]).build();
         let refused = Replica::new_with(world, first, |it| it.freeze(odd.then_some("typo")));
         let message = refused.unwrap_err().to_string();
@@ -132,6 +134,17 @@ fn a_rank_that_hangs_ends_the_job_at_the_timeout() {
                 std::thread::park();
             }
         }
+        extern "C" fn hang() {
+            loop {
+                std::thread::sleep(Duration::MAX);
+            }
+        }
+        // Neither an exit handler nor stderr's lock may hold up the exit.
+        // SAFETY: the handler touches nothing.
+        #[allow(unsafe_code)]
+        let registered = unsafe { libc::atexit(hang) };
+        assert_eq!(registered, 0);
+        let _stderr = std::io::stderr().lock();
         println!("waiting");
         zeros(&world, 1);
     });

@@ -145,3 +145,56 @@ fn keys_scales_and_means_reach_every_rank() {
         assert_eq!(values, [1.25, 4.0]);
     });
 }
+
+#[test]
+fn a_mean_is_assigned_on_every_rank_even_one_that_has_finished() {
+    on_ranks(&[3], |world| {
+        let builder = Store::builder().tensor("a", [2], [0.0; 2]).tensor("w", [1], [7.0]);
+        let builder = builder.tensor("empty", [0], [0.0; 0]).tensor("b", [1], [0.0]);
+        let mut replica = Replica::new(world, || builder.freeze(["a", "b"]).build()).unwrap();
+        if world.rank() > 0 {
+            let (odd, x) = (world.rank() == 2, world.rank() as f32);
+            let good = [("a", &[x, 4.0][..]), ("empty", &[]), ("b", &[-x])];
+            type Named<'a> = (&'a str, &'a [f32]);
+            let bad: [(&[Named<'_>], _); 4] = [
+                (&[("typo", &[x])], "typo"),
+                (&[("a", &[x])], "has 1 values"),
+                (&[("b", &[x]), ("b", &[x])], "twice"),
+                (&[("b", &[x])], "other tensors"),
+            ];
+            for (bad, text) in bad {
+                let values = if odd { bad } else { &good };
+                let error = replica.assign_mean(1.0, values.iter().copied()).unwrap_err();
+                assert!(error.to_string().contains(text), "{error}");
+                assert!(matches!(error, Error::Argument { rank: 2, .. }));
+            }
+            let refused = replica.assign_mean(1.0, [("b", [if odd { f32::NAN } else { x }])]);
+            assert!(matches!(refused, Err(Error::NonFinite { ranks, .. }) if ranks == [2]));
+            assert_eq!(replica.assign_mean(0.0, good).unwrap(), Outcome::Idle);
+            assert_eq!(replica.assign_mean(1.0, good.into_iter().take(0)).unwrap(), Outcome::Idle);
+
+            let outcome = match odd {
+                true => replica.assign_mean(3.0, good.into_iter().rev()),
+                false => replica.assign_mean(1.0, good),
+            };
+            assert!(matches!(outcome, Ok(Outcome::Applied(_))));
+        }
+        assert_eq!(replica.finish().unwrap().checksum, replica.verify().unwrap());
+        let snapshot = replica.store().snapshot();
+        let values = ["a", "w", "b"].map(|name| snapshot.get(name).unwrap()).concat();
+        assert_eq!((snapshot.version(), values), (1, vec![1.75, 4.0, 7.0, -1.75]));
+    });
+}
+
+#[test]
+fn an_added_tensor_is_trained_once_the_gradients_are_replaced() {
+    on_ranks(&[2], |world| {
+        let mut replica = zeros(world, 1);
+        replica.store().add_tensors(Store::builder().tensor("new", [1], [0.0])).unwrap();
+        assert!(replica.gradients().get_mut("new").is_err());
+        *replica.gradients() = replica.store().gradients().unwrap();
+        fill(&mut replica, 1.0);
+        replica.step(1.0).unwrap();
+        assert_eq!(replica.store().snapshot().get("new").unwrap(), [-1.0]);
+    });
+}
