@@ -24,6 +24,8 @@ const ORDINARY_NORM: f64 = 1e12;
 /// let gradients = [vec![3.0], vec![4.0]];
 /// let mut states = [State::new(Sgd::new(1.0), 1)?, State::new(Sgd::new(1.0), 1)?];
 ///
+/// assert!(states[0].len() == 1 && !states[0].is_empty());
+///
 /// let norm = states[0].norm(&gradients[0])?.hypot(states[1].norm(&gradients[1])?);
 /// for i in 0..2 {
 ///     states[i].set_gradient_scale(Clip::GlobalNorm(1.0).factor(norm))?;
@@ -114,6 +116,16 @@ impl State {
         let values = gradient.into();
         require_len(values.len(), self.len, || "gradient".into())?;
         finite(self.unchecked_norm(&[Term { values, weight: 1.0 }]))
+    }
+
+    /// The number of weights that it is for.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it is for no weights.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
     /// The steps taken so far.

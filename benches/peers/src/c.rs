@@ -22,6 +22,9 @@ use crate::report::{Report, Target};
 /// So few values that the call is not lost in the arithmetic.
 const LEN: usize = 16;
 
+/// The stores that each side pushes to in turn, so that no one store's place in the heap decides.
+const STORES: usize = 8;
+
 // From `paceline.h`.
 const F32: i32 = 1;
 const ADAMW: i32 = 13;
@@ -33,6 +36,11 @@ type Name = *const c_char;
 
 #[repr(C)]
 struct Field(i32, f64);
+
+/// One cache line, so that neither side's loads straddle two.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Line([f32; LEN]);
 
 /// Makes a closure of each function, which panics unless the status is 0.
 macro_rules! functions {
@@ -104,7 +112,9 @@ pub fn calls(report: &mut Report) -> Result {
         report.time(&format!("from C: {work}"), ours, "from Rust", rust, target);
     };
 
-    let (values, name) = (random(LEN), c"0".as_ptr());
+    let mut line = Line([0.0; LEN]);
+    line.0.copy_from_slice(&random(LEN));
+    let (values, name) = (&line.0[..], c"0".as_ptr());
     let builder = made(builder_new);
     builder_tensor(builder, name, &LEN, 1, values.as_ptr(), LEN);
     builder_optimizer(builder, ADAMW, 1e-3, null(), 0);
@@ -127,16 +137,27 @@ pub fn calls(report: &mut Report) -> Result {
     let rust = || snapshot.get(black_box("0")).unwrap();
     row("a tensor by name", 1, race([&mut repeat(ours), &mut repeat(rust)]));
 
-    let ours = || store_push(c_store, &name, F32, &values.as_ptr(), &LEN, 1, &mut 0, &mut 0.0);
-    let rust = || store.push([(black_box("0"), &values)]).unwrap();
+    // Both sides build from a builder that stays alive, and push to stores that nobody reads.
+    let rust_builder = model(1, LEN);
+    let (mut c_stores, mut stores) = (Vec::new(), Vec::new());
+    for _ in 0..STORES {
+        c_stores.push(made(|out| builder_build(builder, out)));
+        stores.push(rust_builder.clone().build()?);
+    }
+    let (mut c_turns, mut turns) = (c_stores.iter().cycle(), stores.iter().cycle());
+    let ours = || {
+        let store = *c_turns.next().unwrap();
+        store_push(store, &name, F32, &values.as_ptr(), &LEN, 1, &mut 0, &mut 0.0);
+    };
+    let rust = || turns.next().unwrap().push([(black_box("0"), black_box(values))]).unwrap();
     row("a push of 16 values", 1, race([&mut repeat(ours), &mut repeat(rust)]));
 
     let c_state = made(|out| state_new(ADAMW, 1e-3, null(), 0, LEN, out));
     let mut state = State::new(AdamW::new(1e-3), LEN)?;
-    let (mut c_weights, mut weights) = (values.clone(), values.clone());
+    let (mut c_weights, mut weights) = (line, line);
     let ours =
-        || state_step(c_state, c_weights.as_mut_ptr(), F32, values.as_ptr(), LEN, 0, &mut 0.0);
-    let rust = || state.step(&mut weights, &values).unwrap();
+        || state_step(c_state, c_weights.0.as_mut_ptr(), F32, values.as_ptr(), LEN, 0, &mut 0.0);
+    let rust = || state.step(black_box(&mut weights.0[..]), black_box(values)).unwrap();
     row("a step of 16 values", 1, race([&mut repeat(ours), &mut repeat(rust)]));
 
     let cluster = made(|out| cluster_new(null(), 0, out));

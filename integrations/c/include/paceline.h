@@ -561,6 +561,9 @@ PacelineStatus paceline_state_norm(const struct PacelineState *state,
                                    size_t len,
                                    double *norm);
 
+// Gives the number of weights that the state is for.
+PacelineStatus paceline_state_len(const struct PacelineState *state, size_t *len);
+
 // Gives the steps taken so far.
 PacelineStatus paceline_state_steps(const struct PacelineState *state, uint64_t *steps);
 

@@ -8,7 +8,7 @@ use paceline::optim::State;
 use crate::field::PacelineField;
 use crate::optimizer::{self, PacelineClip, PacelineRule, optimizer};
 use crate::pointer::{In, InOut, Out, Owned};
-use crate::status::{Failure, PacelineStatus, Result, guard};
+use crate::status::{Failure, PACELINE_ERROR_LENGTH, PacelineStatus, Result, guard};
 use crate::values::{self, PacelinePrecision};
 
 /// The moments and step count of one tensor whose weights you own, for one thread at a time.
@@ -28,6 +28,17 @@ fn is_guarded(flags: u32) -> Result<bool> {
         PACELINE_UNGUARDED => Ok(false),
         _ => Err(Failure::argument("flags", flags, "0 or PACELINE_UNGUARDED")),
     }
+}
+
+// It comes before any array is formed, since arrays of a wrong length may seem to overlap.
+#[inline]
+fn check_len(state: &State, len: usize) -> Result {
+    if len == state.len() { Ok(()) } else { Err(wrong_len(len, state.len())) }
+}
+
+#[cold]
+fn wrong_len(len: usize, expected: usize) -> Failure {
+    Failure::new(PACELINE_ERROR_LENGTH, format_args!("len is {len}, expected {expected}"))
 }
 
 /// Makes the state of `len` weights. `fields` are the rule's settings.
@@ -62,12 +73,21 @@ pub extern "C" fn paceline_state_step(
 ) -> PacelineStatus {
     guard(|| {
         let (state, norm) = (&mut state.get("state")?.0, norm.optional("norm")?);
-        let gradient = values::read(precision, &gradient, len, "gradient")?;
-        let weights = weights.numbers(len, "weights", &mut values::reading(gradient))?;
-        norm.set(match is_guarded(flags)? {
-            true => state.step(weights, gradient)?,
-            false => state.step_unguarded(weights, gradient).map(|()| f64::NAN)?,
-        });
+        check_len(state, len)?;
+        norm.set(values::with(
+            precision,
+            &gradient,
+            len,
+            "gradient",
+            #[inline(always)]
+            |gradient| {
+                let weights = weights.numbers(len, "weights", &mut values::reading(gradient))?;
+                Ok(match is_guarded(flags)? {
+                    true => state.step(weights, gradient)?,
+                    false => state.step_unguarded(weights, gradient).map(|()| f64::NAN)?,
+                })
+            },
+        )?);
         Ok(())
     })
 }
@@ -88,14 +108,25 @@ pub extern "C" fn paceline_state_step_and_copy(
 ) -> PacelineStatus {
     guard(|| {
         let (state, norm) = (&mut state.get("state")?.0, norm.optional("norm")?);
-        let gradient = values::read(precision, &gradient, len, "gradient")?;
-        let taken = &mut values::reading(gradient);
-        let weights = weights.numbers(len, "weights", taken)?;
-        let copy = values::write(copy_precision, &mut copy, len, "copy", taken)?;
-        norm.set(match is_guarded(flags)? {
-            true => state.step_and_copy(weights, gradient, copy)?,
-            false => state.step_and_copy_unguarded(weights, gradient, copy).map(|()| f64::NAN)?,
-        });
+        check_len(state, len)?;
+        norm.set(values::with(
+            precision,
+            &gradient,
+            len,
+            "gradient",
+            #[inline(always)]
+            |gradient| {
+                let taken = &mut values::reading(gradient);
+                let weights = weights.numbers(len, "weights", taken)?;
+                let copy = values::write(copy_precision, &mut copy, len, "copy", taken)?;
+                Ok(match is_guarded(flags)? {
+                    true => state.step_and_copy(weights, gradient, copy)?,
+                    false => {
+                        state.step_and_copy_unguarded(weights, gradient, copy).map(|()| f64::NAN)?
+                    }
+                })
+            },
+        )?);
         Ok(())
     })
 }
@@ -110,8 +141,19 @@ pub extern "C" fn paceline_state_norm(
     norm: Out<f64>,
 ) -> PacelineStatus {
     guard(|| {
+        let state = &state.get("state")?.0;
+        check_len(state, len)?;
         let gradient = values::read(precision, &gradient, len, "gradient")?;
-        norm.required("norm")?.set(state.get("state")?.0.norm(gradient)?);
+        norm.required("norm")?.set(state.norm(gradient)?);
+        Ok(())
+    })
+}
+
+/// Gives the number of weights that the state is for.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_state_len(state: In<PacelineState>, len: Out<usize>) -> PacelineStatus {
+    guard(|| {
+        len.required("len")?.set(state.get("state")?.0.len());
         Ok(())
     })
 }

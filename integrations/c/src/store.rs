@@ -2,16 +2,36 @@
 
 use std::ffi::{c_char, c_void};
 
-use paceline::checkpoint;
-use paceline::params::Store;
+use paceline::params::{Receipt, Store};
+use paceline::{Values, checkpoint};
 
 use crate::pointer::{In, Out, Owned};
 use crate::snapshot::PacelineSnapshot;
-use crate::status::{PacelineStatus, guard};
-use crate::values::{self, PacelinePrecision};
+use crate::status::{PacelineStatus, Result, guard};
+use crate::values::{self, PACELINE_BF16, PACELINE_F16, PACELINE_F32, PacelinePrecision};
 
 /// Named tensors with their optimizer. Any threads may use it at once.
 pub struct PacelineStore(pub(crate) Store);
+
+/// Pushes gradients of one precision, which `wrap` names. The three lists are of one length.
+#[inline(always)]
+fn push<'a, T: 'a>(
+    store: &'a Store,
+    names: &[In<c_char>],
+    gradients: &'a [In<c_void>],
+    lens: &[usize],
+    wrap: impl Fn(&'a [T]) -> Values<'a>,
+) -> Result<Option<Receipt>> {
+    let mut mistake = None;
+    let entries = (0..names.len()).map_while(|at| {
+        let mut note = |failure| mistake = Some(failure);
+        let name = names[at].text("a name").map_err(&mut note).ok()?;
+        Some((name, wrap(gradients[at].numbers(lens[at], "a gradient").map_err(note).ok()?)))
+    });
+    let push = store.prepare().gradients(entries);
+    mistake.map_or(Ok(()), Err)?;
+    Ok(push.commit()?.receipt())
+}
 
 /// Gives the current version: 0 at first, and one more with each push.
 #[unsafe(no_mangle)]
@@ -53,17 +73,14 @@ pub extern "C" fn paceline_store_push(
         let (gradients, lens) =
             (gradients.slice(tensors, "gradients")?, lens.slice(tensors, "lens")?);
         let (version, norm) = (version.optional("version")?, norm.optional("norm")?);
-        let mut mistake = None;
-        let entries = (0..tensors).map_while(|at| {
-            let entry = names[at].text("a name").and_then(|name| {
-                Ok((name, values::read(precision, &gradients[at], lens[at], "a gradient")?))
-            });
-            entry.map_err(|failure| mistake = Some(failure)).ok()
-        });
-        let push = store.prepare().gradients(entries);
-        mistake.map_or(Ok(()), Err)?;
+        let receipt = match precision {
+            PACELINE_F32 => push(store, names, gradients, lens, Values::F32),
+            PACELINE_BF16 => push(store, names, gradients, lens, Values::Bf16),
+            PACELINE_F16 => push(store, names, gradients, lens, Values::F16),
+            _ => Err(values::unknown(precision)),
+        }?;
         // With no keys, it cannot be a duplicate.
-        if let Some(receipt) = push.commit()?.receipt() {
+        if let Some(receipt) = receipt {
             version.set(receipt.version());
             norm.set(receipt.grad_norm());
         }

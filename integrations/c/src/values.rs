@@ -22,6 +22,24 @@ pub(crate) fn unknown(precision: PacelinePrecision) -> Failure {
     Failure::argument("precision", precision, "PACELINE_F32, PACELINE_BF16 or PACELINE_F16")
 }
 
+/// Calls `work` with the array. Each precision has its own copy of `work`, so the values reach it
+/// in registers, where `read` may move them through memory.
+#[inline(always)]
+pub(crate) fn with<T>(
+    precision: PacelinePrecision,
+    values: &In<c_void>,
+    len: usize,
+    name: &str,
+    work: impl FnOnce(Values<'_>) -> Result<T>,
+) -> Result<T> {
+    match precision {
+        PACELINE_F32 => work(Values::F32(values.numbers(len, name)?)),
+        PACELINE_BF16 => work(Values::Bf16(values.numbers(len, name)?)),
+        PACELINE_F16 => work(Values::F16(values.numbers(len, name)?)),
+        _ => Err(unknown(precision)),
+    }
+}
+
 #[inline(always)]
 pub(crate) fn read<'a>(
     precision: PacelinePrecision,

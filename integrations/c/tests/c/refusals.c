@@ -126,6 +126,8 @@ static void null_in_states(void) {
   NULLS("state", paceline_state_norm(NULL, F32, gradient, 2, &value));
   NULLS("gradient", paceline_state_norm(state, F32, NULL, 2, &value));
   NULLS("norm", paceline_state_norm(state, F32, gradient, 2, NULL));
+  NULLS("state", paceline_state_len(NULL, &size));
+  NULLS("len", paceline_state_len(state, NULL));
   NULLS("state", paceline_state_steps(NULL, &number));
   NULLS("steps", paceline_state_steps(state, NULL));
   NULLS("state", paceline_state_set_learning_rate(NULL, 1));
@@ -218,6 +220,11 @@ static void wrong_arrays(void) {
     paceline_push_assign(push, "w", F32, gradient, len);
     FAILS(LENGTH, "", paceline_push_commit(push, NULL, NULL));
   }
+  // Arrays side by side, which overlap only at the wrong length.
+  float row[8] = {0};
+  FAILS(LENGTH, "expected 2", paceline_state_step(state, row, F32, row + 2, 3, 0, NULL));
+  FAILS(LENGTH, "expected 2",
+        paceline_state_step_and_copy(state, row, F32, row + 2, F32, row + 4, 3, 0, NULL));
   // The product of this shape wraps to 2.
   FAILS(LENGTH, "shape",
         paceline_builder_tensor(builder, "x", (size_t[]){SIZE_MAX / 2 + 2, 2}, 2, weights, 2));

@@ -196,6 +196,8 @@ static void half_precision(void) {
   OK(paceline_state_set_clip(state, PACELINE_CLIP_VALUE, 1.75));
   OK(paceline_state_save(state, "state"));
   OK(paceline_state_load("state", &loaded));
+  size_t loaded_len;
+  CHECK(paceline_state_len(loaded, &loaded_len) == PACELINE_OK && loaded_len == 2);
   OK(paceline_state_step_and_copy(loaded, weights, PACELINE_F16, f16, PACELINE_BF16, copy, 2,
                                   PACELINE_UNGUARDED, &norm));
   CHECK(weights[0] == -2 && weights[1] == -1.5 && copy[0] == 0xC000 && isnan(norm));
