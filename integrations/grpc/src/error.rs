@@ -29,9 +29,9 @@ pub enum ErrorKind {
     Setting,
     /// The operating system refused an address, a thread or memory.
     Io,
-    /// The connection could not be made, or broke, in the last attempt.
+    /// The connection could not be made, or broke, in one of the attempts.
     Unreachable,
-    /// The last attempt, or the wait for a batch, took too long.
+    /// One of the attempts, or the wait for a batch, took too long.
     Timeout,
     /// The token is wrong or missing.
     Unauthenticated,
@@ -41,7 +41,7 @@ pub enum ErrorKind {
     NonFinite,
     /// The request can never fit the server's limits.
     TooLarge,
-    /// One of the server's limits was reached, in the last attempt.
+    /// One of the server's limits was reached, in every attempt.
     Busy,
     /// The server has no model yet.
     NotInitialized,

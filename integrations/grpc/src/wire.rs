@@ -1,5 +1,6 @@
 //! The generated messages, and how tensors are cut into chunks and put together again.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
@@ -16,6 +17,8 @@ pub(crate) mod proto {
     tonic::include_proto!("paceline.v1");
 }
 
+/// The revision of the protocol that the server speaks.
+pub(crate) const REVISION: u32 = 1;
 /// The bytes of tensors in one message. Each is copied a few times, so it should fit the cache.
 pub(crate) const CHUNK: usize = 256 << 10;
 /// The largest HTTP/2 frame, and the bytes that one stream may send ahead of its reader.
@@ -43,6 +46,15 @@ pub(crate) const COMMITS: [(Commit, proto::CommitOutcome); 6] = [
     (Commit::Refused, proto::CommitOutcome::Refused),
     (Commit::Skipped, proto::CommitOutcome::Skipped),
 ];
+
+/// Refuses a request that names a tensor twice.
+pub(crate) fn require_distinct<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    let mut seen = HashSet::new();
+    let twice = names.into_iter().find(|&name| !seen.insert(name));
+    twice.map_or(Ok(()), |name| {
+        Err(ErrorKind::Invalid.because(format!("tensor {name:?} is given twice")))
+    })
+}
 
 /// A number that no other process is likely to draw.
 pub(crate) fn random() -> u64 {

@@ -8,7 +8,7 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Handle, Runtime};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Interceptor;
@@ -52,11 +52,25 @@ impl Link {
     }
 
     /// Makes `call`, which must be safe to repeat, until it is answered or the retries are spent.
-    pub(super) fn call<T>(
+    pub(super) fn call<T: Send>(
         &mut self,
-        mut call: impl AsyncFnMut(&mut Stub) -> Result<T>,
+        call: impl AsyncFnMut(&mut Stub) -> Result<T> + Send,
     ) -> Result<T> {
-        let mut retry = 0;
+        if Handle::try_current().is_err() {
+            return self.repeat(call);
+        }
+        // Tokio panics if an async task drives a second runtime, and does not tell such a task from
+        // a thread of `spawn_blocking`.
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, || self.repeat(call));
+            let thread = thread.map_err(|it| ErrorKind::Io.caused("cannot start a thread", &it))?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn repeat<T>(&mut self, mut call: impl AsyncFnMut(&mut Stub) -> Result<T>) -> Result<T> {
+        // The last failure after which the call may have had an effect. `Busy` must not hide it.
+        let (mut retry, mut doubt) = (0, None);
         loop {
             let error = match self.attempt(&mut call) {
                 Err(error) if error.is_passing() => error,
@@ -64,8 +78,10 @@ impl Link {
             };
             if error.kind() != ErrorKind::Busy {
                 self.close();
+                doubt = Some(error.clone());
             }
             if retry == self.retries {
+                let error = doubt.unwrap_or(error);
                 let server = self.endpoint.uri().authority().map_or("", |it| it.as_str());
                 let message = format!("a call to {server} failed after {retry} retries: {error}");
                 return Err(error.kind().because(message));

@@ -5,6 +5,7 @@ mod link;
 mod push;
 mod weights;
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use paceline::Values;
@@ -23,12 +24,10 @@ use link::{Link, Stub, download, reply, upload};
 /// One thread's connection to a [`Server`](crate::Server), with its copy of the weights.
 ///
 /// Every call blocks, has a timeout, and is retried if the connection or the server's limits are at
-/// fault. It starts no thread, except to look up a host's name. Dropping it passes its batch on.
+/// fault. Dropping it passes its batch on.
 ///
-/// # Panics
-///
-/// It drives a tokio runtime of its own, which tokio forbids inside an async task. Call it from
-/// `spawn_blocking` there.
+/// It starts a thread only to look up a host's name, and for the length of each call that is made
+/// inside a tokio runtime. Such a call still blocks, so make it from `spawn_blocking`.
 #[derive(Debug)]
 pub struct Client {
     link: Link,
@@ -98,7 +97,9 @@ impl Client {
         &mut self,
         names: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<&Weights> {
-        let names: Vec<String> = names.into_iter().map(|name| name.as_ref().into()).collect();
+        let mut names: Vec<String> = names.into_iter().map(|name| name.as_ref().into()).collect();
+        let mut seen = HashSet::new();
+        names.retain(|name| seen.insert(name.clone()));
         if names.is_empty() {
             return Err(ErrorKind::Invalid.because("`pull_only` was given no names"));
         }
@@ -168,9 +169,7 @@ impl Client {
         let (gradients, data): (_, Vec<_>) = gradients.into_iter().map(push::describe).unzip();
         let header = proto::CommitHeader { worker: self.id, lease: lease.0.id, gradients };
         let call = async |stub: &mut Stub| upload(&header, &data, |it| stub.commit(it)).await;
-        let outcome = self.link.call(call)?.outcome();
-        let known = COMMITS.into_iter().find(|it| it.1 == outcome);
-        known.map(|it| it.0).ok_or_else(|| broken("an unknown outcome"))
+        commit_of(self.link.call(call)?)
     }
 
     /// Shows that it is alive and renews its lease, during work that outlasts the lease timeout.
@@ -200,8 +199,8 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        // Inside a runtime the call could panic. If it is not made or fails, the lease expires.
-        if self.joined && tokio::runtime::Handle::try_current().is_err() {
+        // If the call fails, the lease expires.
+        if self.joined {
             let request = proto::LeaveRequest { worker: self.id };
             (self.link.retries, self.link.timeout) = (0, self.link.timeout.min(GOODBYE));
             let _ = self.link.call(async |stub| reply(stub.leave(request).await));
@@ -212,6 +211,28 @@ impl Drop for Client {
 /// How long dropping a worker waits for the server.
 const GOODBYE: Duration = Duration::from_secs(2);
 
+/// An outcome of a later revision counts as `Redo`: after any, a worker goes on to its next take.
+fn commit_of(proto::CommitResponse { outcome }: proto::CommitResponse) -> Result<Commit> {
+    if outcome == i32::from(proto::CommitOutcome::Unspecified) {
+        return Err(broken("no outcome"));
+    }
+    Ok(COMMITS.into_iter().find(|it| i32::from(it.1) == outcome).map_or(Commit::Redo, |it| it.0))
+}
+
 fn broken(what: &str) -> Error {
     ErrorKind::Internal.because(format!("the server's reply has {what}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_outcome_of_a_later_revision_is_redo_and_none_is_an_error() {
+        let read = |outcome| commit_of(proto::CommitResponse { outcome }).map_err(|it| it.kind());
+        assert_eq!(
+            [0, 1, 99].map(read),
+            [Err(ErrorKind::Internal), Ok(Commit::Applied), Ok(Commit::Redo)]
+        );
+    }
 }

@@ -4,10 +4,10 @@ use std::fmt;
 
 use paceline::Values;
 
-use super::Client;
 use super::link::{Stub, upload};
+use super::{Client, broken};
 use crate::error::Result;
-use crate::wire::proto::{self, DataType};
+use crate::wire::proto::{self, DataType, PushOutcome};
 
 /// One atomic change to the server's store, from [`Client::prepare`]. Nothing is sent until
 /// [`commit`](Self::commit).
@@ -34,6 +34,15 @@ impl Outcome {
     /// The receipt, unless the push was a duplicate.
     pub fn receipt(self) -> Option<Receipt> {
         if let Self::Applied(receipt) = self { Some(receipt) } else { None }
+    }
+
+    fn of(response: proto::PushResponse) -> Result<Self> {
+        match (response.outcome(), response.receipt) {
+            (PushOutcome::Applied, Some(receipt)) => Ok(Self::Applied(Receipt(receipt))),
+            (PushOutcome::Applied, None) => Err(broken("no receipt")),
+            (PushOutcome::Duplicate, _) => Ok(Self::Duplicate),
+            (PushOutcome::Unspecified, _) => Err(broken("an unknown outcome")),
+        }
     }
 }
 
@@ -95,7 +104,8 @@ impl<'a> Push<'a> {
     }
 
     /// Keys of your own, as `(source, number)`, in place of the one that the client draws. With
-    /// them the push applies once even if you repeat it, or another client does.
+    /// them the push applies once even if you repeat it, or another client does. A push may
+    /// have 4,096.
     pub fn keys(mut self, keys: impl IntoIterator<Item = (u64, u64)>) -> Self {
         self.header
             .keys
@@ -118,8 +128,7 @@ impl<'a> Push<'a> {
             client.pushes += 1;
         }
         let call = async |stub: &mut Stub| upload(&header, &data, |it| stub.push(it)).await;
-        let receipt = client.link.call(call)?.receipt;
-        Ok(receipt.map_or(Outcome::Duplicate, |receipt| Outcome::Applied(Receipt(receipt))))
+        Outcome::of(client.link.call(call)?)
     }
 }
 
@@ -141,5 +150,16 @@ pub(super) fn describe<'a>(
 impl fmt::Debug for Push<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Push").field(&self.header).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_reply_that_says_so_is_a_duplicate() {
+        let read = |outcome| Outcome::of(proto::PushResponse { receipt: None, outcome }).ok();
+        assert_eq!([0, 1, 2, 99].map(read), [None, None, Some(Outcome::Duplicate), None]);
     }
 }

@@ -3,7 +3,6 @@
 //! A stream is not polled while its client does not read, so it cannot time itself. What it holds
 //! is therefore shared with a watchdog, which takes it away from a stream that stands still.
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,7 +19,7 @@ use tonic::Status;
 use super::budget::Share;
 use super::{Shared, lock};
 use crate::error::{ErrorKind, Result};
-use crate::wire::{CHUNK, Cursor, Part, proto};
+use crate::wire::{CHUNK, Cursor, Part, proto, require_distinct};
 
 /// Tensors that are yet to be sent.
 pub(super) struct Payload {
@@ -73,6 +72,7 @@ impl Payload {
         names: &[String],
         since: Option<proto::Stamp>,
     ) -> Result<(proto::PullHeader, Self)> {
+        require_distinct(names)?;
         let stamp = proto::Stamp::of(&snapshot);
         let since = since.filter(|it| it.incarnation == stamp.incarnation);
         let since = since.map(|it| it.version).filter(|&version| version <= stamp.version);
@@ -80,8 +80,6 @@ impl Payload {
             [] => snapshot.tensors().iter().collect(),
             _ => names.iter().map(|name| snapshot.info(name)).collect::<Result<_, _>>()?,
         };
-        let mut seen = HashSet::new();
-        wanted.retain(|it| names.is_empty() || seen.insert(it.id()));
         wanted.retain(|it| snapshot.changed_at(it.id()).ok() > since);
 
         let tensors = wanted.iter().map(|it| proto::Tensor::of(it)).collect();

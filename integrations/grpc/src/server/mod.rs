@@ -5,6 +5,7 @@ mod builder;
 mod connection;
 mod download;
 mod gate;
+mod keys;
 mod model;
 mod run;
 mod service;

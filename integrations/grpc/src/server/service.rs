@@ -1,6 +1,5 @@
 //! The calls of the protocol.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -10,11 +9,11 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::download::{self, Download, Payload};
 use super::upload::{Upload, require_floats};
-use super::{Shared, compute, model};
+use super::{Shared, compute, keys, model};
 use crate::error::{ErrorKind, Result};
-use crate::wire::COMMITS;
 use crate::wire::proto::parameter_server_server::ParameterServer;
 use crate::wire::proto::*;
+use crate::wire::{COMMITS, REVISION};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -55,6 +54,7 @@ impl Shared {
         let store = self.model.store()?;
         let (header, upload) = Upload::open(self, stream).await?;
         let PushHeader { gradients, assignments, keys, floors, .. } = &header;
+        keys::require_room(store.snapshot().ledger(), &header)?;
         require_floats(&store.snapshot(), gradients, "gradient")?;
         require_floats(&store.snapshot(), assignments, "assignment")?;
         let data = upload.receive(gradients.iter().chain(assignments)).await?;
@@ -68,7 +68,12 @@ impl Shared {
             .scale(header.scale.unwrap_or(1.0))
             .keys(keys.iter().map(|key| (key.source, key.number)));
         push = floors.iter().fold(push, |push, floor| push.raise_floor(floor.source, floor.number));
-        if let Some(Stamp { incarnation, version }) = header.computed_on {
+        if let Some(stamp) = header.computed_on {
+            // A push that was applied and saved before a restart is a duplicate after it. Within an
+            // incarnation keys stay done, so under the newest stamp it still cannot apply.
+            let newest = store.snapshot();
+            let done = keys::are_done(newest.ledger(), &header);
+            let Stamp { incarnation, version } = if done { Stamp::of(&newest) } else { stamp };
             push = push.computed_at(incarnation, version);
         }
         if let Some(versions) = header.max_staleness {
@@ -115,15 +120,14 @@ impl Shared {
 /// Refuses a commit's gradients while its lease is still untouched.
 fn require_committable(snapshot: &Snapshot, gradients: &[Tensor]) -> Result<()> {
     require_floats(snapshot, gradients, "gradient")?;
-    let mut names = HashSet::new();
     gradients.iter().try_for_each(|tensor| {
-        let fault = match &tensor.name {
-            _ if tensor.data_type() != DataType::F32 => return Err(tensor.wrong_type("F32")),
-            name if snapshot.info(name)?.is_frozen() => "is frozen, and takes no gradient",
-            name if !names.insert(name) => "is given twice",
-            _ => return Ok(()),
-        };
-        Err(ErrorKind::Invalid.because(format!("tensor {:?} {fault}", tensor.name)))
+        if tensor.data_type() != DataType::F32 {
+            return Err(tensor.wrong_type("F32"));
+        } else if snapshot.info(&tensor.name)?.is_frozen() {
+            let message = format!("tensor {:?} is frozen, and takes no gradient", tensor.name);
+            return Err(ErrorKind::Invalid.because(message));
+        }
+        Ok(())
     })
 }
 
@@ -146,7 +150,10 @@ impl ParameterServer for Arc<Shared> {
 
     async fn push(&self, request: Request<Streaming<PushRequest>>) -> Reply<PushResponse> {
         let receipt = self.push_from(request.into_inner()).await;
-        self.reply(receipt.map(|receipt| PushResponse { receipt }))
+        self.reply(receipt.map(|receipt| {
+            let outcome = receipt.map_or(PushOutcome::Duplicate, |_| PushOutcome::Applied);
+            PushResponse { receipt, outcome: outcome.into() }
+        }))
     }
 
     async fn take(&self, request: Request<TakeRequest>) -> Reply<Self::TakeStream> {
@@ -161,7 +168,8 @@ impl ParameterServer for Arc<Shared> {
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
-        self.reply(Ok(HeartbeatResponse { live: self.run.heartbeat(request.get_ref().worker) }))
+        let live = self.run.heartbeat(request.get_ref().worker);
+        self.reply(Ok(HeartbeatResponse { live, revision: REVISION }))
     }
 
     async fn leave(&self, request: Request<LeaveRequest>) -> Reply<LeaveResponse> {

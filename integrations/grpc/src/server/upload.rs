@@ -13,7 +13,7 @@ use tonic::{Code, Streaming};
 use super::budget::Share;
 use super::{Shared, lock};
 use crate::error::{ErrorKind, Result};
-use crate::wire::{CHUNK, Cursor, Part, proto, zeroed};
+use crate::wire::{CHUNK, Cursor, Part, proto, require_distinct, zeroed};
 
 /// The bytes that restart the idle timeout. Any fewer would let a trickle hold its place for ever.
 const PROGRESS: usize = 64 << 10;
@@ -59,9 +59,10 @@ impl<'a, M: Part> Upload<'a, M> {
     /// Reads the rest of the stream, which must be exactly the bytes of `tensors`.
     pub(super) async fn receive(
         mut self,
-        tensors: impl IntoIterator<Item = &proto::Tensor>,
+        tensors: impl IntoIterator<Item = &proto::Tensor> + Clone,
     ) -> Result<Received<'a>> {
         let Shared { budget, limits, counts, spares, .. } = self.shared;
+        require_distinct(tensors.clone().into_iter().map(|tensor| &tensor.name))?;
         let (mut ranges, mut end) = (Vec::new(), 0usize);
         for tensor in tensors {
             let start = end.checked_next_multiple_of(ALIGN).unwrap_or(usize::MAX);

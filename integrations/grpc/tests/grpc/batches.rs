@@ -160,3 +160,18 @@ fn remote_workers_share_a_pod_with_local_ones_until_it_stops() {
     pod.stop();
     assert!(remote.take().unwrap().is_none() && remote.take().unwrap().is_none());
 }
+
+#[test]
+fn a_client_works_and_leaves_inside_a_runtime() {
+    let (_store, server) = serve(pair(), Server::builder());
+    let address = server.address();
+    let take_and_drop = move || {
+        let builder = Client::builder(address).plan(Plan::new(1)).wait_timeout(Duration::ZERO);
+        assert!(builder.connect().unwrap().take().unwrap().is_some());
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(runtime.spawn_blocking(take_and_drop)).unwrap();
+    assert_eq!(server.stats().workers, 0);
+    runtime.block_on(async { take_and_drop() });
+    assert_eq!(server.stats().workers, 0);
+}

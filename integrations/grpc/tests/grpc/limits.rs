@@ -7,7 +7,7 @@ use std::time::Duration;
 use paceline_grpc::ErrorKind::*;
 use paceline_grpc::{Client, Plan, Server};
 
-use crate::raw::{PullRequest, Raw, assert_status, chunk, floats, header};
+use crate::raw::{Key, PullRequest, Raw, assert_status, chunk, floats, header};
 use crate::{HANG, MEBI, assert_refused, connect, eventually, pair, serve, with_big};
 
 fn hasty(server: &Server) -> paceline_grpc::Result<Client> {
@@ -138,4 +138,42 @@ fn a_limit_out_of_range_is_refused_by_name() {
     ] {
         assert_refused(builder.start(), Setting, name);
     }
+}
+
+#[test]
+fn silent_connections_are_capped_and_the_oldest_makes_room_for_a_client() {
+    let server = Server::builder().max_clients(2).idle_timeout(2 * HANG).start().unwrap();
+    let mut first = hasty(&server).unwrap();
+    let mutes: Vec<_> = (0..257).map(|_| TcpStream::connect(server.address()).unwrap()).collect();
+    let _second = hasty(&server).unwrap();
+    let is_closed = |mut mute: &TcpStream, patience| {
+        mute.set_read_timeout(Some(patience)).unwrap();
+        mute.read_to_end(&mut Vec::new()).is_ok()
+    };
+    assert!(is_closed(&mutes[0], HANG) && !is_closed(&mutes[1], Duration::from_millis(50)));
+    assert_eq!(first.stats().unwrap().clients, 2);
+}
+
+#[test]
+fn keys_floors_and_sources_are_limited() {
+    let (store, server) = serve(pair(), Server::builder());
+    let mut raw = Raw::connect(server.address());
+    let mut push = |keys: &[(u64, u64)], floors: &[(u64, u64)]| {
+        let wire = |&(source, number): &(u64, u64)| Key { source, number };
+        let mut request = header([floats("a", 2)], 8);
+        let header = request.header.as_mut().unwrap();
+        header.keys = keys.iter().map(wire).collect();
+        header.floors = floors.iter().map(wire).collect();
+        raw.push(vec![request])
+    };
+    let keys: Vec<_> = (0..4097).map(|number| (0, number)).collect();
+    assert_status(push(&keys, &[]), "too-large", "4097 keys");
+    assert_status(push(&[], &keys[..17]), "too-large", "17 floors");
+    push(&keys[..4096], &keys[..16]).unwrap();
+
+    store.prepare().keys((1..65_535).map(|source| (source, 0))).commit().unwrap();
+    push(&[(65_535, 0)], &[(65_535, 0)]).unwrap();
+    assert_status(push(&[(65_536, 0)], &[]), "too-large", "65537 sources");
+    assert_status(push(&[], &[(65_536, 1)]), "too-large", "65537 sources");
+    assert_eq!(push(&[(7, 1)], &[]).unwrap().receipt.unwrap().version, 4);
 }

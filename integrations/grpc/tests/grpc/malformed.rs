@@ -36,7 +36,9 @@ fn oversized_and_malformed_requests_are_refused_and_the_server_goes_on() {
         assert_status(raw.push(messages), "invalid", words);
     }
     let many = header(vec![floats("big", MEBI); 5000], 0);
-    assert_status(raw.push(vec![many]), "too-large", "bytes in flight");
+    assert_status(raw.push(vec![many]), "invalid", "twice");
+    let pull = raw.stub.pull(PullRequest { names: vec!["big".into(); 5000], since: None });
+    assert_status(raw.runtime.block_on(pull), "invalid", "twice");
 
     let pull = raw.stub.pull(PullRequest { names: vec![long; 11], since: None });
     assert_eq!(raw.runtime.block_on(pull).unwrap_err().code(), Code::OutOfRange);
@@ -75,7 +77,11 @@ fn a_model_that_claims_more_than_the_limit_is_refused_before_any_allocation() {
         raw.runtime.block_on(raw.stub.initialize(tokio_stream::iter([request])))
     };
     let vast = Tensor { shape: vec![1 << 60, 1 << 60], ..floats("a", 0) };
-    assert_status(initialize(vec![vast.clone(), vast], &[]), "too-large", "bytes in flight");
+    assert_status(
+        initialize(vec![Tensor { name: "b".into(), ..vast.clone() }, vast], &[]),
+        "too-large",
+        "bytes in flight",
+    );
     let half = Tensor { data_type: DataType::F16.into(), ..floats("a", 2) };
     assert_status(initialize(vec![half], &[0; 4]), "invalid", "DATA_TYPE_F16");
     assert_status(initialize(vec![floats("a", 1); 2], &[0; 8]), "invalid", "\"a\"");

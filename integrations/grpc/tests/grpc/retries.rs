@@ -84,3 +84,36 @@ fn a_push_whose_connection_breaks_applies_nothing() {
     eventually(|| server.stats().bytes_in_flight == 0);
     assert_eq!(store.version(), 0);
 }
+
+#[test]
+fn a_retry_after_a_restart_is_a_duplicate_only_if_the_push_was_saved() {
+    let (store, server) = serve(pair(), Server::builder());
+    let proxy = Proxy::to(server.address());
+    let mut client = Client::builder(proxy.address).connect().unwrap();
+    let mut push = |saved: bool| {
+        client.pull().unwrap();
+        let (store, before) = (store.clone(), store.to_builder());
+        proxy.plan(std::iter::once_with(move || {
+            store.restore(if saved { store.to_builder() } else { before }).unwrap();
+            Fate::Cut
+        }));
+        client.push([("a", &[1.0; 2])])
+    };
+    assert_eq!(push(true).unwrap(), Outcome::Duplicate);
+    assert_refused(push(false), Incarnation, "");
+    assert_refused(push(false), Incarnation, "");
+    assert_eq!((values(&store, "a"), server.stats().duplicates), (vec![-1.0; 2], 1));
+}
+
+#[test]
+fn a_busy_server_does_not_hide_an_attempt_that_may_have_applied() {
+    let (store, server) = serve(pair(), Server::builder());
+    let full = Server::builder().max_clients(1).start().unwrap();
+    let (proxy, _seated) = (Proxy::to(server.address()), crate::connect(&full));
+    let mut client = Client::builder(proxy.address).retries(1).connect().unwrap();
+    proxy.redirect(full.address());
+    proxy.plan([Fate::Cut]);
+    assert_refused(client.push([("a", &[1.0; 2])]), Unreachable, "after 1 retries");
+    assert_eq!((store.version(), full.stats().refusals), (1, 1));
+    assert_refused(client.push([("a", &[1.0; 2])]), Busy, "limit of 1 clients");
+}

@@ -79,6 +79,7 @@ def main(address: str, token: str) -> None:
         assert answer.status == answer.SERVING
     anonymous = functools.partial(stub.Stats, pb.StatsRequest(), timeout=60)
     assert refusal(anonymous) == (grpc.StatusCode.UNAUTHENTICATED, "unauthenticated")
+    assert call("Heartbeat", pb.HeartbeatRequest()).revision == 1
 
     model = {"w": array("f", range(LARGE)), "b": array("f", [0, 0])}
     header = pb.InitializeHeader(tensors=describe(model))
@@ -91,9 +92,10 @@ def main(address: str, token: str) -> None:
     key = pb.Key(source=secrets.randbits(64) | 1 << 63, number=0)
     keyed = {"keys": [key], "floors": [key], "computed_on": first.stamp}
     gradient = {"b": array("f", [3, 4])}
-    receipt = push(gradient, **keyed).receipt
-    assert (receipt.version, receipt.grad_norm) == (1, 5)
-    assert not push(gradient, **keyed).HasField("receipt")
+    pushed = push(gradient, **keyed)
+    assert pushed.outcome == pb.PUSH_OUTCOME_APPLIED
+    assert (pushed.receipt.version, pushed.receipt.grad_norm) == (1, 5)
+    assert push(gradient, **keyed).outcome == pb.PUSH_OUTCOME_DUPLICATE
     second, data = collect(call("Pull", pb.PullRequest(since=first.stamp)))
     assert second.incremental and unpack(second, data) == {"b": array("f", [-3, -4])}
 
