@@ -153,9 +153,11 @@ impl From<paceline::Error> for Error {
         let kind = match &error {
             NonFinite { .. } | Overflow { .. } => ErrorKind::NonFinite,
             Stale { .. } => ErrorKind::Stale,
-            Incarnation => ErrorKind::Incarnation,
+            Incarnation { .. } => ErrorKind::Incarnation,
             KeyConflict { .. } => ErrorKind::KeyConflict,
-            Mismatch { .. } | Shards(ShardsError::OtherBatches { .. }) => ErrorKind::Mismatch,
+            RestoreMismatch { .. } | Shards(ShardsError::OtherBatches { .. }) => {
+                ErrorKind::Mismatch
+            }
             OutOfMemory { .. } => ErrorKind::Busy,
             Pod(PodError::ForeignLease) | Io { .. } | Checkpoint { .. } => ErrorKind::Internal,
             Pod(_) => ErrorKind::Stopped,
