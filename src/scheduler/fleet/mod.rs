@@ -168,11 +168,12 @@ impl Fleet {
     ///
     /// The error is [`NoRoom`](SchedulerError::NoRoom) if it may succeed later, and
     /// [`Unfit`](SchedulerError::Unfit) if no device could ever run the job.
-    #[inline]
+    #[inline(always)]
     pub fn place<T>(&self, job: &Job<T>) -> Result<Reservation> {
         let now = self.clock().now();
-        let device = self.reserve_device(&job.work, now);
-        let device = device.ok_or_else(|| self.refusal(&job.work.needs))?;
+        let Some(device) = self.reserve_device(&job.work, now) else {
+            return Err(self.refusal(&job.work.needs));
+        };
         device.count(Count::Placed);
         Ok(Reservation::new(device, &job.work, now))
     }
