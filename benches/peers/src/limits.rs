@@ -69,16 +69,20 @@ pub fn atomic_loads(len: usize) -> impl FnMut(u64) -> f64 {
 struct Line([AtomicU64; 2]);
 
 /// The memory accesses of a heartbeat: a random handle of a node's size, then two
-/// compare-and-swaps on the cache line that it names.
-pub fn heartbeat(nodes: usize) -> impl FnMut(u64) -> f64 {
+/// compare-and-swaps on the cache line that it names. If `chained`, each waits for the last, so
+/// that their cache misses cannot overlap.
+pub fn heartbeat(nodes: usize, chained: bool) -> impl FnMut(u64) -> f64 {
     const WORDS: usize = size_of::<paceline::cluster::Node>() / size_of::<usize>();
     let handles = Vec::from_iter((0..nodes).map(|node| [node; WORDS]));
     let lines = Vec::from_iter((0..nodes).map(|_| Line::default()));
-    let mut random = fastrand::Rng::with_seed(0);
+    let (mut random, mut zero) = (fastrand::Rng::with_seed(0), 0);
     repeat(move || {
-        for word in &lines[handles[random.usize(..nodes)][0]].0 {
+        for word in &lines[handles[random.usize(..nodes) + zero][0]].0 {
             // Relaxed: as in a heartbeat.
-            let _ = word.fetch_update(Relaxed, Relaxed, |old| Some(old + 1));
+            let (Ok(old) | Err(old)) = word.fetch_update(Relaxed, Relaxed, |old| Some(old + 1));
+            if black_box(chained) {
+                zero = black_box(old >> 63) as usize;
+            }
         }
     })
 }

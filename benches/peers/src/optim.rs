@@ -46,7 +46,8 @@ pub fn step(report: &mut Report) -> Result {
         report.time(&work, ours, "DeepSpeed's CPUAdam", deepspeed, Target::Ahead(1.0));
         report.time(&work, ours, "the faster of those", torch.min(deepspeed), Target::Ahead(1.5));
         report.time(&work, ours, "a plain loop for AVX2", plain, Target::Ahead(1.0));
-        match divider > copy {
+        // The smaller sizes fit a cache.
+        match len <= 1 << 20 {
             true => report.limit(&work, ours, "its roots and divisions", divider),
             false => report.limit(&work, ours, "a copy of the same bytes", copy),
         }

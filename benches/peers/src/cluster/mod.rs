@@ -51,13 +51,14 @@ pub fn heartbeat(report: &mut Report) -> Result {
         let (ours, hecs, by_name) = (Ours::new(n), Hecs::new(n), ByName::new(n));
         let (dash, papaya) = (<Dash as Health>::new(n), <Papaya as Health>::new(n));
         for (writer, company) in COMPANY {
-            let [ours, dash, papaya, hecs, by_name, least] = race([
+            let [ours, dash, papaya, hecs, by_name, least, chained] = race([
                 &mut beating(&ours, n, writer),
                 &mut beating(&dash, n, writer),
                 &mut beating(&papaya, n, writer),
                 &mut beating(&hecs, n, writer),
                 &mut beating(&by_name, n, writer),
-                &mut limits::heartbeat(n),
+                &mut limits::heartbeat(n, false),
+                &mut limits::heartbeat(n, true),
             ]);
             let work = format!("heartbeat with a latency, {size} nodes, {company}");
             report.time(&work, ours, "DashMap", dash, Target::Ahead(1.0));
@@ -66,6 +67,7 @@ pub fn heartbeat(report: &mut Report) -> Result {
             report.time(&work, ours, "`Mutex<HashMap>` by name", by_name, Target::Ahead(2.0));
             if !writer {
                 report.limit(&work, ours, "its memory accesses", least);
+                report.time(&work, ours, "those with no overlap", chained, Target::None);
             }
         }
     }
