@@ -24,6 +24,7 @@ pub fn draw(panels: &mut [Panel], file: &Path) -> Result {
         let mut chart = ChartBuilder::on(area)
             .caption(panel.title, ("sans-serif", 18))
             .margin(16)
+            .margin_right(28)
             .x_label_area_size(30)
             .y_label_area_size(56)
             .build_cartesian_2d(0.0..NINES, (1e-8..1.0).log_scale())?;
