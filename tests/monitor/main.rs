@@ -9,7 +9,7 @@ mod export;
 mod history;
 #[cfg(any(feature = "prometheus", feature = "webhook"))]
 mod http;
-#[cfg(all(feature = "prometheus", feature = "webhook"))]
+#[cfg_attr(not(all(feature = "prometheus", feature = "webhook")), path = "programs_absent.rs")]
 mod programs;
 mod sinks;
 mod sources;
