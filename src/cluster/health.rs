@@ -13,6 +13,7 @@
 //!
 //! Metrics are relaxed: each stands alone and publishes nothing.
 
+use super::builder::Settings;
 use super::judge::State;
 use super::latency::LatencyCell;
 use super::{Histogram, NodeSpec, NodeStatus, tally};
@@ -51,7 +52,28 @@ impl Beat {
     }
 }
 
-/// All that a heartbeat with a latency writes, on one cache line that no other node shares.
+/// What a sample needs of the cluster's settings: the smoothing, negated if there are quantiles or
+/// intervals to keep as well.
+#[derive(Clone, Copy)]
+pub(super) struct Mode(f64);
+
+impl Mode {
+    fn of(Settings { smoothing, phi, quantiles, .. }: &Settings) -> Self {
+        Self(if phi.is_some() || *quantiles { -smoothing } else { *smoothing })
+    }
+
+    #[inline]
+    pub(super) fn is_plain(self) -> bool {
+        self.0.is_sign_positive()
+    }
+
+    #[inline]
+    pub(super) fn smoothing(self) -> f64 {
+        self.0.abs()
+    }
+}
+
+/// All that a heartbeat with a latency touches, on one cache line that no other node shares.
 #[derive(Default)]
 #[repr(align(64))]
 pub(super) struct Pulse {
@@ -60,13 +82,12 @@ pub(super) struct Pulse {
     pub(super) delivery: Average,
     /// See `phi::Intervals`.
     pub(super) intervals: AtomicU64,
-    /// The time of the last sample that was no heartbeat.
-    pub(super) updated: AtomicU64,
+    mode: AtomicU64,
 }
 
 impl Cell for Pulse {
     fn reset(&self) {
-        [&self.beat, &self.intervals, &self.updated].into_iter().for_each(Cell::reset);
+        [&self.beat, &self.intervals, &self.mode].into_iter().for_each(Cell::reset);
         self.latency.reset();
         self.delivery.reset();
     }
@@ -77,6 +98,22 @@ impl Pulse {
     pub(super) fn beat(&self) -> Beat {
         // Relaxed: a reader that needs a mark has acquired the verdict that followed it.
         Beat(self.beat.load(Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn mode(&self) -> Mode {
+        // Relaxed: it never changes once the row is published.
+        Mode(f64::from_bits(self.mode.load(Relaxed)))
+    }
+
+    /// One try at [`advance`](Self::advance), which fails also if the beat is marked.
+    #[inline]
+    pub(super) fn try_advance(&self, time: Time) -> bool {
+        // Relaxed: as in `advance`.
+        let (old, new) = (self.beat.load(Relaxed), Beat::at(time).0);
+        // Rotated, either flag is above every time.
+        old.rotate_right(2) < new >> 2
+            && self.beat.compare_exchange(old, new, Relaxed, Relaxed).is_ok()
     }
 
     /// Moves the beat forward to `time`. Gives the beat that it replaced, or as an error the one
@@ -95,6 +132,8 @@ pub(super) struct Health {
     pub(super) pulse: Cells<Pulse>,
     verdict: Cells<AtomicU64>,
     pub(super) tally: Cells<AtomicU64>,
+    /// The time of the last sample that was no heartbeat.
+    pub(super) updated: Cells<AtomicU64>,
     pub(super) throughput: Cells<Average>,
     pub(super) gpu_used: Cells<AtomicU64>,
     /// The start in the high half, the end in the low one.
@@ -113,6 +152,7 @@ impl Health {
             pulse: table.add_cells(),
             verdict: table.add_cells(),
             tally: table.add_cells(),
+            updated: table.add_cells(),
             throughput: table.add_cells(),
             gpu_used: table.add_cells(),
             layers: table.add_cells(),
@@ -124,9 +164,10 @@ impl Health {
     }
 
     /// Fills the cells of a draft. Relaxed: the swap that adds the row publishes them.
-    pub(super) fn start(&self, draft: &Row<NodeSpec>, now: Time) {
+    pub(super) fn start(&self, draft: &Row<NodeSpec>, settings: &Settings) {
         let (slot, spec) = (draft.slot(), draft.data());
-        self.pulse.at(slot).beat.store(Beat::at(now).0, Relaxed);
+        self.pulse.at(slot).beat.store(Beat::at(settings.clock.now()).0, Relaxed);
+        self.pulse.at(slot).mode.store(Mode::of(settings).0.to_bits(), Relaxed);
         self.tally.at(slot).store(tally::pack(NodeStatus::Active, spec.gpu_memory_bytes), Relaxed);
         self.gpu_total.at(slot).store(spec.gpu_memory_bytes, Relaxed);
         self.system_total.at(slot).store(spec.system_memory_bytes, Relaxed);

@@ -14,8 +14,6 @@ use crate::table::Cell;
 const COUNT_BITS: u32 = 16;
 const COUNT: u64 = (1 << COUNT_BITS) - 1;
 const STRIDE: u64 = if LOOM { 2 } else { 1 << (COUNT_BITS - 4) };
-/// Set by the first sample. It is the sign bit, which an average has no use for.
-const STARTED: u64 = 1 << 63;
 
 /// A node's latency since it registered.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,24 +41,28 @@ pub(super) struct LatencyCell {
 impl LatencyCell {
     #[inline]
     pub(super) fn add(&self, nanos: u64, alpha: f64) {
-        for (extreme, value) in [(&self.least, !nanos), (&self.most, nanos)] {
-            // Relaxed: the update of the average publishes them.
-            if extreme.load(Relaxed) < value {
-                extreme.fetch_max(value, Relaxed);
-            }
+        // Relaxed: the update of the average publishes them.
+        if self.least.load(Relaxed) < !nanos || self.most.load(Relaxed) < nanos {
+            self.widen(nanos);
         }
-        // An offset far below the rounding, so that a run of zeros never reaches slow subnormals.
+        // An offset far below the rounding, so that a run of zeros never reaches slow subnormals,
+        // and the word is zero only before the first sample.
         let sample = nanos as f64 + 1e-100;
         // Release: pairs with `read`, whose extremes so cover every sample that it counts.
         let (Ok(old) | Err(old)) = self.average.fetch_update(Release, Relaxed, |word| {
             let next = average(word).map_or(sample, |old| (1.0 - alpha) * old + alpha * sample);
-            let rounded = (next.to_bits() + COUNT / 2) & !COUNT;
-            Some(STARTED | rounded | word.wrapping_add(1) & COUNT)
+            Some((next.to_bits() + COUNT / 2) & !COUNT | word.wrapping_add(1) & COUNT)
         });
         if old % STRIDE == STRIDE - 1 {
             // Release: pairs with `read`, which so never has a floor above its low bits' count.
             self.floor.fetch_add(STRIDE, Release);
         }
+    }
+
+    #[cold]
+    fn widen(&self, nanos: u64) {
+        self.least.fetch_max(!nanos, Relaxed);
+        self.most.fetch_max(nanos, Relaxed);
     }
 
     #[inline]
@@ -89,7 +91,7 @@ impl LatencyCell {
 
 #[inline]
 fn average(word: u64) -> Option<f64> {
-    (word & STARTED != 0).then(|| f64::from_bits(word & !(STARTED | COUNT)))
+    (word != 0).then(|| f64::from_bits(word & !COUNT))
 }
 
 impl Cell for LatencyCell {

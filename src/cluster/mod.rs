@@ -113,7 +113,7 @@ impl Cluster {
     pub fn register(&self, name: &str, spec: NodeSpec) -> Result<Node> {
         spec.check()?;
         let draft = self.0.table.draft(name, spec)?;
-        self.0.health.start(&draft, self.clock().now());
+        self.0.health.start(&draft, &self.0.settings);
         let (row, replaced) = draft.replace();
         replaced.inspect(|old| self.0.health.retire(old.slot()));
         Ok(self.handle(row))
@@ -187,7 +187,7 @@ impl Cluster {
     }
 
     fn handle(&self, row: Row<NodeSpec>) -> Node {
-        Node::new(self.clone(), row)
+        Node::new(self, row)
     }
 }
 

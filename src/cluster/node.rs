@@ -12,40 +12,42 @@ use super::{Cause, Cluster, ClusterError, Latency, NodeSpec, NodeStatus, Sample}
 use crate::clock::{Time, nanos};
 use crate::error::{Error, Result};
 use crate::sync::Ordering::Relaxed;
-use crate::table::{Row, Value};
+use crate::table::{Pinned, Row, Value};
 
 /// A handle to one node. Any threads may write through it and its clones at once.
 ///
 /// Once the node is removed or replaced, its handles refuse to write and read as failed.
 #[derive(Clone)]
 pub struct Node {
-    cluster: Cluster,
-    row: Row<NodeSpec>,
+    // With many nodes, a heartbeat waits for two cache misses: the handle's and the pulse's. The
+    // less that depends on them, the more heartbeats overlap. So the usual one needs nothing else.
+    pulse: Pinned<Pulse, (Cluster, Row<NodeSpec>)>,
 }
 
 impl Node {
-    pub(super) fn new(cluster: Cluster, row: Row<NodeSpec>) -> Self {
-        Self { cluster, row }
+    pub(super) fn new(cluster: &Cluster, row: Row<NodeSpec>) -> Self {
+        Self { pulse: cluster.0.health.pulse.pin(row.slot(), (cluster.clone(), row)) }
     }
 
     /// The name that it registered under.
     pub fn name(&self) -> &str {
-        self.row.name()
+        self.row().name()
     }
 
     /// A number that tells this node from every other, also one of the same name.
     pub fn id(&self) -> u64 {
-        self.row.id()
+        self.row().id()
     }
 
     /// What it registered with.
     pub fn spec(&self) -> &NodeSpec {
-        self.row.data()
+        self.row().data()
     }
 
     /// Its row, for [columns of the caller's own](Cluster::add_column).
+    #[inline]
     pub fn row(&self) -> &Row<NodeSpec> {
-        &self.row
+        &self.pulse.value().1
     }
 
     /// Records a heartbeat now: short for `record(Sample::heartbeat())`.
@@ -62,34 +64,29 @@ impl Node {
     #[inline(always)]
     pub fn record(&self, sample: Sample) -> Result<()> {
         self.check(&sample)?;
-        let (health, slot, pulse) = (self.health(), self.row.slot(), self.pulse());
-        let alpha = self.cluster.0.settings.smoothing;
-        let time = sample.time.unwrap_or_else(|| self.cluster.clock().now());
-        let registered = if sample.heartbeat { self.beat(pulse, time) } else { !self.is_removed() };
-        if !registered {
-            return Err(self.removed());
+        let (pulse, mode) = (self.pulse(), self.pulse().mode());
+        let time = sample.time.unwrap_or_else(|| self.cluster().clock().now());
+        let latency = sample.latency.map(nanos);
+        if !(sample.heartbeat && mode.is_plain() && pulse.try_advance(time)) {
+            self.record_slowly(sample.heartbeat, time, latency)?;
         }
-        if !sample.heartbeat {
-            pulse.updated.fetch_max(time.pack(), Relaxed);
-        }
-        if let Some(latency) = sample.latency.map(nanos) {
-            if let Some(histograms) = &health.histogram {
-                histograms.at(slot).add(latency);
-            }
+        let alpha = mode.smoothing();
+        if let Some(latency) = latency {
             pulse.latency.add(latency, alpha);
         }
         if let Some(ratio) = sample.delivery {
             pulse.delivery.add(ratio, alpha);
         }
         if let Some(rate) = sample.throughput {
-            health.throughput.at(slot).add(rate, alpha);
+            self.health().throughput.at(self.row().slot()).add(rate, alpha);
         }
         if let Some(bytes) = sample.gpu_used_bytes {
-            health.gpu_used.at(slot).store(bytes, Relaxed);
-            health.refresh(slot);
+            self.health().gpu_used.at(self.row().slot()).store(bytes, Relaxed);
+            self.health().refresh(self.row().slot());
         }
         if let Some((start, end)) = sample.layers {
-            health.layers.at(slot).store(u64::from(start) << 32 | u64::from(end), Relaxed);
+            let layers = u64::from(start) << 32 | u64::from(end);
+            self.health().layers.at(self.row().slot()).store(layers, Relaxed);
         }
         Ok(())
     }
@@ -104,7 +101,7 @@ impl Node {
     pub fn recover(&self) -> Result<()> {
         self.by_hand(|state| {
             (state.status() == NodeStatus::Failed).then(|| {
-                let _ = self.pulse().advance(self.cluster.clock().now());
+                let _ = self.pulse().advance(self.cluster().clock().now());
                 State::Active
             })
         })
@@ -112,8 +109,8 @@ impl Node {
 
     /// Removes this very node, and never one that replaced it. Says whether it was still there.
     pub fn remove(&self) -> bool {
-        let removed = self.cluster.0.table.remove_row(&self.row);
-        self.health().retire(self.row.slot());
+        let removed = self.cluster().0.table.remove_row(self.row());
+        self.health().retire(self.row().slot());
         removed
     }
 
@@ -126,7 +123,7 @@ impl Node {
     /// Its status.
     #[inline]
     pub fn status(&self) -> NodeStatus {
-        if self.is_removed() { NodeStatus::Failed } else { self.health().status(self.row.slot()) }
+        if self.is_removed() { NodeStatus::Failed } else { self.health().status(self.row().slot()) }
     }
 
     /// The time of its newest heartbeat, or of its registration.
@@ -136,7 +133,7 @@ impl Node {
 
     /// The time of its newest sample of any kind, or of its registration.
     pub fn last_update(&self) -> Time {
-        self.last_heartbeat().max(Time::unpack(self.pulse().updated.load(Relaxed)))
+        self.last_heartbeat().max(Time::unpack(self.health().updated.at(self.row().slot()).load(Relaxed)))
     }
 
     /// Its latency, once there is a sample.
@@ -150,7 +147,7 @@ impl Node {
     /// if `q` is not from 0 to 1.
     pub fn latency_quantile(&self, q: f64) -> Option<Duration> {
         let Latency { min, max, .. } = self.latency()?;
-        let histogram = self.health().histogram.as_ref()?.at(self.row.slot());
+        let histogram = self.health().histogram.as_ref()?.at(self.row().slot());
         Some(histogram.quantile(q)?.max(min).min(max))
     }
 
@@ -161,33 +158,49 @@ impl Node {
 
     /// The moving average of its throughput, once there is a sample.
     pub fn throughput(&self) -> Option<f64> {
-        self.health().throughput.at(self.row.slot()).get()
+        self.health().throughput.at(self.row().slot()).get()
     }
 
     /// The GPU memory that it last reported in use.
     pub fn gpu_used_bytes(&self) -> u64 {
-        self.health().gpu_used.at(self.row.slot()).load(Relaxed)
+        self.health().gpu_used.at(self.row().slot()).load(Relaxed)
     }
 
     /// The rest of its GPU memory, whatever its status.
     pub fn gpu_available_bytes(&self) -> u64 {
-        self.health().gpu_free(self.row.slot())
+        self.health().gpu_free(self.row().slot())
     }
 
     /// The model layers that it is streaming, if any.
     pub fn layers(&self) -> Option<Range<u32>> {
-        let word = self.health().layers.at(self.row.slot()).load(Relaxed);
+        let word = self.health().layers.at(self.row().slot()).load(Relaxed);
         Some((word >> 32) as u32..word as u32).filter(|layers| !layers.is_empty())
     }
 
+    /// Records the time and the latency's quantiles, for all but the usual heartbeat.
+    #[inline(never)]
+    fn record_slowly(&self, heartbeat: bool, time: Time, latency: Option<u64>) -> Result<()> {
+        let (health, slot) = (self.health(), self.row().slot());
+        if !if heartbeat { self.beat(time) } else { !self.is_removed() } {
+            return Err(self.removed());
+        }
+        if !heartbeat {
+            health.updated.at(slot).fetch_max(time.pack(), Relaxed);
+        }
+        if let Some((histograms, latency)) = health.histogram.as_ref().zip(latency) {
+            histograms.at(slot).add(latency);
+        }
+        Ok(())
+    }
+
     /// Records a heartbeat, and says whether the node is still registered.
-    #[inline(always)]
-    fn beat(&self, pulse: &Pulse, time: Time) -> bool {
+    fn beat(&self, time: Time) -> bool {
+        let pulse = self.pulse();
         match pulse.advance(time) {
             Err(current) => return !current.retired(),
             // An outage is not an interval to learn from.
-            Ok(last) if last.marked() => self.health().refresh(self.row.slot()),
-            Ok(last) if self.cluster.0.settings.phi.is_some() => {
+            Ok(last) if last.marked() => self.health().refresh(self.row().slot()),
+            Ok(last) if self.cluster().0.settings.phi.is_some() => {
                 let learn = |word| Some(Intervals(word).with(time.since(last.time())).0);
                 let _ = pulse.intervals.fetch_update(Relaxed, Relaxed, learn);
             }
@@ -198,11 +211,11 @@ impl Node {
 
     fn by_hand(&self, next: impl Fn(State) -> Option<State>) -> Result<()> {
         let mut registered = false;
-        self.cluster.0.journal.commit(self.health(), self.cluster.clock().now(), |changes| {
-            let state = settle(self.health(), &self.row, changes).map(|(state, _)| state);
+        self.cluster().0.journal.commit(self.health(), self.cluster().clock().now(), |changes| {
+            let state = settle(self.health(), self.row(), changes).map(|(state, _)| state);
             registered = state.is_some();
             if let Some((state, next)) = state.zip(state.and_then(&next)) {
-                changes.add(&self.row, state, next, Cause::ByHand);
+                changes.add(self.row(), state, next, Cause::ByHand);
             }
         });
         if registered { Ok(()) } else { Err(self.removed()) }
@@ -210,7 +223,7 @@ impl Node {
 
     #[inline(always)]
     fn check(&self, sample: &Sample) -> Result<()> {
-        let capacity = || self.health().gpu_total.at(self.row.slot()).load(Relaxed);
+        let capacity = || self.health().gpu_total.at(self.row().slot()).load(Relaxed);
         if let Some(ratio) = sample.delivery.filter(|it| !(0.0..=1.0).contains(it)) {
             Err(self.invalid("delivery", &ratio, "from 0 to 1"))
         } else if let Some(rate) = sample.throughput.filter(|it| !(0.0..=f64::MAX).contains(it)) {
@@ -242,18 +255,23 @@ impl Node {
 
     #[inline]
     fn health(&self) -> &Health {
-        &self.cluster.0.health
+        &self.cluster().0.health
     }
 
     #[inline]
     fn pulse(&self) -> &Pulse {
-        self.health().pulse.at(self.row.slot())
+        &self.pulse
+    }
+
+    #[inline]
+    fn cluster(&self) -> &Cluster {
+        &self.pulse.value().0
     }
 }
 
 impl PartialEq for Node {
     fn eq(&self, other: &Self) -> bool {
-        self.row == other.row
+        self.row() == other.row()
     }
 }
 

@@ -28,6 +28,7 @@
 mod column;
 mod names;
 mod pages;
+mod pinned;
 mod roster;
 mod row;
 mod series;
@@ -40,7 +41,8 @@ use std::ops::Deref;
 
 pub use crate::error::table::TableError;
 pub use column::Column;
-pub(crate) use pages::{Pinned, Slot};
+pub(crate) use pages::Slot;
+pub(crate) use pinned::Pinned;
 pub use roster::Roster;
 pub use row::Row;
 pub use series::{Selection, Series};

@@ -1,8 +1,8 @@
 //! Storage that grows without moving: page `p` holds `BLOCK << p` rows.
 
-use std::ops::Deref;
 use std::sync::Arc;
 
+use super::Pinned;
 use crate::sync::{LOOM, OnceBox};
 
 /// The rows of the first page. No aligned run of this many rows straddles two pages.
@@ -56,8 +56,8 @@ impl<C> Pages<C> {
         &self.page(slot, fresh)[slot.offset()]
     }
 
-    pub(super) fn pin(&self, slot: Slot, fresh: impl Fn() -> C) -> Pinned<C> {
-        Pinned { page: self.page(slot, fresh).clone(), offset: slot.offset() }
+    pub(super) fn pin<T>(&self, slot: Slot, value: T, fresh: impl Fn() -> C) -> Pinned<C, T> {
+        Pinned::new(self.page(slot, fresh).clone(), slot.offset(), value)
     }
 
     /// The `BLOCK` cells from `first` on, which is a multiple of `BLOCK`.
@@ -87,21 +87,6 @@ impl<C> Pages<C> {
     #[inline(never)]
     fn allocate(&self, page: usize, fresh: impl Fn() -> C) -> &Arc<[C]> {
         self.0[page].get_or_init(|| Box::new((0..BLOCK << page).map(|_| fresh()).collect()))
-    }
-}
-
-/// One cell with its page already looked up, which saves a chain of dependent loads.
-pub(crate) struct Pinned<C> {
-    page: Arc<[C]>,
-    offset: usize,
-}
-
-impl<C> Deref for Pinned<C> {
-    type Target = C;
-
-    #[inline]
-    fn deref(&self) -> &C {
-        &self.page[self.offset]
     }
 }
 

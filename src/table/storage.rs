@@ -7,8 +7,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::TableError;
-use super::pages::{MAX_ROWS, Pages, Pinned, Slot};
+use super::pages::{MAX_ROWS, Pages, Slot};
+use super::{Pinned, TableError};
 use crate::error::Result;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, AtomicUsize, Average, Swap, unique};
@@ -161,8 +161,8 @@ impl<C: Cell> Cells<C> {
         self.0.cell(slot, C::default)
     }
 
-    pub(crate) fn pin(&self, slot: Slot) -> Pinned<C> {
-        self.0.pin(slot, C::default)
+    pub(crate) fn pin<T>(&self, slot: Slot, value: T) -> Pinned<C, T> {
+        self.0.pin(slot, value, C::default)
     }
 }
 

@@ -38,7 +38,7 @@ impl Lineup {
         };
         let (best_ops, best_bandwidth) =
             (best(|it| it.ops_per_second), best(|it| it.memory_bytes_per_second));
-        let seat = |device: Device| Seat { load: device.core().loads.pin(device.0.slot()), device };
+        let seat = |device: Device| Seat { load: device.0.data().load.clone(), device };
         Self { seats: devices.into_iter().map(seat).collect(), best_ops, best_bandwidth }
     }
 

@@ -138,8 +138,8 @@ impl Fleet {
         let (abilities, limits, weight) = (Abilities::of(&spec), Limits::of(&spec), spec.weight);
         let (registered, core) = (self.clock().now(), self.0.core.clone());
         let draft = self.0.table.draft_with(name, |slot| {
-            let (load, record) = (core.loads.pin(slot), core.records.pin(slot));
-            let model = core.models.pin(slot);
+            let (load, record) = (core.loads.pin(slot, ()), core.records.pin(slot, ()));
+            let model = core.models.pin(slot, ());
             DeviceData { abilities, limits, load, record, model, spec, registered, core }
         })?;
         draft.data().load.set_weight(weight);
