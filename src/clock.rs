@@ -13,7 +13,7 @@
 
 use std::ops::{Add, Sub};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::sync::{AtomicU64, Ordering};
 
@@ -69,26 +69,43 @@ pub struct Clock(Source);
 
 #[derive(Clone, Debug)]
 enum Source {
-    System { origin: Instant },
+    System { origin: u64 },
     Manual(ManualClock),
 }
 
 impl Clock {
     /// The system's monotonic clock.
     pub fn system() -> Self {
-        static ORIGIN: OnceLock<Instant> = OnceLock::new();
-        Self(Source::System { origin: *ORIGIN.get_or_init(Instant::now) })
+        static ORIGIN: OnceLock<u64> = OnceLock::new();
+        Self(Source::System { origin: *ORIGIN.get_or_init(monotonic_nanos) })
     }
 
     /// The current time. It never goes back.
     #[inline]
     pub fn now(&self) -> Time {
         Time::from_nanos(match &self.0 {
-            Source::System { origin } => nanos(origin.elapsed()),
+            Source::System { origin } => monotonic_nanos().saturating_sub(*origin),
             // Acquire: pairs with the release in `ManualClock::advance`.
             Source::Manual(manual) => manual.nanos.load(Ordering::Acquire),
         })
     }
+}
+
+/// The clock behind `Instant`, without its checked arithmetic, which adds a tenth to a reading.
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+#[allow(unsafe_code)]
+#[inline]
+fn monotonic_nanos() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call writes only to `time`. It cannot fail for this clock, and would leave zero.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
+}
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+fn monotonic_nanos() -> u64 {
+    static START: OnceLock<std::time::Instant> = OnceLock::new();
+    nanos(START.get_or_init(std::time::Instant::now).elapsed())
 }
 
 impl Default for Clock {
