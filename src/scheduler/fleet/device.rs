@@ -259,7 +259,7 @@ impl Device {
 
     #[inline(always)]
     fn node_is_up(&self) -> bool {
-        self.spec().node.as_ref().is_none_or(|node| node.status() != NodeStatus::Failed)
+        !matches!(&self.spec().node, Some(node) if node.status() == NodeStatus::Failed)
     }
 
     /// Counts something for the device and for its fleet.

@@ -42,6 +42,9 @@ use telemetry::Gauges;
 /// One decision in this many is timed: two readings of the clock cost more than it does.
 const TIMED: u64 = 64;
 
+/// Another thread changed the chosen device before it was reserved.
+struct Raced;
+
 /// A set of devices, and the policy that places jobs on them. Clones share it.
 #[derive(Clone)]
 pub struct Fleet(Arc<Shared>);
@@ -171,11 +174,8 @@ impl Fleet {
     #[inline(always)]
     pub fn place<T>(&self, job: &Job<T>) -> Result<Reservation> {
         let now = self.clock().now();
-        let Some(device) = self.reserve_device(&job.work, now) else {
-            return Err(self.refusal(&job.work.needs));
-        };
-        device.count(Count::Placed);
-        Ok(Reservation::new(device, &job.work, now))
+        let count = |device: &Device| device.count(Count::Placed);
+        self.reserve(&job.work, now, count).ok_or_else(|| self.refusal(&job.work.needs))
     }
 
     /// What the fleet has measured.
@@ -221,30 +221,45 @@ impl Fleet {
         self.misfit(needs).map_or(SchedulerError::NoRoom, SchedulerError::Unfit).into()
     }
 
-    /// Reserves room by the policy, without counting a placement.
+    /// Reserves room by the policy, and shows the device to `count`.
+    // Inlined, since a guard that is returned through memory stalls its first reader.
     #[inline(always)]
-    pub(super) fn reserve(&self, work: &Work, now: Time) -> Option<Reservation> {
-        Some(Reservation::new(self.reserve_device(work, now)?, work, now))
+    pub(super) fn reserve(
+        &self,
+        work: &Work,
+        now: Time,
+        count: impl FnOnce(&Device),
+    ) -> Option<Reservation> {
+        loop {
+            let lineup = self.0.lineup.load();
+            if let Ok(seat) = self.try_reserve(&lineup, work, now) {
+                let device = &seat?.device;
+                count(device);
+                return Some(Reservation::new(device, work, now));
+            }
+        }
     }
 
-    fn reserve_device(&self, work: &Work, now: Time) -> Option<Device> {
+    fn try_reserve<'a>(
+        &'a self,
+        lineup: &'a Lineup,
+        work: &'a Work,
+        now: Time,
+    ) -> Result<Option<&'a Seat>, Raced> {
         let core = &*self.0.core;
         let turn = core.counters.placed();
         let began = turn.is_multiple_of(TIMED).then(|| Clock::system().now());
-        loop {
-            // A choice fails to reserve only if another thread changed the device meanwhile.
-            let lineup = self.0.lineup.load();
-            let Seat { device, load } = Choice { core, lineup: &lineup, work, now }.make(turn)?;
-            let limits = &device.0.data().limits;
-            if !Rest::let_in(load, now) {
-                continue;
-            }
-            if load.reserve(limits, limits.demand(&work.needs), now) {
-                began.inspect(|&began| core.decisions.add(Clock::system().now().since(began)));
-                return Some(device.clone());
-            }
-            Rest::let_out(load, now);
+        let Some(seat) = (Choice { core, lineup, work, now }).make(turn) else { return Ok(None) };
+        let (load, limits) = (&*seat.load, &seat.device.0.data().limits);
+        if !Rest::let_in(load, now) {
+            return Err(Raced);
         }
+        if !load.reserve(limits, limits.demand(&work.needs), now) {
+            Rest::let_out(load, now);
+            return Err(Raced);
+        }
+        began.inspect(|&began| core.decisions.add(Clock::system().now().since(began)));
+        Ok(Some(seat))
     }
 
     /// Whether `device`, or with `None` any device, would take a job that needs nothing.

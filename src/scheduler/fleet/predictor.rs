@@ -8,7 +8,8 @@
 //! jumps when a few timings in a row are all far off the same way. So a device that slows down is
 //! noticed within three jobs, for every kind at once, though the means remember a thousand.
 //!
-//! Every access is relaxed: each entry is one word, and only steers placement.
+//! Every access is relaxed: each entry is one word, and only steers placement. Of two timings
+//! that reach an entry in the same instant one may be dropped, which leaves as good an estimate.
 
 use crate::scheduler::job::Work;
 use crate::sync::{AtomicU64, Average, LOOM, Ordering::Relaxed};
@@ -101,15 +102,14 @@ impl Rates {
         Some(self.find(shape.kind_key())?.rate() * shape.amount)
     }
 
+    #[inline]
     pub(super) fn learn(&self, shape: Shape, seconds: f64, memory: u32) {
+        let rate = seconds / shape.amount;
         for key in [shape.key, shape.kind_key()] {
-            let worth = |word: &&AtomicU64| match Entry(word.load(Relaxed)) {
-                entry if entry.has(key) => 0,
-                entry => 1 + entry.count(),
-            };
-            if let Some(word) = self.ways(key).iter().min_by_key(worth) {
-                let learn = |old| Some(Entry(old).with(key, seconds / shape.amount, memory).0);
-                let _ = word.fetch_update(Relaxed, Relaxed, learn);
+            let entries = || self.ways(key).iter().map(|word| (word, Entry(word.load(Relaxed))));
+            let least_used = || entries().min_by_key(|(_, entry)| entry.count());
+            if let Some((word, old)) = entries().find(|(_, it)| it.has(key)).or_else(least_used) {
+                word.store(old.with(key, rate, memory).0, Relaxed);
             }
         }
     }
@@ -207,8 +207,8 @@ impl Model {
         if let Some(entry) = self.rates.find(shape.key).filter(|it| it.count() >= STREAK as u32) {
             let error = libm::log(seconds / (entry.rate() * shape.amount * self.drift()));
             let limit = MIN_SHIFT.max(DEVIATIONS * self.deviation.get().unwrap_or(f64::INFINITY));
-            let next = |word| Some(Trend::unpack(word).with(error, error.abs() > limit).pack());
-            let _ = self.trend.fetch_update(Relaxed, Relaxed, next);
+            let trend = Trend::unpack(self.trend.load(Relaxed));
+            self.trend.store(trend.with(error, error.abs() > limit).pack(), Relaxed);
             // Capped, so that the first timings of a shift do not hide the next.
             self.deviation.add(error.abs().min(limit), ERROR_SMOOTHING);
         }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::Device;
 use super::load::Word;
 use super::predictor::Shape;
-use super::record::Count;
+use super::record::{Count, Record};
 use super::rest::Rest;
+use super::{Device, DeviceData};
 use crate::clock::Time;
 use crate::scheduler::job::Work;
 use crate::sync::{AtomicU64, Ordering::Relaxed};
@@ -38,12 +38,22 @@ enum Pledge {
 }
 
 impl Pledge {
+    /// Adds a job of `shape` to the device's expected work.
+    fn make(device: &DeviceData, shape: Shape) -> Self {
+        let nanos =
+            |seconds: f64| (seconds / device.model.drift() * 1e9).min(MAX_BACKLOG_NANOS) as u64;
+        let seconds = device.model.seconds(shape, &device.core.rates);
+        let pledge = seconds.map_or(Self::Unpredicted, |seconds| Self::Nanos(nanos(seconds)));
+        pledge.word(&device.record).inspect(|(word, amount)| _ = word.fetch_add(*amount, Relaxed));
+        pledge
+    }
+
     #[inline]
-    fn word(self, device: &Device) -> Option<(&AtomicU64, u64)> {
+    fn word(self, record: &Record) -> Option<(&AtomicU64, u64)> {
         match self {
             Self::Nothing => None,
-            Self::Unpredicted => Some((&device.history().unpredicted, 1)),
-            Self::Nanos(nanos) => Some((&device.history().backlog, nanos)),
+            Self::Unpredicted => Some((&record.unpredicted, 1)),
+            Self::Nanos(nanos) => Some((&record.backlog, nanos)),
         }
     }
 }
@@ -51,17 +61,23 @@ impl Pledge {
 impl Reservation {
     /// The guard for the room that `work` has just been given on `device`.
     #[inline(always)]
-    pub(super) fn new(device: Device, work: &Work, now: Time) -> Self {
+    pub(super) fn new(device: &Device, work: &Work, now: Time) -> Self {
         let (core, demand) = (device.core(), device.0.data().limits.demand(&work.needs));
         let shape = Shape::of(work);
-        let before_drift = || Some(device.seconds(shape)? / device.model().drift());
-        let pledge = match core.policy.predicts().then(before_drift) {
-            None => Pledge::Nothing,
-            Some(None) => Pledge::Unpredicted,
-            Some(Some(seconds)) => Pledge::Nanos((seconds * 1e9).min(MAX_BACKLOG_NANOS) as u64),
+        let pledge = if core.policy.predicts() {
+            Pledge::make(device.0.data(), shape)
+        } else {
+            Pledge::Nothing
         };
-        pledge.word(&device).inspect(|(word, amount)| _ = word.fetch_add(*amount, Relaxed));
-        Self { device, demand, shape, pledge, placed: now, started: None, released: false }
+        Self {
+            device: device.clone(),
+            demand,
+            shape,
+            pledge,
+            placed: now,
+            started: None,
+            released: false,
+        }
     }
 
     /// The device that the job is to run on.
@@ -136,7 +152,9 @@ impl Reservation {
     fn release_at(&mut self, now: Option<Time>) {
         let (device, core, load) = (&self.device, self.device.core(), self.device.load());
         self.released = true;
-        self.pledge.word(device).inspect(|(word, amount)| _ = word.fetch_sub(*amount, Relaxed));
+        self.pledge
+            .word(device.history())
+            .inspect(|(word, amount)| _ = word.fetch_sub(*amount, Relaxed));
         if self.started.is_some() {
             device.history().active.fetch_sub(1, Relaxed);
         }
