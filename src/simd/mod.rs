@@ -57,7 +57,12 @@ pub(crate) trait Lanes:
 /// Asks for the cache line `ahead` values past the start of `values`, which need not lie in it.
 #[inline(always)]
 pub(crate) fn prefetch<T>(values: &[T], ahead: usize) {
-    let _address = values.as_ptr().wrapping_add(ahead);
+    prefetch_address(values.as_ptr().wrapping_add(ahead));
+}
+
+/// Asks for the cache line at any address.
+#[inline(always)]
+pub(crate) fn prefetch_address<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
     x86::prefetch(_address.cast());
 }

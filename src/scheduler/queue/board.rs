@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::builder::Settings;
-use super::entry::{Entry, State, Unfinished, Waiting};
+use super::entry::{Entry, State, Waiting};
 use super::favour::{Favours, Walk};
 use super::log::Log;
 use super::{JobStatus, Order, SchedulerStats};
@@ -47,8 +47,8 @@ struct Intake {
 /// Written by those who take.
 #[derive(Default)]
 struct Outflow {
-    /// Finished, failed, timed out, cancelled.
-    ended: [AtomicU64; 4],
+    /// Finished, failed, timed out, cancelled. Submitters poll these while the queue is full.
+    ended: CachePadded<[AtomicU64; 4]>,
     retried: AtomicU64,
     next_sweep: AtomicU64,
     /// The fleet's count of losses at the last sweep.
@@ -63,7 +63,6 @@ pub(super) struct Board<T> {
     lanes: Box<[Log<Waiting<T>>]>,
     /// A bit for each lane that has ever had a job.
     used_lanes: AtomicU64,
-    pub(super) jobs: Log<Unfinished<T>>,
     closed: AtomicBool,
     /// Wakes the owners who wait for a job to end.
     pub(super) ends: Signal,
@@ -85,7 +84,6 @@ impl<T> Board<T> {
             settings,
             lanes: (0..=classes).map(|_| Log::new()).collect(),
             used_lanes: AtomicU64::new(0),
-            jobs: Log::new(),
             closed: AtomicBool::new(false),
             ends: Signal::new(),
             intake: CachePadded::default(),
@@ -134,13 +132,12 @@ impl<T> Board<T> {
         };
         let deadline = now + job.timeout.unwrap_or(self.settings.timeout);
         let entry = Entry::new(id, job, now, deadline);
-        self.jobs.push(Unfinished::new(&entry));
         self.offer(1 + class, &entry, State::waiting(0));
         entry
     }
 
     fn offer(&self, lane: usize, entry: &Arc<Entry<T>>, state: State) {
-        self.lanes[lane].push(Waiting(Unfinished::new(entry), state));
+        self.lanes[lane].push(Waiting::new(entry, state));
         // Relaxed: ordered, as the push is, by the fence in `notify`.
         if self.used_lanes.load(Relaxed) & 1 << lane == 0 {
             self.used_lanes.fetch_or(1 << lane, Relaxed);
@@ -149,6 +146,13 @@ impl<T> Board<T> {
         self.fleet.signal().notify();
         if self.is_closed() {
             self.end(entry, state, JobStatus::Cancelled);
+        }
+    }
+
+    /// Shows `visit` every job that has not ended, and its state.
+    pub(super) fn for_each_job(&self, mut visit: impl FnMut((Arc<Entry<T>>, State))) {
+        for lane in &self.lanes[1..] {
+            lane.for_each(|item| item.open().into_iter().for_each(&mut visit));
         }
     }
 
@@ -247,7 +251,7 @@ impl<T> Board<T> {
     pub(super) fn sweep(&self, now: Time) {
         // SeqCst: pairs with the fence in `Search::try_job`.
         fence(SeqCst);
-        self.jobs.for_each(|(entry, state)| {
+        self.for_each_job(|(entry, state)| {
             if self.expire(&entry, state, now) {
                 return;
             }
@@ -276,7 +280,7 @@ impl<T> Board<T> {
         // Relaxed: the fence in `notify` orders it, and pairs with the one in `offer`.
         self.closed.store(true, Relaxed);
         self.fleet.signal().notify();
-        self.jobs.for_each(|(entry, state)| {
+        self.for_each_job(|(entry, state)| {
             if state.status() == JobStatus::Waiting {
                 self.end(&entry, state, JobStatus::Cancelled);
             }
@@ -291,7 +295,7 @@ impl<T> Board<T> {
 
     pub(super) fn stats(&self) -> SchedulerStats {
         let (mut waiting, mut running) = (0, 0);
-        self.jobs.for_each(|(_, state)| match state.status() {
+        self.for_each_job(|(_, state)| match state.status() {
             JobStatus::Waiting => waiting += 1,
             _ => running += 1,
         });
@@ -366,7 +370,8 @@ impl<T> Search<'_, T> {
             return None;
         }
         let needs = Needs { device: only.or(work.needs.device), ..work.needs };
-        let Some(mut reservation) = board.fleet.reserve(&Work { needs, ..*work }, now) else {
+        let Some(mut reservation) = board.fleet.reserve(&Work { needs, ..*work }, now, |_| ())
+        else {
             // A policy of the caller's may refuse one job and take the next with the same needs.
             let first = self.blocked.is_none();
             self.blocked = Some(work.needs).filter(|_| !board.fleet.may_refuse());

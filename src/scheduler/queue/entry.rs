@@ -26,6 +26,7 @@ use std::sync::{Arc, Weak};
 use super::log::Item;
 use crate::clock::Time;
 use crate::scheduler::Job;
+use crate::simd::prefetch_address;
 use crate::sync::Ordering::{AcqRel, Acquire, Release};
 use crate::sync::{AtomicCell, AtomicU64};
 
@@ -157,46 +158,49 @@ impl<T> Entry<T> {
     }
 }
 
-/// A job in a lane, for as long as it waits for this attempt.
-pub(super) struct Waiting<T>(pub(super) Unfinished<T>, pub(super) State);
+/// A job in a lane. It is live for as long as it waits for this attempt.
+///
+/// A job's first item is kept until the job ends, so those of all lanes list every open job once.
+pub(super) struct Waiting<T>(Weak<Entry<T>>, State);
 
-impl<T> Item for Waiting<T> {
-    type Live = (Arc<Entry<T>>, State);
-
-    #[inline]
-    fn live(&self) -> Option<Self::Live> {
-        self.0.live().filter(|(_, state)| *state == self.1)
+impl<T> Waiting<T> {
+    pub(super) fn new(entry: &Arc<Entry<T>>, state: State) -> Self {
+        Self(Arc::downgrade(entry), state)
     }
-}
 
-/// A job in the list of all, until it ends.
-pub(super) struct Unfinished<T>(Weak<Entry<T>>);
-
-impl<T> Unfinished<T> {
-    pub(super) fn new(entry: &Arc<Entry<T>>) -> Self {
-        Self(Arc::downgrade(entry))
-    }
-}
-
-impl<T> Item for Unfinished<T> {
-    type Live = (Arc<Entry<T>>, State);
-
+    /// The job and its state, unless it is over.
     #[inline]
-    fn live(&self) -> Option<Self::Live> {
+    pub(super) fn open(&self) -> Option<(Arc<Entry<T>>, State)> {
         let entry = self.0.upgrade()?;
         let state = entry.state();
         (!state.is_over()).then_some((entry, state))
     }
 }
 
-impl<T> Clone for Waiting<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone(), self.1)
+impl<T> Item for Waiting<T> {
+    type Live = (Arc<Entry<T>>, State);
+
+    #[inline]
+    fn live(&self) -> Option<Self::Live> {
+        self.open().filter(|(_, state)| *state == self.1)
+    }
+
+    #[inline]
+    fn prefetch(&self) {
+        // The reference counts lie just before the entry.
+        let start = self.0.as_ptr().cast::<u8>().wrapping_sub(2 * size_of::<usize>());
+        for line in 0..=size_of::<Entry<()>>().div_ceil(64) {
+            prefetch_address(start.wrapping_add(64 * line));
+        }
+    }
+
+    fn is_kept(&self) -> bool {
+        self.open().is_some_and(|(_, state)| self.1 == State::waiting(0) || self.1 == state)
     }
 }
 
-impl<T> Clone for Unfinished<T> {
+impl<T> Clone for Waiting<T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self(self.0.clone(), self.1)
     }
 }

@@ -4,16 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::JobStatus;
-use super::board::{Board, Claim, wait};
+use super::board::{Claim, wait};
 use super::entry::Entry;
+use super::{Hold, JobStatus};
 use crate::error::{Error, Result};
 use crate::scheduler::fleet::Count;
 use crate::scheduler::{Device, Job};
 
 /// The owner's handle to a submitted job. Dropping it leaves the job to run.
 pub struct Ticket<T> {
-    pub(super) board: Arc<Board<T>>,
+    pub(super) board: Hold<T>,
     pub(super) entry: Arc<Entry<T>>,
 }
 
@@ -74,7 +74,7 @@ impl<T> fmt::Debug for Ticket<T> {
 /// panic that counts as a failure.
 #[must_use = "the job is handed out again when this is dropped"]
 pub struct Assignment<T> {
-    pub(super) board: Arc<Board<T>>,
+    pub(super) board: Hold<T>,
     pub(super) claim: Claim<T>,
 }
 

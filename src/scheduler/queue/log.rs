@@ -6,12 +6,13 @@
 //!
 //! An append sets the first empty slot of the page, so the filled slots are always a prefix, and a
 //! full page never changes. Whoever finds it full swaps in a new one that starts with the items
-//! still live. No step waits for another thread.
+//! still kept. No step waits for another thread.
 
+use crate::simd::prefetch_address;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{Arc, AtomicUsize, CachePadded, LOOM, OnceBox, Swap};
 
-/// The room in a new page, besides twice its live items.
+/// The room in a new page, besides twice its items.
 const SPARE: usize = if LOOM { 2 } else { 128 };
 
 pub(super) trait Item: Clone {
@@ -19,6 +20,10 @@ pub(super) trait Item: Clone {
     type Live;
     /// `None` once the item is stale.
     fn live(&self) -> Option<Self::Live>;
+    /// Whether it moves on to a new page: while it is live, or for longer.
+    fn is_kept(&self) -> bool;
+    /// Starts to bring what it points to into the cache.
+    fn prefetch(&self);
 }
 
 struct Page<I> {
@@ -61,33 +66,40 @@ impl<I: Item> Log<I> {
                     Err(back) => item = back,
                 }
             }
-            let mut live = Vec::new();
-            page.walk(|item, _| -> Option<()> {
-                live.push(item.clone());
-                None
-            });
-            self.0.compare_and_swap(&page, Arc::new(Page::new(live)));
+            let kept = page.items().filter(|item| item.is_kept()).cloned().collect();
+            self.0.compare_and_swap(&page, Arc::new(Page::new(kept)));
         }
     }
 
     /// Shows `visit` the live items, oldest first, until it gives a result.
     #[inline]
-    pub(super) fn find<R>(&self, mut visit: impl FnMut(I::Live) -> Option<R>) -> Option<R> {
-        self.0.load().walk(|_, live| visit(live))
+    pub(super) fn find<R>(&self, visit: impl FnMut(I::Live) -> Option<R>) -> Option<R> {
+        self.0.load().walk(visit)
     }
 
-    /// Shows `visit` every live item, oldest first.
-    pub(super) fn for_each(&self, mut visit: impl FnMut(I::Live)) {
-        self.find(|live| -> Option<()> {
-            visit(live);
-            None
-        });
+    /// Shows `visit` every item that is kept, and some that no longer are, oldest first.
+    pub(super) fn for_each(&self, visit: impl FnMut(&I)) {
+        self.0.load().items().for_each(visit);
     }
 }
 
 impl<I: Item> Page<I> {
+    /// Another thread wrote the items, so each costs a chain of cache misses unless asked for early.
     #[inline]
-    fn walk<R>(&self, mut visit: impl FnMut(&I, I::Live) -> Option<R>) -> Option<R> {
+    fn prefetch_after(&self, at: usize) {
+        // Under loom these loads would only add interleavings.
+        let item =
+            |ahead: usize| self.slots.get(at + ahead).filter(|_| !LOOM).and_then(OnceBox::get);
+        item(1).inspect(|next| next.prefetch());
+        item(2).inspect(|later| prefetch_address::<I>(*later));
+    }
+
+    fn items(&self) -> impl Iterator<Item = &I> {
+        self.slots.iter().map_while(OnceBox::get)
+    }
+
+    #[inline]
+    fn walk<R>(&self, mut visit: impl FnMut(I::Live) -> Option<R>) -> Option<R> {
         let mut from = 0;
         loop {
             let skip = self.skips.get(from)?;
@@ -96,15 +108,16 @@ impl<I: Item> Page<I> {
             let found = loop {
                 let Some(item) = self.slots.get(at).and_then(OnceBox::get) else { break None };
                 match item.live() {
-                    Some(live) => break Some((item, live)),
+                    Some(live) => break Some(live),
                     None => at = self.skips[at].load(Relaxed).max(at + 1),
                 }
             };
             if at > known {
                 skip.store(at, Relaxed);
             }
-            let (item, live) = found?;
-            if let Some(result) = visit(item, live) {
+            let live = found?;
+            self.prefetch_after(at);
+            if let Some(result) = visit(live) {
                 return Some(result);
             }
             from = at + 1;

@@ -17,6 +17,7 @@ pub use handles::{Assignment, Ticket};
 
 use super::{Device, Fleet, Job, SchedulerError, Timing};
 use crate::error::{Error, Refused, Result};
+use crate::sync::CachePadded;
 use board::Board;
 use builder::Settings;
 
@@ -51,11 +52,18 @@ pub struct SchedulerStats {
 pub struct Scheduler<T>(Arc<Owner<T>>);
 
 /// Tickets and assignments hold the board, but do not keep it open.
-struct Owner<T>(Arc<Board<T>>);
+struct Owner<T> {
+    for_tickets: Hold<T>,
+    for_assignments: Hold<T>,
+}
+
+/// A count of references to the board. Submitters and takers each have their own, so that they do
+/// not pass its cache line back and forth.
+type Hold<T> = Arc<CachePadded<Arc<Board<T>>>>;
 
 impl<T> Drop for Owner<T> {
     fn drop(&mut self) {
-        self.0.close();
+        self.for_tickets.close();
     }
 }
 
@@ -71,7 +79,9 @@ impl<T> Scheduler<T> {
     }
 
     fn with(fleet: Fleet, settings: Settings) -> Self {
-        Self(Arc::new(Owner(Arc::new(Board::new(fleet, settings)))))
+        let board = Arc::new(Board::new(fleet, settings));
+        let hold = || Arc::new(board.clone().into());
+        Self(Arc::new(Owner { for_tickets: hold(), for_assignments: hold() }))
     }
 
     /// Queues `job`, without waiting. It is handed back if the queue is full or closed, or if no
@@ -123,11 +133,12 @@ impl<T> Scheduler<T> {
     /// The jobs that are running on `device`, oldest first.
     pub fn running_on(&self, device: &Device) -> Vec<Ticket<T>> {
         let (board, mut tickets) = (self.board(), Vec::new());
-        board.jobs.for_each(|(entry, state)| {
+        board.for_each_job(|(entry, state)| {
             if state.device() == Some(device.id()) {
                 tickets.push(Ticket { board: board.clone(), entry });
             }
         });
+        tickets.sort_by_key(Ticket::id);
         tickets
     }
 
@@ -142,7 +153,8 @@ impl<T> Scheduler<T> {
     }
 
     fn take_where(&self, only: Option<u64>) -> Option<Assignment<T>> {
-        self.board().take(only).map(|claim| Assignment { board: self.board().clone(), claim })
+        let board = &self.0.for_assignments;
+        board.take(only).map(|claim| Assignment { board: board.clone(), claim })
     }
 
     fn wait_where(&self, only: Option<u64>, timeout: Duration) -> Result<Assignment<T>> {
@@ -154,8 +166,8 @@ impl<T> Scheduler<T> {
             .unwrap_or_else(|| Err(Error::timeout("a job that a device has room for", timeout)))
     }
 
-    fn board(&self) -> &Arc<Board<T>> {
-        &self.0.0
+    fn board(&self) -> &Hold<T> {
+        &self.0.for_tickets
     }
 }
 
