@@ -127,13 +127,13 @@ impl Token<'_> {
             }
             let ahead = self.rival(heir);
             let Some(word) = self.rival(holder).or(ahead) else {
-                if claim.holder.compare_exchange(holder, self.token, Relaxed, Relaxed).is_ok() {
-                    if heir == self.token {
-                        claim.heir.store(NOBODY, Relaxed);
-                    }
-                    return;
+                // Two writers that get here in the same instant both go on, and one may waste a
+                // pass. That is rare, where a compare-and-swap would cost every small tensor.
+                claim.holder.store(self.token, Relaxed);
+                if heir == self.token {
+                    claim.heir.store(NOBODY, Relaxed);
                 }
-                continue;
+                return;
             };
             if !self.is_live() {
                 // With no seat it cannot queue, and could wait for ever behind those that can.

@@ -61,22 +61,26 @@ impl<'a> Computation<'a> {
         for entries in push.entries.chunk_by(|a, b| a.tensor == b.tensor) {
             let first = entries[0];
             let (tensor, slot) = (&model.layout.tensors[first.tensor], &*model.slots[first.tensor]);
-            let (start, mut weights) = (this.terms.len(), None);
+            let start = this.terms.len();
             if first.set.is_some() {
                 this.terms.extend(entries.iter().map(|entry| Term {
                     values: entry.values,
                     weight: (entry.weight / push.total_weight) as f32,
                 }));
-            } else {
-                let values = pool.fill(&mut weights, &slot.weights, tensor.len)?;
+            }
+            let (at, terms) = (this.changes.len(), start..this.terms.len());
+            // Built in its place: `push` would copy it from the stack, and stall on that.
+            this.changes.resize_with(at + 1, || {
+                let (terms, weights, moments) = (terms.clone(), None, None);
+                Change { tensor, slot, terms, weights, moments, basis: None, steps: 0 }
+            });
+            if first.set.is_none() {
+                let values = pool.fill(&mut this.changes[at].weights, &slot.weights, tensor.len)?;
                 first.values.widen(values);
                 if !all_finite(values) {
                     return Err(Error::NonFinite { what: tensor.describe("assignment") });
                 }
             }
-            let terms = start..this.terms.len();
-            let (moments, basis, steps) = (None, None, 0);
-            this.changes.push(Change { tensor, slot, terms, weights, moments, basis, steps });
         }
         this.squares.resize(this.changes.len(), 0.0);
         if measured {

@@ -94,10 +94,14 @@ impl TensorInfo {
 
     #[inline]
     pub(super) fn require_trained(&self) -> Result<&Self> {
-        match self.require_floats()?.group {
-            Some(_) => Ok(self),
-            None => Err(Error::Frozen { tensor: self.name.to_string() }),
-        }
+        let trained = self.data_type == DataType::F32 && !self.is_frozen();
+        if trained { Ok(self) } else { Err(self.untrained()) }
+    }
+
+    #[cold]
+    fn untrained(&self) -> Error {
+        let frozen = || Error::Frozen { tensor: self.name.to_string() };
+        self.require_floats().err().unwrap_or_else(frozen)
     }
 
     /// `gradient for "fc.bias"`, say.

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::sync::Ordering::Relaxed;
 
 /// How many rows ahead of their use to ask for.
-const AHEAD: usize = 8;
+const AHEAD: usize = 16;
 
 impl Embedding {
     /// Writes a vector of [`width`](Self::width) values to `out` for each row in a list, or for
@@ -30,9 +30,14 @@ impl Inner {
         for (bag, out) in out.chunks_exact_mut(self.width).enumerate() {
             let mut span = bags.span(bag);
             let share = bags.share(span.len());
-            match span.next() {
-                Some(first) => out.iter_mut().zip(visit(first)).for_each(|(to, it)| *to = it),
-                None => out.fill(0.0),
+            if span.is_empty() {
+                out.fill(0.0);
+            } else if span.len().is_multiple_of(4) {
+                // Adding to negative zero changes nothing, not even the sign of a zero.
+                out.fill(-0.0);
+            } else {
+                out.iter_mut().zip(visit(span.start)).for_each(|(to, it)| *to = it);
+                span.start += 1;
             }
             // Four rows at once keep the sum in a register. The order of the additions is the same.
             while span.len() >= 4 {
