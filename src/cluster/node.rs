@@ -133,7 +133,8 @@ impl Node {
 
     /// The time of its newest sample of any kind, or of its registration.
     pub fn last_update(&self) -> Time {
-        self.last_heartbeat().max(Time::unpack(self.health().updated.at(self.row().slot()).load(Relaxed)))
+        self.last_heartbeat()
+            .max(Time::unpack(self.health().updated.at(self.row().slot()).load(Relaxed)))
     }
 
     /// Its latency, once there is a sample.

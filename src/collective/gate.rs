@@ -9,12 +9,13 @@
 //! rounds at once, and a thread that stalls between its two steps stops no other change.
 
 use std::sync::Arc;
+use std::thread::available_parallelism;
 use std::time::Duration;
 
 use super::tally::{Arrival, Count, Place, Tally};
 use super::{CollectiveError, Departure, Exit};
 use crate::error::Result;
-use crate::sync::{self, Deadline, Signal, Swap};
+use crate::sync::{self, Deadline, LOOM, Signal, Swap};
 
 /// The departures that one round reports at most. Older ones are forgotten.
 const MAX_DEPARTURES: usize = 4096;
@@ -135,12 +136,16 @@ impl<M, T> Epoch<M, T> {
 pub(super) struct Gate<M, T> {
     pub(super) epoch: Swap<Epoch<M, T>>,
     signal: Signal,
+    /// More members than this do not spin.
+    cores: usize,
 }
 
 impl<M, T> Gate<M, T> {
     pub(super) fn new(members: Members<M>, value: T) -> Self {
         let epoch = Epoch { members, value, tally: Arc::default(), previous: None };
-        Self { epoch: Swap::new(epoch), signal: Signal::new() }
+        // Nothing spins under loom, where reading the system's limits would only cost time.
+        let cores = if LOOM { 1 } else { available_parallelism().map_or(1, usize::from) };
+        Self { epoch: Swap::new(epoch), signal: Signal::new(), cores }
     }
 
     /// Begins an epoch made by `next`, which may run more than once. Gives the one that ended.
@@ -256,7 +261,8 @@ impl<M, T> Cursor<M, T> {
                 count.sealed() || if counted { passed(*count) } else { count.admits(place) }
             };
             let poll = || Some(tally.read()).filter(news);
-            let count = match gate.signal.wait(patience.deadline(), poll) {
+            let spin = members.ranks.len() <= gate.cores;
+            let count = match gate.signal.wait_with(spin, patience.deadline(), poll) {
                 Some(count) => count,
                 None => {
                     let ranks = missing(members);

@@ -53,13 +53,24 @@ impl Signal {
     }
 
     /// Polls until `poll` gives a value, or gives `None` at the deadline.
-    pub fn wait<T>(&self, deadline: Deadline, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
+    pub fn wait<T>(&self, deadline: Deadline, poll: impl FnMut() -> Option<T>) -> Option<T> {
+        self.wait_with(true, deadline, poll)
+    }
+
+    /// The same, but without `spin` it yields at once: for when those that it waits for may need
+    /// this very core.
+    pub(crate) fn wait_with<T>(
+        &self,
+        spin: bool,
+        deadline: Deadline,
+        mut poll: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
         // One poll stands for all the spinning. Without it the fence below would always run, and
         // hide an ordering that is missing from the condition.
         if LOOM && let Some(value) = poll() {
             return Some(value);
         }
-        for round in (0..SPINS + YIELDS).take_while(|_| !LOOM) {
+        for round in (if spin { 0 } else { SPINS }..SPINS + YIELDS).take_while(|_| !LOOM) {
             match poll() {
                 Some(value) => return Some(value),
                 // While spinning, only now and then: the clock costs more than most polls.
