@@ -8,11 +8,11 @@ use std::thread;
 use paceline::optim::Schedule;
 use paceline::params::{Gradients, Store};
 
-use crate::Result;
 use crate::measure::{beside, quantile, race, repeat, seconds};
 use crate::optim::random;
 use crate::push::{model, pusher};
 use crate::report::{Report, Target};
+use crate::{Result, limits};
 
 fn whole_gradient(store: &Store) -> Result<Gradients> {
     let mut gradients = store.gradients()?;
@@ -21,31 +21,50 @@ fn whole_gradient(store: &Store) -> Result<Gradients> {
     Ok(gradients)
 }
 
-/// A contender in which `threads` threads share the pushes, each pushing to `tensor(rank)`.
-fn team(store: &Store, threads: usize, tensor: fn(usize) -> usize) -> impl FnMut(u64) -> f64 {
-    let gradient = random(store.snapshot().tensors()[0].elements());
+/// A contender in which the `members` share the turns, each on a thread of its own.
+fn team(mut members: Vec<impl FnMut() + Send>) -> impl FnMut(u64) -> f64 {
     move |count| {
         // Enough for starting the threads not to show. Relaxed: the counter only deals out work.
-        let (pushes, done, gradient) = (4 * count, &AtomicU64::new(0), &gradient);
-        let work = |rank| {
-            let id = store.snapshot().tensors()[tensor(rank)].id();
-            while done.fetch_add(1, Ordering::Relaxed) < pushes {
-                store.push([(id, gradient)]).unwrap();
-            }
+        let (turns, done) = (4 * count, &AtomicU64::new(0));
+        let all = || {
+            thread::scope(|scope| {
+                for member in &mut members {
+                    scope.spawn(move || {
+                        while done.fetch_add(1, Ordering::Relaxed) < turns {
+                            member();
+                        }
+                    });
+                }
+            });
         };
-        let all = || thread::scope(|s| (0..threads).for_each(|i| _ = s.spawn(move || work(i))));
         seconds(all) / 4.0
     }
 }
 
+/// A team with a pusher for each of `tensors`. They share one gradient.
+fn pushing(store: &Store, tensors: &[usize]) -> impl FnMut(u64) -> f64 {
+    let snapshot = store.snapshot();
+    let gradient = Arc::new(random(snapshot.tensors()[0].elements()));
+    team(Vec::from_iter(tensors.iter().map(|&index| {
+        let (id, gradient) = (snapshot.tensors()[index].id(), gradient.clone());
+        move || _ = store.push([(id, &*gradient)]).unwrap()
+    })))
+}
+
 pub fn pushers(report: &mut Report) -> Result {
     let store = model(1, 1 << 20).build()?;
-    let [eight, one] = race([&mut team(&store, 8, |_| 0), &mut team(&store, 1, |_| 0)]);
+    let [eight, one] = race([&mut pushing(&store, &[0; 8]), &mut pushing(&store, &[0])]);
     report.time("8 pushers on one 1M model, a push", eight, "one pusher", one, Target::Ahead(0.75));
 
     let store = model(2, 1 << 19).build()?;
-    let [two, one] = race([&mut team(&store, 2, |rank| rank), &mut team(&store, 1, |_| 0)]);
-    report.time("2 pushers on separate halves, a push", two, "one pusher", one, Target::Ahead(1.4));
+    let [two, one, passes] = race([
+        &mut pushing(&store, &[0, 1]),
+        &mut pushing(&store, &[0]),
+        &mut team(Vec::from([1 << 19; 2].map(limits::pass_to_copy))),
+    ]);
+    let work = "2 pushers on separate halves, a push";
+    report.time(work, two, "one pusher", one, Target::Ahead(1.4));
+    report.limit(work, two, "two threads' passes that only add", passes);
 
     let store = model(64, 1 << 14).build()?;
     let (gradients, mut one_tensor) = (whole_gradient(&store)?, pusher(&store)?);

@@ -6,9 +6,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use arc_swap::ArcSwap;
-use paceline::clock::Clock;
+use crossbeam_queue::ArrayQueue;
+use paceline::clock::{Clock, Time};
+use paceline::params::Gradients;
 
 use crate::measure::repeat;
+use crate::push::model;
 
 /// Runs `work`, which must be inlined, compiled for AVX2 if the CPU has it.
 #[inline(always)]
@@ -48,6 +51,56 @@ pub fn copy(bytes: usize) -> impl FnMut(u64) -> f64 {
     })
 }
 
+/// `len` floats, laid out as the library's own are: aligned, staggered and on huge pages.
+fn floats(len: usize) -> Gradients {
+    let mut floats = model(1, len).build().and_then(|store| store.gradients()).unwrap();
+    floats.as_mut_slice().fill(1.0);
+    floats
+}
+
+/// The traffic of a step in place: adds a gradient to the weights and two moments.
+pub fn pass_in_place(len: usize) -> impl FnMut(u64) -> f64 {
+    let (gradient, mut state) = (floats(len), [len; 3].map(floats));
+    repeat(move || {
+        let [w, m, v] = black_box(&mut state).each_mut().map(Gradients::as_mut_slice);
+        let rows = gradient.as_slice().iter().zip(w).zip(m).zip(v);
+        with_avx2(
+            #[inline(always)]
+            || rows.for_each(|(((g, w), m), v)| (*w, *m, *v) = (*w + g, *m + g, *v + g)),
+        );
+    })
+}
+
+/// The traffic of a push: the same, from the buffers of one version into those of the next.
+pub fn pass_to_copy(len: usize) -> impl FnMut() + Send {
+    let (gradient, [mut old, mut new]) = (floats(len), [[len; 3]; 2].map(|it| it.map(floats)));
+    move || {
+        let [w, m, v] = old.each_ref().map(Gradients::as_slice);
+        let from = gradient.as_slice().iter().zip(w).zip(m).zip(v);
+        let [w, m, v] = black_box(&mut new).each_mut().map(Gradients::as_mut_slice);
+        let rows = from.zip(w.iter_mut().zip(m).zip(v));
+        with_avx2(
+            #[inline(always)]
+            || {
+                rows.for_each(|((((g, a), b), c), ((w, m), v))| {
+                    (*w, *m, *v) = (a + g, b + g, c + g)
+                })
+            },
+        );
+        std::mem::swap(&mut old, &mut new);
+    }
+}
+
+/// Reads `values` once.
+pub fn read(values: &[f32]) -> impl FnMut(u64) -> f64 {
+    repeat(move || {
+        with_avx2(
+            #[inline(always)]
+            || _ = black_box(black_box(values).iter().fold(0, |any, it| any | it.to_bits())),
+        );
+    })
+}
+
 /// Adds up `len` atomic floats from the nearest cache, four rows of 64 at a time.
 pub fn atomic_loads(len: usize) -> impl FnMut(u64) -> f64 {
     let rows = [(); 4].map(|()| [(); 64].map(|()| AtomicU32::new(0)));
@@ -69,20 +122,16 @@ pub fn atomic_loads(len: usize) -> impl FnMut(u64) -> f64 {
 struct Line([AtomicU64; 2]);
 
 /// The memory accesses of a heartbeat: a random handle of a node's size, then two
-/// compare-and-swaps on the cache line that it names. If `chained`, each waits for the last, so
-/// that their cache misses cannot overlap.
-pub fn heartbeat(nodes: usize, chained: bool) -> impl FnMut(u64) -> f64 {
+/// compare-and-swaps on the cache line that it names.
+pub fn heartbeat(nodes: usize) -> impl FnMut(u64) -> f64 {
     const WORDS: usize = size_of::<paceline::cluster::Node>() / size_of::<usize>();
     let handles = Vec::from_iter((0..nodes).map(|node| [node; WORDS]));
     let lines = Vec::from_iter((0..nodes).map(|_| Line::default()));
-    let (mut random, mut zero) = (fastrand::Rng::with_seed(0), 0);
+    let mut random = fastrand::Rng::with_seed(0);
     repeat(move || {
-        for word in &lines[handles[random.usize(..nodes) + zero][0]].0 {
+        for word in &lines[handles[random.usize(..nodes)][0]].0 {
             // Relaxed: as in a heartbeat.
-            let (Ok(old) | Err(old)) = word.fetch_update(Relaxed, Relaxed, |old| Some(old + 1));
-            if black_box(chained) {
-                zero = black_box(old >> 63) as usize;
-            }
+            let _ = word.fetch_update(Relaxed, Relaxed, |old| Some(old + 1));
         }
     })
 }
@@ -90,15 +139,41 @@ pub fn heartbeat(nodes: usize, chained: bool) -> impl FnMut(u64) -> f64 {
 /// The steps that placing and releasing need without a lock, with no checks and no statistics: read
 /// the time and the list of devices, find the least loaded, reserve it, hold it against removal,
 /// release it, and fence for those who wait. The orderings are those of the real placement.
-pub fn placement(devices: usize) -> impl FnMut(u64) -> f64 {
+pub fn placement(devices: usize) -> impl Fn() -> Option<Time> + Sync {
     let list = ArcSwap::from_pointee(Vec::from_iter((0..devices).map(|_| Arc::<Line>::default())));
     let clock = Clock::system();
-    repeat(move || {
+    move || {
         let now = clock.now();
         let device = list.load().iter().min_by_key(|it| it.0[0].load(Relaxed))?.clone();
         let _ = device.0[0].fetch_update(Acquire, Relaxed, |jobs| Some(jobs + 1));
         let _ = black_box(&device).0[0].fetch_update(AcqRel, Acquire, |jobs| Some(jobs - 1));
         fence(SeqCst);
         Some(now)
-    })
+    }
+}
+
+/// The steps that a job needs without a lock, with no priorities, checks, statistics or learning: a
+/// ticket with a deadline goes through crossbeam's queue, is claimed, placed, timed and finished.
+pub struct Queue<P> {
+    tickets: ArrayQueue<Arc<(AtomicU64, Time)>>,
+    place: P,
+    clock: Clock,
+}
+
+pub fn queue(capacity: usize, devices: usize) -> Queue<impl Fn() -> Option<Time> + Sync> {
+    Queue { tickets: ArrayQueue::new(capacity), place: placement(devices), clock: Clock::system() }
+}
+
+impl<P: Fn() -> Option<Time>> Queue<P> {
+    pub fn submit(&self) -> bool {
+        let ticket = || Arc::new((AtomicU64::new(0), self.clock.now()));
+        !self.tickets.is_full() && self.tickets.push(black_box(&ticket()).clone()).is_ok()
+    }
+
+    pub fn run_one(&self) -> bool {
+        let Some(ticket) = self.tickets.pop() else { return false };
+        // Each step of the state races a cancellation. The orderings are those of the real queue.
+        let step = |from| ticket.0.compare_exchange(from, from + 1, AcqRel, Acquire).is_ok();
+        step(0) && (self.place)().is_some() && self.clock.now() >= ticket.1 && step(1)
+    }
 }

@@ -31,7 +31,7 @@ pub fn step(report: &mut Report) -> Result {
     for (size, len) in SIZES {
         let (mut state, mut weights, gradient) = adamw(len, 1)?;
         let [mut w, mut m, mut v] = [random(len), vec![0.0; len], vec![0.0; len]];
-        let [ours, guarded, plain, torch, deepspeed, divider, copy] = race([
+        let [ours, guarded, plain, torch, deepspeed, divider, copy, pass, read] = race([
             &mut unguarded(len, 1)?,
             &mut repeat(|| state.step(&mut weights, &gradient).unwrap()),
             &mut repeat(|| plain_adamw(&mut w, &mut m, &mut v, &gradient)),
@@ -40,6 +40,8 @@ pub fn step(report: &mut Report) -> Result {
             &mut limits::divider(len),
             // It reads four floats for each weight, and writes three.
             &mut limits::copy(28 * len),
+            &mut limits::pass_in_place(len),
+            &mut limits::read(&gradient),
         ]);
         let work = format!("`step_unguarded`, AdamW, {size}");
         report.time(&work, ours, "PyTorch's raw fused kernel", torch, Target::Ahead(1.25));
@@ -51,8 +53,14 @@ pub fn step(report: &mut Report) -> Result {
             true => report.limit(&work, ours, "its roots and divisions", divider),
             false => report.limit(&work, ours, "a copy of the same bytes", copy),
         }
+        if len == 1 << 20 {
+            report.limit(&work, ours, "a pass that only adds", pass);
+        }
         let work = format!("`step`, AdamW, {size}");
         report.time(&work, guarded, "`step_unguarded`", ours, Target::Within(1.3));
+        if len > 1 << 20 {
+            report.limit(&work, guarded, "that and a read of the gradient", ours + read);
+        }
     }
     Ok(())
 }

@@ -46,11 +46,17 @@ pub fn against_pytorch(report: &mut Report) -> Result {
 pub fn against_step(report: &mut Report) -> Result {
     for (size, len) in SIZES {
         let (store, (mut state, mut weights, gradient)) = (model(1, len).build()?, adamw(len, 1)?);
-        let [push, step] = race([
+        let [push, step, pass] = race([
             &mut repeat(pusher(&store)?),
             &mut repeat(|| state.step(&mut weights, &gradient).unwrap()),
+            &mut repeat(limits::pass_to_copy(len)),
         ]);
-        report.time(&format!("push, AdamW, {size}"), push, "`step`", step, Target::Within(1.3));
+        let work = format!("push, AdamW, {size}");
+        report.time(&work, push, "`step`", step, Target::Within(1.3));
+        // At 16M a push streams past the cache, which the bare pass does not.
+        if len <= 1 << 20 {
+            report.limit(&work, push, "a pass to new buffers that only adds", pass);
+        }
     }
     Ok(())
 }

@@ -63,25 +63,29 @@ pub fn scale_sync(report: &mut Report) -> Result {
 
 /// Two workers against one, in turns.
 fn scale(report: &mut Report, mode: &str, goal: f64) -> Result {
-    let (folder, mut worst, mut times) = (fashion_mnist(), 1.0f64, [Vec::new(), Vec::new()]);
+    let folder = fashion_mnist();
+    let run = |workers| {
+        example(&["--data", &folder, "--epochs", "10", "--mode", mode, "--workers", workers])
+    };
+    let (mut worst, [mut one, mut two, mut apart]) = (1.0f64, [(); 3].map(|()| Vec::new()));
     for _ in 0..3 {
-        for (workers, times) in ["1", "2"].into_iter().zip(&mut times) {
-            let arguments =
-                ["--data", &folder, "--epochs", "10", "--mode", mode, "--workers", workers];
-            let (accuracy, seconds) = example(&arguments)?;
+        for (workers, times) in [("1", &mut one), ("2", &mut two)] {
+            let (accuracy, seconds) = run(workers)?;
             worst = worst.min(accuracy);
             times.push(seconds);
         }
+        let (first, second) = std::thread::scope(|scope| {
+            let second = scope.spawn(|| run("1"));
+            (run("1"), second.join())
+        });
+        // Between them they do the work twice.
+        apart.push((first?.1 + second.map_err(|_| "a run panicked")??.1) / 4.0);
     }
-    let [one, two] = times.map(|mut times| quantile(&mut times, 0.5));
+    let [one, two, apart] = [one, two, apart].map(|mut times| quantile(&mut times, 0.5));
     let work = format!("Fashion-MNIST, {mode}");
-    report.time(
-        &format!("{work}, 10 epochs, 2 workers"),
-        two,
-        "1 worker",
-        one,
-        Target::Ahead(goal),
-    );
+    let epochs = format!("{work}, 10 epochs, 2 workers");
+    report.time(&epochs, two, "1 worker", one, Target::Ahead(goal));
+    report.limit(&epochs, two, "two trainers that share nothing", apart);
     errors(report, &format!("{work}, test errors, worst of 6"), worst, 0.88);
     Ok(())
 }

@@ -51,14 +51,13 @@ pub fn heartbeat(report: &mut Report) -> Result {
         let (ours, hecs, by_name) = (Ours::new(n), Hecs::new(n), ByName::new(n));
         let (dash, papaya) = (<Dash as Health>::new(n), <Papaya as Health>::new(n));
         for (writer, company) in COMPANY {
-            let [ours, dash, papaya, hecs, by_name, least, chained] = race([
+            let [ours, dash, papaya, hecs, by_name, least] = race([
                 &mut beating(&ours, n, writer),
                 &mut beating(&dash, n, writer),
                 &mut beating(&papaya, n, writer),
                 &mut beating(&hecs, n, writer),
                 &mut beating(&by_name, n, writer),
-                &mut limits::heartbeat(n, false),
-                &mut limits::heartbeat(n, true),
+                &mut limits::heartbeat(n),
             ]);
             let work = format!("heartbeat with a latency, {size} nodes, {company}");
             report.time(&work, ours, "DashMap", dash, Target::Ahead(1.0));
@@ -67,43 +66,10 @@ pub fn heartbeat(report: &mut Report) -> Result {
             report.time(&work, ours, "`Mutex<HashMap>` by name", by_name, Target::Ahead(2.0));
             if !writer {
                 report.limit(&work, ours, "its memory accesses", least);
-                report.time(&work, ours, "those with no overlap", chained, Target::None);
             }
         }
     }
-    at_hand(report);
     Ok(())
-}
-
-/// Above, a node's number is first looked up in an array of handles, which at 100,000 nodes is a
-/// cache miss of its own. Here the caller has the handle or key at hand, in the same random order.
-fn at_hand(report: &mut Report) {
-    const NODES: usize = 100_000;
-    let (mut ours, dash) = (Ours::new(NODES), <Dash as Health>::new(NODES));
-    let mut keys = Vec::from_iter(0..NODES);
-    fastrand::Rng::with_seed(1).shuffle(&mut keys);
-    fastrand::Rng::with_seed(1).shuffle(&mut ours.1);
-    let in_turn = || {
-        let (mut turns, mut time) = ((0..NODES).cycle(), Clock::system().now());
-        move || {
-            time = time + Duration::from_nanos(1);
-            (turns.next().unwrap_or(0), time)
-        }
-    };
-    let (mut our_turn, mut their_turn, latency) =
-        (in_turn(), in_turn(), Duration::from_micros(250));
-    let [ours, dash] = race([
-        &mut repeat(|| {
-            let (turn, time) = our_turn();
-            ours.beat(turn, time, latency);
-        }),
-        &mut repeat(|| {
-            let (turn, time) = their_turn();
-            dash.beat(keys[turn], time, latency);
-        }),
-    ]);
-    let work = "heartbeat with a latency, 100,000 nodes, alone, handle at hand";
-    report.time(work, ours, "DashMap", dash, Target::None);
 }
 
 pub fn scan(report: &mut Report) -> Result {

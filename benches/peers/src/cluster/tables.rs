@@ -46,7 +46,7 @@ fn tally((active, bytes): (usize, u64), (status, free): (NodeStatus, u64)) -> (u
     (active + usize::from(status == NodeStatus::Active), bytes + usable)
 }
 
-pub struct Ours(Cluster, pub Vec<Node>);
+pub struct Ours(Cluster, Vec<Node>);
 
 impl Health for Ours {
     fn new(nodes: usize) -> Self {

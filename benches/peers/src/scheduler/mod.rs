@@ -47,7 +47,7 @@ pub fn place(report: &mut Report) -> Result {
                 &mut contender(company, || {
                     theirs.release(theirs.place(theirs.now()).unwrap(), None)
                 }),
-                &mut limits::placement(8),
+                &mut repeat(limits::placement(8)),
             ]);
             let work = format!("place and release, least loaded, {size} devices{how}");
             report.time(&work, ours, "`Mutex<HashMap>`", theirs, Target::Ahead(ahead));
@@ -85,23 +85,25 @@ pub fn queue(report: &mut Report) -> Result {
         let priority = [Low, Normal, High, Critical][usize::from(priority)];
         ours.submit(Job::new(0_u64).memory_bytes(JOB_BYTES).priority(priority)).is_ok()
     };
-    let job = Job::new(0_u64).memory_bytes(JOB_BYTES);
+    let least = limits::queue(CAPACITY, 8);
     let run_one = || ours.try_take().is_some_and(Assignment::finish);
-    let [two, theirs_two, bare_two, one, theirs_one, placed] = race([
+    let [two, theirs_two, bare_two, least_two, one, theirs_one, least_one] = race([
         &mut handoff(submit, run_one),
         &mut handoff(|priority| theirs.submit(priority), || theirs.run_one()),
         &mut handoff(|priority| bare.push(priority, 0_u64), || bare.pop().is_some()),
+        &mut handoff(|_| least.submit(), || least.run_one()),
         &mut repeat(|| submit(1) && run_one()),
         &mut repeat(|| theirs.submit(1) && theirs.run_one()),
-        &mut repeat(|| ours.fleet().place(&job).unwrap().finish()),
+        &mut repeat(|| least.submit() && least.run_one()),
     ]);
     let (work, locked) =
         ("submit, take and finish", "`Mutex<BinaryHeap>` with tickets and placement");
     report.time(&format!("{work}, two threads"), two, locked, theirs_two, Target::Ahead(3.0));
     let against = "`Mutex<BinaryHeap>`, push and pop alone";
     report.time(&format!("{work}, two threads"), two, against, bare_two, Target::Ahead(3.0));
-    report.limit(&format!("{work}, two threads"), two, "place and finish, with no queue", placed);
+    report.limit(&format!("{work}, two threads"), two, "its lock-free steps", least_two);
     report.time(&format!("{work}, one thread"), one, locked, theirs_one, Target::None);
+    report.limit(&format!("{work}, one thread"), one, "its lock-free steps", least_one);
     Ok(())
 }
 
