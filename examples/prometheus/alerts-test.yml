@@ -10,7 +10,7 @@ tests:
       - { series: 'paceline_pod_batches_done{job="done"}', values: 0 10 20+0x18 }
       - { series: 'paceline_store_pushes_total{job="busy"}', values: 0+10x20 }
       - { series: 'paceline_store_refused_pushes_total{job="busy"}', values: 0+1x20 }
-      - { series: 'paceline_store_gradient_norm{job="busy"}', values: 1+0x15 50+0x4 }
+      - { series: 'paceline_store_grad_norm{job="busy"}', values: 1+0x15 50+0x4 }
     alert_rule_test:
       - { alertname: TrainingStalled, eval_time: 4m }
       - alertname: TrainingStalled

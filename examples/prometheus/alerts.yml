@@ -18,7 +18,7 @@ groups:
         annotations: { summary: "More than one push in a hundred is refused." }
 
       - alert: GradientExploding
-        expr: paceline_store_gradient_norm > 10 * quantile_over_time(0.5, paceline_store_gradient_norm[30m])
+        expr: paceline_store_grad_norm > 10 * quantile_over_time(0.5, paceline_store_grad_norm[30m])
         for: 1m
         labels: { severity: error }
         annotations: { summary: "The gradient norm is ten times its recent median." }
@@ -35,10 +35,10 @@ groups:
         annotations: { summary: "Rank {{ $labels.rank }} is over twice as slow as the others." }
 
       - alert: LittleCompute
-        expr: paceline_pod_time_ratio{bound!="compute"} > 0.5
+        expr: paceline_pod_time_ratio{bottleneck!="compute"} > 0.5
         for: 10m
         labels: { severity: info }
-        annotations: { summary: "Over half of the workers' time goes to {{ $labels.bound }}." }
+        annotations: { summary: "Over half of the workers' time goes to {{ $labels.bottleneck }}." }
 
       - alert: NodesFailed
         expr: paceline_cluster_failed_nodes > 0

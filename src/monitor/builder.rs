@@ -21,22 +21,12 @@ use crate::scheduler::Fleet;
 use crate::sync::{Background, Deadline, Swap};
 
 const SECOND: Duration = Duration::from_secs(1);
-/// The labels that metrics and alerts have of their own, and those that Prometheus keeps.
-const RESERVED: [&str; 13] = [
-    "alertname",
-    "bound",
-    "device",
-    "le",
-    "link",
-    "name",
-    "node",
-    "phase",
-    "quantile",
-    "rank",
-    "severity",
-    "subject",
-    "worker",
-];
+/// The labels that metrics and alerts have of their own or may gain, and those of Prometheus.
+const RESERVED_LABELS: &str = "alertname bottleneck client device group kind le link method name \
+    node phase quantile rank reason rule severity sink status subject tensor worker";
+/// The first words of the library's own metrics, and of any that it gains.
+const RESERVED_WORDS: &str = "checkpoint cluster collective custom device embedding fleet link \
+    memory monitor node optimizer pod scheduler shards store table worker";
 
 /// Names and values.
 pub(super) type Labels = Vec<(String, String)>;
@@ -55,6 +45,8 @@ pub struct MonitorBuilder {
     labels: Labels,
     #[cfg(feature = "prometheus")]
     max_series: usize,
+    /// Of the custom metrics, in their order.
+    helps: Vec<String>,
 }
 
 impl Default for MonitorBuilder {
@@ -71,6 +63,7 @@ impl Default for MonitorBuilder {
             labels: Vec::new(),
             #[cfg(feature = "prometheus")]
             max_series: 10_000,
+            helps: Vec::new(),
         }
     }
 }
@@ -108,11 +101,21 @@ impl MonitorBuilder {
     }
 
     /// Adds a value of your own, such as a loss, as the subject `name` of
-    /// [`Metric::Custom`](super::Metric::Custom).
+    /// [`Metric::Custom`](super::Metric::Custom). It is exported as `paceline_<name>`, described
+    /// by `help`: a counter if the name ends in `_total`, and otherwise a gauge.
+    ///
+    /// The name is a lower-case letter followed by those, digits and `_`. Its first word must not
+    /// be one that the library keeps for its own metrics, such as `store` or `node`.
     ///
     /// Every sample calls `read`, which must neither wait nor use the monitor. A NaN or a panic
     /// stands for no value, which [`Rule::missing`] can alert on.
-    pub fn custom(mut self, name: &str, read: impl FnMut() -> f64 + Send + 'static) -> Self {
+    pub fn custom(
+        mut self,
+        name: &str,
+        help: &str,
+        read: impl FnMut() -> f64 + Send + 'static,
+    ) -> Self {
+        self.helps.push(help.into());
         self.watched.custom.push((name.into(), Box::new(read)));
         self
     }
@@ -126,7 +129,7 @@ impl MonitorBuilder {
 
     /// The real time between samples: at least 1 ms, and 1 s by default. With `None` there is no
     /// thread, you call [`Monitor::sample`], and the history is laid out for one sample a second.
-    /// With a webhook it is at most a minute.
+    /// With an Alertmanager it is at most a minute.
     pub fn interval(self, interval: impl Into<Option<Duration>>) -> Self {
         Self { interval: interval.into(), ..self }
     }
@@ -161,9 +164,9 @@ impl MonitorBuilder {
         self
     }
 
-    /// Adds a label to every exported series and every alert of a webhook, to tell runs apart.
+    /// Adds a label to every exported series and every posted alert, to tell runs apart.
     /// The name is a letter followed by letters, digits and `_`. The value is any text.
-    #[cfg(any(feature = "prometheus", feature = "webhook"))]
+    #[cfg(any(feature = "prometheus", feature = "alertmanager"))]
     pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.labels.push((name.into(), value.into()));
         self
@@ -197,7 +200,11 @@ impl MonitorBuilder {
             clock: self.clock,
             min_span: self.interval.unwrap_or_default(),
             #[cfg(feature = "prometheus")]
-            export: super::export::Settings { labels: self.labels, max_series: self.max_series },
+            export: super::export::Settings {
+                labels: self.labels,
+                helps: self.helps.into(),
+                max_series: self.max_series,
+            },
             latest: Swap::new(Frame::default()),
             state: Mutex::new(State { sources, archive, watches, baseline: None }),
         });
@@ -224,7 +231,7 @@ impl MonitorBuilder {
         require(interval >= SECOND / 1000, "interval", interval, "at least 1 ms")?;
         // Only samples send reminders.
         let often = interval <= 60 * SECOND || !self.sinks.iter().any(Sink::wants_reminders);
-        require(often, "interval", interval, "at most 60 s with a webhook")?;
+        require(often, "interval", interval, "at most 60 s with an Alertmanager")?;
         for (name, time) in [("retention", self.retention), ("window", self.window)] {
             require(!time.is_zero(), name, time, "more than zero")?;
         }
@@ -239,8 +246,15 @@ impl MonitorBuilder {
             let valid = name.starts_with(|it: char| it.is_ascii_alphabetic())
                 && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
             require(valid, "a label's name", name, "a letter, then letters, digits and _")?;
-            let free = !RESERVED.contains(&name.as_str());
-            require(free, "a label's name", name, "one that no metric or alert has already")?;
+            let free = RESERVED_LABELS.split(' ').all(|it| it != name);
+            require(free, "a label's name", name, "one that the library does not keep for itself")?;
+        }
+        for (name, _) in &self.watched.custom {
+            let valid = name.starts_with(|it: char| it.is_ascii_lowercase())
+                && name.chars().all(|it| matches!(it, 'a'..='z' | '0'..='9' | '_'));
+            require(valid, "a metric's name", name, "one of a to z, then those, digits and _")?;
+            let free = RESERVED_WORDS.split(' ').all(|it| Some(it) != name.split('_').next());
+            require(free, "a metric's name", name, "a first word that the library does not keep")?;
         }
         unique("label", self.labels.iter().map(|(name, _)| name.as_str()))?;
         unique("rule", self.rules.iter().map(|rule| rule.name.as_str()))?;

@@ -1,8 +1,21 @@
-//! The answer to a query of the past.
+//! The answers to queries.
 
 use serde::{Serialize, Serializer};
 
 use crate::clock::Time;
+
+/// One subject's value of a metric, from [`Monitor::latest`](super::Monitor::latest).
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Reading {
+    /// The node, device, link or worker. It is empty for a metric of the whole run.
+    pub subject: String,
+    /// Its value.
+    pub value: f64,
+    /// When it was sampled. It is serialised as the seconds since the clock's start.
+    #[serde(serialize_with = "seconds")]
+    pub time: Time,
+}
 
 /// One sample of a metric.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

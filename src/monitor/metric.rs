@@ -9,7 +9,8 @@ use crate::pod::Phase;
 /// Makes the enum and its descriptions from one list, so that docs and help texts agree.
 macro_rules! metrics {
     ($($variant:ident $(($payload:ty))? $name:literal $help:literal)*) => {
-        /// Something that a monitor samples. It displays as its name in Prometheus.
+        /// Something that a monitor samples. It displays as its name in Prometheus, except that
+        /// the subjects of `Custom` are exported [under their own](super::MonitorBuilder::custom).
         ///
         /// A metric has one value for each *subject*: each node, device, link or worker, or the
         /// run as a whole. Those whose names end in `_total` are counters, which only rise.
@@ -29,7 +30,7 @@ macro_rules! metrics {
                 }
             }
 
-            #[cfg(any(feature = "prometheus", feature = "webhook"))]
+            #[cfg(any(feature = "prometheus", feature = "alertmanager"))]
             pub(super) fn help(self) -> &'static str {
                 match self {
                     $(Self::$variant { .. } => $help,)*
@@ -46,23 +47,25 @@ metrics! {
     RefusedPushes "store_refused_pushes_total" "Pushes that were refused"
     Pulls "store_pulls_total" "Pulls by the store's workers"
     MeanStaleness "store_mean_staleness" "The mean staleness of all applied pushes, in versions"
-    GradientNorm "store_gradient_norm"
+    GradNorm "store_grad_norm"
         "The largest gradient norm, before clipping, since the sample before, or else the last"
     LearningRate "store_learning_rate" "The default group's learning rate, before the schedule"
-    StoreBytes "store_memory_bytes" "The store's live, pooled and pinned buffers"
-    WorkerPushes "worker_pushes_total" "The applied pushes of each of the store's workers"
-    WorkerLag "worker_lag" "The versions since each of the store's workers last pulled"
+    StoreMemoryBytes "store_memory_bytes" "The store's live, pooled and pinned buffers"
+    StoreWorkerPushes "store_worker_pushes_total"
+        "The applied pushes of each of the store's workers"
+    StoreWorkerLag "store_worker_lag" "The versions since each of the store's workers last pulled"
 
     Batches "pod_batches" "The batches of all epochs"
     BatchesDone "pod_batches_done" "The batches that are in the weights, or were skipped"
-    Failures "pod_failures_total" "Failures of the pod's workers"
+    WorkerFailures "pod_failures_total" "Failures of the pod's workers"
     TimeShare "pod_time_ratio"
         "The recent share of busy time in each of compute, communication and synchronization"
     WorkerUp "worker_up" "1 for each rank whose worker is taking batches, else 0"
     WorkerThroughput "worker_throughput" "The samples a second of each rank"
     WorkerSlowdown "worker_slowdown_ratio"
         "Each rank's recent compute time a batch, over the median of the others"
-    PhaseSeconds(Phase) "worker_phase_seconds_total" "The time that each rank has spent in a phase"
+    WorkerPhaseSeconds(Phase) "worker_phase_seconds_total"
+        "The time that each rank has spent in a phase"
 
     ActiveNodes "cluster_active_nodes" "Nodes that are active"
     DegradedNodes "cluster_degraded_nodes" "Nodes that are degraded"
@@ -72,18 +75,19 @@ metrics! {
     NodeLatencySeconds "node_latency_seconds" "The moving average of each node's latency"
     NodeDelivery "node_delivery_ratio" "The moving average of each node's delivery ratio"
     NodeThroughput "node_throughput" "The moving average of each node's throughput"
-    NodeMemory "node_memory_ratio" "The share of each live node's GPU memory that is in use"
+    NodeGpuMemoryRatio "node_gpu_memory_ratio"
+        "The share of each live node's GPU memory that is in use"
 
     DeviceUp "device_up" "0 for each device that is offline or has a fault, else 1"
     DeviceUtilization "device_utilization_ratio"
         "How busy each device says it is, or else its share of time with a job between samples"
-    DeviceMemory "device_memory_ratio"
+    DeviceMemoryRatio "device_memory_ratio"
         "The share of each live device's memory that is reported in use or reserved"
     DeviceTemperatureCelsius "device_temperature_celsius" "The temperature of each device"
     DevicePowerWatts "device_power_watts" "The power that each device draws"
     DeviceJobs "device_jobs" "The jobs that each device holds"
     DeviceErrors "device_errors_total" "Each device's own count of errors"
-    DeviceErrorRate "device_failed_jobs_ratio"
+    DeviceFailedJobsRatio "device_failed_jobs_ratio"
         "The share of each device's jobs that failed or timed out, in the last interval with any"
 
     LinkUp "link_up" "0 for each link that has failed or is under maintenance, else 1"
@@ -102,12 +106,12 @@ metrics! {
 }
 
 impl Metric {
-    pub(super) fn is_counter(self) -> bool {
-        self.name().ends_with("_total")
+    pub(super) fn is_counter(self, subject: &str) -> bool {
+        if self == Self::Custom { subject } else { self.name() }.ends_with("_total")
     }
 
     pub(super) fn phase(self) -> Option<&'static str> {
-        if let Self::PhaseSeconds(phase) = self { Some(phase_name(phase)) } else { None }
+        if let Self::WorkerPhaseSeconds(phase) = self { Some(phase_name(phase)) } else { None }
     }
 }
 

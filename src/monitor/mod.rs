@@ -21,7 +21,7 @@
 //!
 //! store.push([("w", &[3.0, 4.0])])?;
 //! monitor.sample();
-//! assert_eq!(monitor.history(Metric::GradientNorm, ..)?.max(), Some(5.0));
+//! assert_eq!(monitor.history(Metric::GradNorm, ..)?.max(), Some(5.0));
 //!
 //! time.advance(minute);
 //! monitor.sample();
@@ -30,6 +30,8 @@
 //! ```
 
 mod alert;
+#[cfg(feature = "alertmanager")]
+mod alertmanager;
 mod archive;
 mod builder;
 mod diagnosis;
@@ -44,8 +46,6 @@ mod rule;
 mod server;
 mod sink;
 mod sources;
-#[cfg(feature = "webhook")]
-mod webhook;
 mod window;
 
 use std::fmt;
@@ -55,8 +55,8 @@ use std::time::Duration;
 
 pub use alert::{Alert, Severity};
 pub use builder::MonitorBuilder;
-pub use diagnosis::{Bound, Diagnosis, Straggler};
-pub use history::{History, Point};
+pub use diagnosis::{Bottleneck, Diagnosis, Straggler};
+pub use history::{History, Point, Reading};
 pub use metric::Metric;
 pub use report::Report;
 pub use rule::Rule;
@@ -118,13 +118,13 @@ impl Monitor {
         self.shared.sample();
     }
 
-    /// The latest sample of `metric`: each subject that has a value, with that value. A metric of
-    /// the whole run has one subject, whose name is empty.
-    pub fn latest(&self, metric: Metric) -> Result<Vec<(String, f64)>> {
+    /// The latest sample of `metric`: a reading for each subject that has a value.
+    pub fn latest(&self, metric: Metric) -> Result<Vec<Reading>> {
         let frame = self.shared.latest.load_full();
         let (section, series) = frame.require(metric)?;
         let pairs = section.names.iter().zip(series.values()).filter(|(_, it)| !it.is_nan());
-        Ok(pairs.map(|(name, &value)| (name.to_string(), value)).collect())
+        let time = frame.time;
+        Ok(pairs.map(|(name, &value)| Reading { subject: name.to_string(), value, time }).collect())
     }
 
     /// The samples of `metric` in `range`, each summed up over all its subjects.
@@ -218,6 +218,6 @@ impl fmt::Debug for Monitor {
 }
 
 /// Runs the snippets of this page as tests.
-#[cfg(all(doctest, feature = "prometheus", feature = "webhook"))]
+#[cfg(all(doctest, feature = "prometheus", feature = "alertmanager"))]
 #[doc = include_str!("../../docs/monitor.md")]
 struct Page;

@@ -29,7 +29,8 @@ impl fmt::Display for Report {
             Some(overall) => write!(f, "{overall}")?,
             None => f.write_str("no work was measured")?,
         }
-        let verdict = |it: &Diagnosis| (it.bound, it.straggler.map(|straggler| straggler.rank));
+        let verdict =
+            |it: &Diagnosis| (it.bottleneck, it.straggler.map(|straggler| straggler.rank));
         if let Some(recent) = &self.recent
             && self.overall.as_ref().map(verdict) != Some(verdict(recent))
         {

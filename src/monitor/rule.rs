@@ -166,7 +166,6 @@ impl Watch {
         if rule.per_second && seconds == 0.0 {
             return;
         }
-        let counter = rule.metric.is_counter();
 
         let mut newcomers = Vec::new();
         *untracked = 0;
@@ -174,7 +173,7 @@ impl Watch {
             let value = match rule.per_second {
                 false => now,
                 // A counter that fell has started again from zero.
-                true if counter && now < earlier[at] => now / seconds,
+                true if now < earlier[at] && rule.metric.is_counter(name) => now / seconds,
                 true => (now - earlier[at]) / seconds,
             };
             let met = match rule.condition {

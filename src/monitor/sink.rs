@@ -15,11 +15,11 @@ use crate::sync::{ArrayQueue, AtomicCell, AtomicU64, Background, Deadline, Signa
 
 /// The alerts that may wait for one sink.
 const CAPACITY: usize = 4096;
-/// The most alerts in one request of a webhook.
+/// The most alerts in one request to an Alertmanager.
 const BATCH: usize = 256;
 /// How long the sinks get to finish when the monitor is dropped.
 const GRACE: Duration = Duration::from_secs(2);
-/// How often a webhook hears again of what is still firing. An Alertmanager takes an alert as
+/// How often an Alertmanager hears again of what is still firing. It takes an alert as
 /// resolved after five minutes without news.
 const REMINDER: Duration = Duration::from_secs(30);
 
@@ -35,8 +35,8 @@ pub struct Sink {
 
 enum Target {
     Callback(Box<dyn FnMut(&Alert) + Send>),
-    #[cfg(feature = "webhook")]
-    Webhook(String),
+    #[cfg(feature = "alertmanager")]
+    Alertmanager(String),
 }
 
 /// Delivers some alerts, and says whether that worked.
@@ -64,15 +64,15 @@ impl Sink {
     }
 
     /// Posts to the Alertmanager at `url`, such as `http://127.0.0.1:9093`. It needs the feature
-    /// `webhook`.
+    /// `alertmanager`.
     ///
     /// A request has five seconds. The first sample after every 30 seconds posts the firing alerts
     /// again, which keeps them firing there and makes up for a request that failed. So the
     /// [interval](super::MonitorBuilder::interval) must be at most a minute. With none, sample at
     /// least that often.
-    #[cfg(feature = "webhook")]
-    pub fn webhook(url: impl Into<String>) -> Self {
-        Self { target: Target::Webhook(url.into()), min_severity: Severity::Info }
+    #[cfg(feature = "alertmanager")]
+    pub fn alertmanager(url: impl Into<String>) -> Self {
+        Self { target: Target::Alertmanager(url.into()), min_severity: Severity::Info }
     }
 
     /// Passes over alerts below `severity`. By default it gets all.
@@ -162,7 +162,7 @@ impl Drop for Outlets {
 }
 
 impl Outlet {
-    #[cfg_attr(not(feature = "webhook"), expect(unused_variables))]
+    #[cfg_attr(not(feature = "alertmanager"), expect(unused_variables))]
     fn start(sink: Sink, labels: &Labels) -> Result<Self> {
         let wants_reminders = sink.wants_reminders();
         let Sink { target, min_severity } = sink;
@@ -172,10 +172,10 @@ impl Outlet {
                 alerts.iter().for_each(&mut call);
                 true
             }),
-            #[cfg(feature = "webhook")]
-            Target::Webhook(url) => {
-                let webhook = super::webhook::Webhook::new(&url, labels)?;
-                Box::new(move |alerts| webhook.post(alerts))
+            #[cfg(feature = "alertmanager")]
+            Target::Alertmanager(url) => {
+                let manager = super::alertmanager::Alertmanager::new(&url, labels)?;
+                Box::new(move |alerts| manager.post(alerts))
             }
         };
         let line = Arc::new(Line {

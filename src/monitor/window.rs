@@ -21,6 +21,8 @@ pub(super) struct Work {
     pub(super) times: [Duration; Phase::ALL.len()],
     /// Those committed, whether or not they have counted yet.
     pub(super) batches: u64,
+    /// Whether the rank had computed before the span, so that its first batch may be only a part.
+    pub(super) begun: bool,
 }
 
 /// The recent part is two buckets, of which the older is forgotten when the newer is `length` old.
@@ -76,9 +78,14 @@ impl Window {
 }
 
 impl Work {
+    pub(super) fn computing(&self) -> Duration {
+        self.times[Phase::Forward as usize] + self.times[Phase::Backward as usize]
+    }
+
     /// Catches up with `worker`, and gives what is new. A time can seem to fall if it is read in
     /// the middle of a change of phase.
     fn advance(&mut self, worker: &WorkerStats) -> Self {
+        let begun = !self.computing().is_zero();
         let times = Phase::ALL.map(|phase| {
             let seen = &mut self.times[phase as usize];
             let new = worker.time(phase).saturating_sub(*seen);
@@ -86,16 +93,18 @@ impl Work {
             new
         });
         let before = std::mem::replace(&mut self.batches, worker.commits);
-        Self { times, batches: self.batches.saturating_sub(before) }
+        Self { times, batches: self.batches.saturating_sub(before), begun }
     }
 }
 
 impl Totals {
+    /// `other` is of the span that follows.
     fn add(&mut self, other: &Self) {
         self.pressure = self.pressure.into_iter().chain(other.pressure).reduce(|a, b| a + b);
         self.samples += other.samples;
         for (&rank, theirs) in &other.ranks {
-            let ours = self.ranks.entry(rank).or_default();
+            let ours =
+                self.ranks.entry(rank).or_insert(Work { begun: theirs.begun, ..<_>::default() });
             ours.batches = ours.batches.saturating_add(theirs.batches);
             ours.times.iter_mut().zip(theirs.times).for_each(|(ours, theirs)| *ours += theirs);
         }

@@ -51,7 +51,7 @@ fn a_stalled_version_refused_pushes_and_a_large_gradient() {
             .store(&store)
             .rule(Rule::unchanged("stalled", Metric::Version).hold(2 * SECOND))
             .rule(Rule::above("refused", Metric::RefusedPushes, 1.0).per_second())
-            .rule(Rule::above("exploding", Metric::GradientNorm, 100.0)),
+            .rule(Rule::above("exploding", Metric::GradNorm, 100.0)),
     );
     let push = |value: f32| _ = store.push([("w", &[value; 2])]);
     push(1.0);
@@ -104,8 +104,8 @@ fn a_rule_follows_a_thousand_subjects_and_counts_the_rest() {
 
 #[test]
 fn hostile_names_stay_text_in_reports_and_json() {
-    let rule = Rule::below(HOSTILE, Metric::Custom, 1.0);
-    let report = Rig::new(Dial::default().watched(HOSTILE).rule(rule)).monitor.report();
+    let rule = Rule::below(HOSTILE, Metric::DeviceJobs, 1.0);
+    let report = Rig::new(Hostile::new().watched().rule(rule)).monitor.report();
     let text = report.to_string();
     let breaks: String = text.matches(|it: char| it.is_control() || it == '\u{2028}').collect();
     assert_eq!(breaks, "\n", "{text}");
@@ -118,7 +118,7 @@ fn hostile_names_stay_text_in_reports_and_json() {
 #[test]
 fn a_loss_that_becomes_nan_is_missing() {
     let dial = Dial::default();
-    let builder = dial.watched("loss").custom("other", || 0.0);
+    let builder = dial.watched("loss").custom("other", "A test's own", || 0.0);
     let rig = Rig::new(builder.rule(Rule::missing("nan", Metric::Custom)));
     assert_eq!(rig.news(), NOTHING);
     dial.set(f64::NAN);
@@ -167,4 +167,15 @@ fn a_sample_within_the_interval_upsets_no_rule_that_compares() {
     // This is compared with the sample of an hour ago.
     assert_eq!(firing(hour - 2 * SECOND, 9.0), ["rising", "high"]);
     assert_eq!(firing(hour, 9.0), ["flat", "high"]);
+}
+
+#[test]
+fn a_custom_counter_that_falls_has_started_again_and_a_gauge_has_not() {
+    for (name, expected) in [("seen_total", &["+rising seen_total"][..]), ("level", &[])] {
+        let (dial, rule) = (Dial::default(), Rule::above("rising", Metric::Custom, 0.0));
+        dial.set(9.0);
+        let rig = Rig::new(dial.watched(name).rule(rule.per_second()));
+        dial.set(2.0);
+        assert_eq!(rig.news(), expected);
+    }
 }

@@ -32,19 +32,39 @@ fn the_text_has_types_labels_and_values_and_leaves_out_what_has_none() {
         assert_eq!(text.lines().filter(|it| *it == line).count(), 1, "{line} in {text}");
     }
     assert_eq!(text.matches("# TYPE paceline_worker_phase").count(), 1);
-    assert!(!text.contains("gradient_norm") && !text.contains("NaN"), "{text}");
+    assert!(!text.contains("grad_norm") && !text.contains("NaN"), "{text}");
     assert!(series(&text).iter().all(|line| line.starts_with("paceline_")));
 }
 
 #[test]
+fn each_custom_metric_is_a_family_whose_name_gives_its_type() {
+    let builder = Monitor::builder()
+        .custom("unknown", "Not yet", || f64::NAN)
+        .custom("tokens_total", "Tokens seen", || 7.0)
+        .custom("loss", "The loss", || 0.5);
+    let text = Rig::new(builder).monitor.prometheus();
+    let expected = "# HELP paceline_tokens_total Tokens seen
+# TYPE paceline_tokens_total counter
+paceline_tokens_total 7.0
+# HELP paceline_loss The loss
+# TYPE paceline_loss gauge
+paceline_loss 0.5
+";
+    assert!(text.contains(expected) && !text.contains("unknown"), "{text}");
+}
+
+#[test]
 fn hostile_names_stay_inside_their_label() {
-    let rig = Rig::new(Dial::default().watched(HOSTILE).label("run", HOSTILE));
+    let rig = Rig::new(Hostile::new().watched().custom("x", HOSTILE, || 0.0).label("run", HOSTILE));
     let text = rig.monitor.prometheus();
     let escaped = HOSTILE.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-    assert!(text.contains(&format!("\npaceline_custom{{run=\"{escaped}\",name=\"{escaped}\"}} 0")));
+    assert!(
+        text.contains(&format!("\npaceline_device_up{{run=\"{escaped}\",device=\"{escaped}\"}} 1"))
+    );
+    assert!(text.contains(&format!("\npaceline_x{{run=\"{escaped}\"}} 0")), "{text}");
     assert!(series(&text).iter().all(|line| line.starts_with("paceline_")), "{text}");
 
-    for name in ["", "9a", "__name__", "a-b", "a\"", "é", "node", "severity"] {
+    for name in ["", "9a", "__name__", "a-b", "a\"", "é", "node", "severity", "tensor", "method"] {
         assert!(Monitor::builder().label(name, "").build().is_err(), "{name}");
     }
     assert!(Monitor::builder().label("a", "1").label("a", "2").build().is_err());
@@ -62,7 +82,7 @@ fn the_limit_on_series_spares_small_kinds_and_counts_what_it_leaves_out() {
     assert!(count > 1500 && (50..=100).contains(&shown), "{count} {shown}");
     assert!(all.ends_with("paceline_monitor_omitted_series 0.0\n"));
     assert!(some.ends_with(&format!("paceline_monitor_omitted_series {}.0\n", count - shown)));
-    assert!(some.contains("name=\"loss\"") && some.contains("active_nodes 500.0"), "{some}");
+    assert!(some.contains("\npaceline_loss ") && some.contains("active_nodes 500.0"), "{some}");
     assert!(Monitor::builder().max_series(99).build().is_err());
 }
 
@@ -100,7 +120,7 @@ fn the_server_alone_keeps_the_monitor_sampling() {
 #[test]
 fn idle_and_slow_clients_hold_up_neither_others_nor_the_end() {
     // An answer too large for the sockets' buffers.
-    let rig = Rig::new(Dial::default().watched(&"x".repeat(16 << 20)));
+    let rig = Rig::new(Monitor::builder().custom("x", &"x".repeat(16 << 20), || 0.0));
     let server = rig.monitor.serve("127.0.0.1:0").unwrap();
     let (address, start) = (server.address(), Instant::now());
     let mut idle: Vec<_> = (0..100).map(|_| connect(address)).collect();

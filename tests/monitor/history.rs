@@ -49,9 +49,9 @@ fn each_subject_keeps_its_own_history_as_others_come_and_go() {
     used(&cluster.register("new", NodeSpec::new().gpu_memory_bytes(100)).unwrap(), 100);
     rig.tick();
 
-    let of = |node| values(rig.monitor.history_of(Metric::NodeMemory, node, ..));
+    let of = |node| values(rig.monitor.history_of(Metric::NodeGpuMemoryRatio, node, ..));
     assert_eq!([of("n0"), of("n2"), of("new"), of("?")], [&[0.25][..], &[0.75; 3], &[1.0], &[]]);
-    let all = rig.monitor.history(Metric::NodeMemory, ..).unwrap();
+    let all = rig.monitor.history(Metric::NodeGpuMemoryRatio, ..).unwrap();
     assert_eq!((all.min(), all.max()), (Some(0.25), Some(1.0)));
     assert_eq!(values(Ok(all)), [0.5, 0.625, 0.75]);
     assert!(values(rig.monitor.history(Metric::NodeLatencySeconds, ..)).is_empty());
@@ -69,12 +69,12 @@ fn the_cap_holds_at_100_000_nodes_and_the_summaries_still_cover_them_all() {
 
     let held = rig.monitor.history(Metric::HistoryBytes, ..).unwrap().max().unwrap();
     assert!((0.9 * CAP as f64..=CAP as f64).contains(&held), "{held}");
-    let all = rig.monitor.history(Metric::NodeMemory, ..).unwrap();
+    let all = rig.monitor.history(Metric::NodeGpuMemoryRatio, ..).unwrap();
     assert_eq!((all.points().len(), all.max()), (21, Some(0.99)));
     let kept = |metric, subject| values(rig.monitor.history_of(metric, subject, ..)).len();
     assert_eq!([kept(Metric::NodeUp, "n0"), kept(Metric::NodeUp, "n99999")], [21, 0]);
     assert_eq!(kept(Metric::DeviceUp, "gpu"), 21);
-    assert_eq!(rig.value(Metric::NodeMemory, "n99999"), Some(0.99));
+    assert_eq!(rig.value(Metric::NodeGpuMemoryRatio, "n99999"), Some(0.99));
 }
 
 #[test]

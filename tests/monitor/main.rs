@@ -1,5 +1,7 @@
 //! The monitor, through the public API.
 
+#[cfg(feature = "alertmanager")]
+mod alertmanager;
 mod alerts;
 #[path = "../support/allocations.rs"]
 mod allocations;
@@ -7,14 +9,15 @@ mod bottlenecks;
 #[cfg(feature = "prometheus")]
 mod export;
 mod history;
-#[cfg(any(feature = "prometheus", feature = "webhook"))]
+#[cfg(any(feature = "prometheus", feature = "alertmanager"))]
 mod http;
-#[cfg_attr(not(all(feature = "prometheus", feature = "webhook")), path = "programs_absent.rs")]
+#[path = "../support/listing.rs"]
+mod listing;
+mod names;
+#[cfg_attr(not(all(feature = "prometheus", feature = "alertmanager")), path = "programs_absent.rs")]
 mod programs;
 mod sinks;
 mod sources;
-#[cfg(feature = "webhook")]
-mod webhook;
 
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
@@ -26,7 +29,7 @@ use paceline::cluster::{Cluster, Node, NodeSpec, Sample};
 use paceline::monitor::*;
 use paceline::params::Store;
 use paceline::pod::{Mode, Phase, Pod};
-use paceline::scheduler::{DeviceSpec, Fleet, Telemetry};
+use paceline::scheduler::{Device, DeviceSpec, Fleet, Telemetry};
 use paceline::shards::Shards;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -70,7 +73,7 @@ impl Rig {
 
     fn value(&self, metric: Metric, subject: &str) -> Option<f64> {
         let latest = self.monitor.latest(metric).unwrap();
-        latest.into_iter().find(|(name, _)| name == subject).map(|(_, value)| value)
+        latest.into_iter().find(|it| it.subject == subject).map(|it| it.value)
     }
 }
 
@@ -86,7 +89,28 @@ impl Dial {
     /// A builder that watches it as `name`.
     fn watched(&self, name: &str) -> MonitorBuilder {
         let value = self.0.clone();
-        Monitor::builder().custom(name, move || *value.lock().unwrap())
+        Monitor::builder().custom(name, "A test's own", move || *value.lock().unwrap())
+    }
+}
+
+/// A device with a hostile name, whose temperature a test sets.
+struct Hostile(Fleet, Device);
+
+impl Hostile {
+    const METRIC: Metric = Metric::DeviceTemperatureCelsius;
+
+    fn new() -> Self {
+        let fleet = Fleet::new();
+        let device = fleet.register(HOSTILE, DeviceSpec::new()).unwrap();
+        Self(fleet, device)
+    }
+
+    fn set(&self, value: f64) {
+        self.1.record(Telemetry::new().temperature_celsius(value)).unwrap();
+    }
+
+    fn watched(&self) -> MonitorBuilder {
+        Monitor::builder().fleet(&self.0)
     }
 }
 
@@ -125,7 +149,14 @@ fn bad_settings_are_refused_with_their_cause() {
         (new().store_budget_bytes(0), "store_budget_bytes is 0"),
         (Monitor::builder().store_budget_bytes(1), "a store to watch"),
         (new().rule(rule()).rule(rule()), "rule \"r\" is named twice"),
-        (new().custom("x", || 0.0).custom("x", || 0.0), "metric \"x\" is named twice"),
+        (
+            new().custom("x", "A test's own", || 0.0).custom("x", "A test's own", || 0.0),
+            "metric \"x\" is named twice",
+        ),
+        (new().custom(HOSTILE, "", || 0.0), "one of a to z"),
+        (new().custom("", "", || 0.0), "one of a to z"),
+        (new().custom("store_version", "", || 0.0), "a first word"),
+        (new().custom("worker", "", || 0.0), "a first word"),
         (new().rule(Rule::above("", Metric::Version, 1.0)), "a rule's name"),
         (new().rule(Rule::below("r", Metric::Version, f64::NAN)), "threshold is NaN"),
         (new().rule(Rule::below("r", Metric::NodeUp, 1.0)), "metric is NodeUp"),
@@ -145,7 +176,8 @@ fn bad_settings_are_refused_with_their_cause() {
 fn its_thread_samples_at_the_interval_and_stops_with_the_last_clone() {
     let start = |interval: Duration| {
         let (sender, sampled) = channel();
-        let builder = Monitor::builder().custom("x", move || sender.send(()).map_or(0.0, |()| 1.0));
+        let builder = Monitor::builder()
+            .custom("x", "A test's own", move || sender.send(()).map_or(0.0, |()| 1.0));
         (builder.interval(interval).retention(SECOND).build().unwrap(), sampled)
     };
     let ((fast, often), (slow, once)) = (start(SECOND / 1000), start(3600 * SECOND));
@@ -165,7 +197,11 @@ fn a_sample_that_is_stuck_stops_no_push_and_no_heartbeat() {
     let (store, (cluster, nodes)) = (store(), cluster(1));
     let stuck = move || entered.send(()).map_or(0.0, |()| released.recv().map_or(0.0, |()| 1.0));
     release.send(()).unwrap();
-    let rig = Rig::new(Monitor::builder().store(&store).cluster(&cluster).custom("stuck", stuck));
+    let rig = Rig::new(Monitor::builder().store(&store).cluster(&cluster).custom(
+        "stuck",
+        "A test's own",
+        stuck,
+    ));
     inside.recv().unwrap();
     std::thread::scope(|scope| {
         let monitor = &rig.monitor;

@@ -6,12 +6,11 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 
-use paceline::collective::{Group, Reduce, Topology};
-use paceline::scheduler::Job;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::http::{Mailbox, eventually, get};
+use super::names::everything;
 use super::*;
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/prometheus");
@@ -70,34 +69,6 @@ fn api(address: SocketAddr, path: &str) -> Value {
     serde_json::from_str(&body).unwrap()
 }
 
-/// A monitor in which every metric has a value, and every name that a user chooses is hostile.
-fn everything() -> Monitor {
-    let time = ManualClock::new();
-    let (pod, cluster, fleet) = (pod(Mode::asynchronous(), 2, &time), Cluster::new(), Fleet::new());
-    let (group, members) = Group::builder(Topology::ring(2).unwrap()).build().unwrap();
-    let builder = Dial::default().watched(HOSTILE).label("run", HOSTILE);
-    let rig = Rig::on(&time, builder.pod(&pod).cluster(&cluster).fleet(&fleet).group(&group));
-
-    let _reader = pod.store().worker(HOSTILE).unwrap();
-    for mut worker in [0, 1].map(|rank| pod.join(rank).unwrap()) {
-        let lease = worker.take().unwrap().unwrap();
-        time.advance(SECOND);
-        worker.commit(lease).unwrap();
-    }
-    let node = cluster.register(HOSTILE, NodeSpec::new().gpu_memory_bytes(100)).unwrap();
-    node.record(Sample::heartbeat().latency(SECOND).delivery(1.0).throughput(1.0)).unwrap();
-    let device = fleet.register(HOSTILE, DeviceSpec::new().memory_bytes(100)).unwrap();
-    device.record(Telemetry::new().temperature_celsius(70.0).power_watts(1.0).errors(0)).unwrap();
-    fleet.place(&Job::new(())).unwrap().finish();
-    std::thread::scope(|scope| {
-        for mut member in members {
-            scope.spawn(move || member.all_reduce(&mut [1.0; 8], Reduce::Sum).unwrap());
-        }
-    });
-    rig.tick();
-    rig.monitor
-}
-
 #[test]
 #[ignore = "needs promtool; .ci/monitor runs it"]
 fn promtool_accepts_every_metric_and_the_example_rules() {
@@ -147,7 +118,7 @@ fn prometheus_scrapes_a_running_trainer_and_reads_hostile_names_back() {
 #[test]
 #[ignore = "needs prometheus-alertmanager; .ci/monitor runs it"]
 fn alertmanager_receives_an_alert_and_its_resolution_and_passes_both_on() {
-    let (dial, pager) = (Dial::default(), Mailbox::new());
+    let (dial, pager) = (Hostile::new(), Mailbox::new());
     let config = json!({
         "route": { "receiver": "pager", "group_wait": "0s", "group_interval": "1s" },
         "receivers": [{ "name": "pager", "webhook_configs": [{ "url": pager.url() }] }],
@@ -156,9 +127,9 @@ fn alertmanager_receives_an_alert_and_its_resolution_and_passes_both_on() {
     let (_manager, address) = Program::server("prometheus-alertmanager", &arguments, &config);
     assert_eq!(api(address, "/api/v2/status")["cluster"]["status"], "disabled");
 
-    let rule = Rule::above(HOSTILE, Metric::Custom, 1.0).severity(Severity::Critical);
-    let sink = Sink::webhook(format!("http://{address}"));
-    let rig = Rig::new(dial.watched(HOSTILE).rule(rule).sink(sink));
+    let rule = Rule::above(HOSTILE, Hostile::METRIC, 1.0).severity(Severity::Critical);
+    let sink = Sink::alertmanager(format!("http://{address}"));
+    let rig = Rig::new(dial.watched().rule(rule).sink(sink));
     let labels = json!({ "alertname": HOSTILE, "severity": "critical", "subject": HOSTILE });
     for (value, active, status) in [(2.0, 1, "firing"), (0.0, 0, "resolved")] {
         dial.set(value);

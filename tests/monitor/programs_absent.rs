@@ -3,9 +3,9 @@
 macro_rules! absent {
     ($($name:ident),*) => {$(
         #[test]
-        #[ignore = "needs the features prometheus and webhook, and Debian's programs; .ci/monitor runs it"]
+        #[ignore = "needs the features prometheus and alertmanager, and Debian's programs; .ci/monitor runs it"]
         fn $name() {
-            panic!("built without the features prometheus and webhook");
+            panic!("built without the features prometheus and alertmanager");
         }
     )*};
 }

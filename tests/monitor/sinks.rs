@@ -3,17 +3,17 @@
 use super::*;
 
 /// A rule of each severity, named for it, which all fire while `dial` is above 1.
-fn graded(dial: &Dial, subject: &str) -> MonitorBuilder {
-    let rule = |it: Severity| Rule::above(it.to_string(), Metric::Custom, 1.0).severity(it);
+fn graded(dial: &Hostile) -> MonitorBuilder {
+    let rule = |it: Severity| Rule::above(it.to_string(), Hostile::METRIC, 1.0).severity(it);
     let severities = [Severity::Info, Severity::Warning, Severity::Error, Severity::Critical];
-    severities.map(rule).into_iter().fold(dial.watched(subject), MonitorBuilder::rule)
+    severities.map(rule).into_iter().fold(dial.watched(), MonitorBuilder::rule)
 }
 
 #[test]
 fn a_sink_gets_only_its_severities_and_all_that_is_queued_before_the_end() {
-    let (dial, (sender, got)) = (Dial::default(), channel());
+    let (dial, (sender, got)) = (Hostile::new(), channel());
     let sink = Sink::callback(move |alert| sender.send(alert.severity).unwrap());
-    let rig = Rig::new(graded(&dial, "x").sink(sink.min_severity(Severity::Error)));
+    let rig = Rig::new(graded(&dial).sink(sink.min_severity(Severity::Error)));
     dial.set(2.0);
     rig.tick();
     drop(rig.monitor);
@@ -41,8 +41,8 @@ fn the_log_gets_one_escaped_line_an_alert_at_its_level() {
     log::set_logger(&LINES).unwrap();
     log::set_max_level(log::LevelFilter::Info);
 
-    let dial = Dial::default();
-    let rig = Rig::new(graded(&dial, HOSTILE).sink(Sink::log()));
+    let dial = Hostile::new();
+    let rig = Rig::new(graded(&dial).sink(Sink::log()));
     for value in [2.0, 0.0] {
         dial.set(value);
         rig.news();
@@ -56,12 +56,12 @@ fn the_log_gets_one_escaped_line_an_alert_at_its_level() {
 
 #[test]
 fn a_sink_that_panics_loses_that_alert_alone() {
-    let (dial, (sender, got)) = (Dial::default(), channel());
+    let (dial, (sender, got)) = (Hostile::new(), channel());
     let sink = Sink::callback(move |alert| match alert.severity {
         Severity::Warning => std::panic::resume_unwind(Box::new(())),
         severity => sender.send(severity).unwrap(),
     });
-    let rig = Rig::new(graded(&dial, "x").sink(sink));
+    let rig = Rig::new(graded(&dial).sink(sink));
     dial.set(2.0);
     assert_eq!(rig.news().len(), 4);
     assert_eq!((got.try_iter().count(), rig.monitor.report().dropped_alerts), (3, 1));
@@ -74,8 +74,8 @@ fn a_stuck_sink_holds_up_no_sample_no_other_sink_and_not_the_end() {
         entered.send(()).unwrap();
         released.recv().unwrap_err();
     });
-    let dial = Dial::default();
-    let rig = Rig::new(graded(&dial, "x").sink(stuck));
+    let dial = Hostile::new();
+    let rig = Rig::new(graded(&dial).sink(stuck));
     for round in 0..1250 {
         dial.set([2.0, 0.0][round % 2]);
         rig.tick();

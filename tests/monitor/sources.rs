@@ -18,7 +18,7 @@ fn expect<const N: usize>(rig: &Rig, subject: &str, values: [(Metric, f64); N]) 
 fn a_store_and_its_workers() {
     let store = Store::builder().tensor("a", [], [0.0]).tensor("b", [], [0.0]).build().unwrap();
     let rig = Rig::new(Monitor::builder().store(&store));
-    assert_eq!(rig.value(Metric::GradientNorm, ""), None);
+    assert_eq!(rig.value(Metric::GradNorm, ""), None);
     let mut worker = store.worker("w").unwrap();
     worker.pull();
     worker.push([("a", &[30.0]), ("b", &[40.0])]).unwrap();
@@ -29,13 +29,13 @@ fn a_store_and_its_workers() {
     let bytes = memory.live_bytes + memory.pooled_bytes + memory.pinned_bytes;
     expect(&rig, "", [(Metric::Version, 2.0), (Metric::Pushes, 2.0), (Metric::Pulls, 1.0)]);
     expect(&rig, "", [(Metric::RefusedPushes, 1.0), (Metric::DuplicatePushes, 0.0)]);
-    expect(&rig, "", [(Metric::MeanStaleness, 0.5), (Metric::StoreBytes, bytes as f64)]);
+    expect(&rig, "", [(Metric::MeanStaleness, 0.5), (Metric::StoreMemoryBytes, bytes as f64)]);
     expect(&rig, "", [(Metric::LearningRate, store.learning_rate())]);
-    expect(&rig, "w", [(Metric::WorkerPushes, 2.0), (Metric::WorkerLag, 2.0)]);
+    expect(&rig, "w", [(Metric::StoreWorkerPushes, 2.0), (Metric::StoreWorkerLag, 2.0)]);
     // A spike between two samples is seen, once.
-    expect(&rig, "", [(Metric::GradientNorm, 50.0)]);
+    expect(&rig, "", [(Metric::GradNorm, 50.0)]);
     rig.tick();
-    expect(&rig, "", [(Metric::GradientNorm, 5.0)]);
+    expect(&rig, "", [(Metric::GradNorm, 5.0)]);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn nodes() {
     expect(&rig, "", [(Metric::FailedNodes, 1.0), (Metric::MemoryPressure, 0.4)]);
     expect(&rig, "slow", [(Metric::NodeUp, 1.0), (Metric::NodeSilenceSeconds, 1.0)]);
     expect(&rig, "slow", [(Metric::NodeLatencySeconds, 2.0), (Metric::NodeDelivery, 0.75)]);
-    expect(&rig, "slow", [(Metric::NodeThroughput, 7.0), (Metric::NodeMemory, 0.4)]);
+    expect(&rig, "slow", [(Metric::NodeThroughput, 7.0), (Metric::NodeGpuMemoryRatio, 0.4)]);
     expect(&rig, "dead", [(Metric::NodeUp, 0.0)]);
 }
 
@@ -73,16 +73,16 @@ fn devices() {
     time.advance(SECOND);
     let _held = place();
     rig.tick();
-    expect(&rig, "d", [(Metric::DeviceUtilization, 0.5), (Metric::DeviceErrorRate, 0.25)]);
+    expect(&rig, "d", [(Metric::DeviceUtilization, 0.5), (Metric::DeviceFailedJobsRatio, 0.25)]);
     expect(&rig, "d", [(Metric::DeviceUp, 1.0), (Metric::DeviceJobs, 1.0)]);
-    expect(&rig, "d", [(Metric::DeviceMemory, 0.25)]);
+    expect(&rig, "d", [(Metric::DeviceMemoryRatio, 0.25)]);
     assert_eq!(rig.value(Metric::DeviceTemperatureCelsius, "d"), None);
 
     let readings = Telemetry::new().utilization(0.9).memory_used_bytes(512).errors(3);
     device.record(readings.temperature_celsius(70.0).power_watts(200.0)).unwrap();
     rig.tick();
-    expect(&rig, "d", [(Metric::DeviceUtilization, 0.9), (Metric::DeviceMemory, 0.5)]);
-    expect(&rig, "d", [(Metric::DeviceErrors, 3.0), (Metric::DeviceErrorRate, 0.25)]);
+    expect(&rig, "d", [(Metric::DeviceUtilization, 0.9), (Metric::DeviceMemoryRatio, 0.5)]);
+    expect(&rig, "d", [(Metric::DeviceErrors, 3.0), (Metric::DeviceFailedJobsRatio, 0.25)]);
     expect(
         &rig,
         "d",
@@ -126,11 +126,15 @@ fn a_pod_with_its_store_and_cluster() {
     worker.commit(lease).unwrap();
     pod.fail(1, FailureKind::Memory, "staged").unwrap();
     rig.tick();
-    expect(&rig, "", [(Metric::Batches, 1e5), (Metric::BatchesDone, 1.0), (Metric::Failures, 1.0)]);
+    expect(
+        &rig,
+        "",
+        [(Metric::Batches, 1e5), (Metric::BatchesDone, 1.0), (Metric::WorkerFailures, 1.0)],
+    );
     expect(&rig, "", [(Metric::Version, 1.0)]);
     expect(&rig, "worker-0", [(Metric::NodeUp, 1.0)]);
     expect(&rig, "0", [(Metric::WorkerUp, 1.0), (Metric::WorkerThroughput, 0.5)]);
-    let [forward, idle] = [Phase::Forward, Phase::Idle].map(Metric::PhaseSeconds);
+    let [forward, idle] = [Phase::Forward, Phase::Idle].map(Metric::WorkerPhaseSeconds);
     expect(&rig, "0", [(forward, 2.0), (idle, 1.0)]);
     expect(&rig, "1", [(Metric::WorkerUp, 0.0)]);
     expect(&rig, "compute", [(Metric::TimeShare, 1.0)]);
@@ -139,7 +143,12 @@ fn a_pod_with_its_store_and_cluster() {
 #[test]
 fn a_custom_metric_that_panics_has_no_value_and_harms_no_other() {
     let broken = || std::panic::resume_unwind(Box::new(()));
-    let rig = Rig::new(Monitor::builder().custom("broken", broken).custom("loss", || 0.5));
+    let rig = Rig::new(Monitor::builder().custom("broken", "A test's own", broken).custom(
+        "loss",
+        "A test's own",
+        || 0.5,
+    ));
     rig.tick();
-    assert_eq!(rig.monitor.latest(Metric::Custom).unwrap(), [("loss".to_owned(), 0.5)]);
+    let [only] = &rig.monitor.latest(Metric::Custom).unwrap()[..] else { panic!("not one") };
+    assert_eq!((&*only.subject, only.value, only.time), ("loss", 0.5, at(1)));
 }

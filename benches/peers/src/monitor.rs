@@ -39,7 +39,7 @@ fn sampler(cluster: &Cluster) -> Result<impl Fn() + use<>> {
         .cluster(cluster)
         .rule(Rule::below("down", Metric::NodeUp, 1.0))
         .rule(Rule::above("slow", Metric::NodeLatencySeconds, 0.1))
-        .rule(Rule::above("full", Metric::NodeMemory, 0.9))
+        .rule(Rule::above("full", Metric::NodeGpuMemoryRatio, 0.9))
         .clock(time.clock())
         .interval(None)
         .build()?;
@@ -90,7 +90,7 @@ fn watch(pod: &Pod) -> MonitorBuilder {
         .pod(pod)
         .rule(Rule::unchanged("stalled", Metric::Version).hold(60 * SECOND))
         .rule(Rule::above("refused", Metric::RefusedPushes, 0.0).per_second())
-        .rule(Rule::above("exploding", Metric::GradientNorm, 1e9))
+        .rule(Rule::above("exploding", Metric::GradNorm, 1e9))
         .sink(Sink::log())
 }
 

@@ -11,12 +11,12 @@ use crate::scheduler::{Device, DeviceState, Fleet};
 const METRICS: [Metric; 8] = [
     Metric::DeviceUp,
     Metric::DeviceUtilization,
-    Metric::DeviceMemory,
+    Metric::DeviceMemoryRatio,
     Metric::DeviceTemperatureCelsius,
     Metric::DevicePowerWatts,
     Metric::DeviceJobs,
     Metric::DeviceErrors,
-    Metric::DeviceErrorRate,
+    Metric::DeviceFailedJobsRatio,
 ];
 
 pub(super) struct Devices {

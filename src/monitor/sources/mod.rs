@@ -75,7 +75,8 @@ impl Sources {
             sections.push(custom(&mut self.custom));
         }
 
-        let fullest = [Metric::NodeMemory, Metric::DeviceMemory].map(|it| frame.find(it)?.1.max());
+        let fullest = [Metric::NodeGpuMemoryRatio, Metric::DeviceMemoryRatio]
+            .map(|it| frame.find(it)?.1.max());
         let pressure = fullest.into_iter().flatten().chain(store_pressure).reduce(f64::max);
         let value = pressure.unwrap_or(f64::NAN);
         frame.sections.push(Section::whole([(Metric::MemoryPressure, value)]));

@@ -31,7 +31,8 @@ impl Nodes {
         failed.iter().for_each(|at| (up[at], memory[at]) = (0.0, f64::NAN));
 
         let mut nodes = Section::of("node", names.clone());
-        nodes.columns = vec![(Metric::NodeUp, up.into()), (Metric::NodeMemory, memory.into())];
+        nodes.columns =
+            vec![(Metric::NodeUp, up.into()), (Metric::NodeGpuMemoryRatio, memory.into())];
         for (metric, source) in [
             (Metric::NodeSilenceSeconds, cluster::NodeMetric::SilenceSeconds),
             (Metric::NodeLatencySeconds, cluster::NodeMetric::LatencySeconds),

@@ -30,17 +30,17 @@ impl Parameters {
             (Metric::RefusedPushes, stats.refusals.total() as f64),
             (Metric::Pulls, stats.pulls as f64),
             (Metric::MeanStaleness, stats.mean_staleness),
-            (Metric::GradientNorm, self.store.peak_norm(pushes_seen).unwrap_or(f64::NAN)),
+            (Metric::GradNorm, self.store.peak_norm(pushes_seen).unwrap_or(f64::NAN)),
             (Metric::LearningRate, self.store.learning_rate()),
-            (Metric::StoreBytes, bytes),
+            (Metric::StoreMemoryBytes, bytes),
         ]));
 
         let workers = || stats.workers.iter();
         let lags = workers().map(|worker| stats.version.saturating_sub(worker.version) as f64);
         sections.push(
             Section::of("worker", workers().map(|worker| worker.name.as_str().into()).collect())
-                .with(Metric::WorkerPushes, workers().map(|worker| worker.pushes as f64))
-                .with(Metric::WorkerLag, lags),
+                .with(Metric::StoreWorkerPushes, workers().map(|worker| worker.pushes as f64))
+                .with(Metric::StoreWorkerLag, lags),
         );
 
         let ran_out = (stats.refusals.out_of_memory > out_of_memory_seen).then_some(1.0);

@@ -2,7 +2,7 @@
 
 use crate::monitor::frame::Section;
 use crate::monitor::window::Window;
-use crate::monitor::{Bound, Metric};
+use crate::monitor::{Bottleneck, Metric};
 use crate::pod::{Phase, Pod, WorkerStats};
 use crate::shards::WorkerStatus;
 
@@ -11,12 +11,13 @@ pub(super) fn read(pod: &Pod, workers: &[WorkerStats], window: &Window) -> [Sect
     let progress = Section::whole([
         (Metric::Batches, pod.batches() as f64),
         (Metric::BatchesDone, pod.batches_done() as f64),
-        (Metric::Failures, pod.failures().len() as f64),
+        (Metric::WorkerFailures, pod.failures().len() as f64),
     ]);
 
     let recent = window.recent();
-    let bounds = Section::of("bound", Bound::TIMED.map(|bound| bound.to_string().into()).into())
-        .with(Metric::TimeShare, recent.shares());
+    let shares =
+        Section::of("bottleneck", Bottleneck::TIMED.map(|kind| kind.to_string().into()).into())
+            .with(Metric::TimeShare, recent.shares());
 
     let (shards, slowdowns) = (|| workers.iter().map(|worker| &worker.shard), recent.slowdowns());
     let up =
@@ -28,7 +29,7 @@ pub(super) fn read(pod: &Pod, workers: &[WorkerStats], window: &Window) -> [Sect
         .with(Metric::WorkerSlowdown, slowdowns);
     let ranks = Phase::ALL.into_iter().fold(ranks, |ranks, phase| {
         let seconds = shards().map(|it| window.time(it.rank, phase).as_secs_f64());
-        ranks.with(Metric::PhaseSeconds(phase), seconds)
+        ranks.with(Metric::WorkerPhaseSeconds(phase), seconds)
     });
-    [progress, bounds, ranks]
+    [progress, shares, ranks]
 }

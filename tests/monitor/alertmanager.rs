@@ -1,18 +1,18 @@
-//! What a webhook posts, and what happens when nobody takes it.
+//! What is posted to an Alertmanager, and what happens when nobody takes it.
 
 use serde_json::json;
 
 use super::http::Mailbox;
 use super::*;
 
-fn rig(dial: &Dial, url: String) -> Rig {
-    let rule = Rule::above("high", Metric::Custom, 1.0).severity(Severity::Critical);
-    Rig::new(dial.watched(HOSTILE).rule(rule).label("run", "7").sink(Sink::webhook(url)))
+fn rig(dial: &Hostile, url: String) -> Rig {
+    let rule = Rule::above("high", Hostile::METRIC, 1.0).severity(Severity::Critical);
+    Rig::new(dial.watched().rule(rule).label("run", "7").sink(Sink::alertmanager(url)))
 }
 
 #[test]
 fn it_posts_an_alert_then_reminders_then_the_resolution() {
-    let (dial, mailbox) = (Dial::default(), Mailbox::new());
+    let (dial, mailbox) = (Hostile::new(), Mailbox::new());
     let rig = rig(&dial, mailbox.url() + "/prefix/");
     let labels =
         json!({ "alertname": "high", "severity": "critical", "subject": HOSTILE, "run": "7" });
@@ -40,7 +40,7 @@ fn it_posts_an_alert_then_reminders_then_the_resolution() {
 
 #[test]
 fn a_post_that_fails_is_counted_and_a_reminder_makes_up_for_it() {
-    let (dial, mailbox) = (Dial::default(), Mailbox::new());
+    let (dial, mailbox) = (Hostile::new(), Mailbox::new());
     let rig = rig(&dial, mailbox.url());
     let dropped = || rig.monitor.flush(PATIENCE).map(|()| rig.monitor.report().dropped_alerts);
     dial.set(2.0);
@@ -66,8 +66,8 @@ fn a_url_that_cannot_work_is_refused() {
     let address = Mailbox::new().url().replace("http://", "");
     let forms = ["@", "https://@", "http://", "http://@0000", "http://@/a b", "http://@/\r\nA: b"];
     for url in forms.map(|form| form.replace('@', &address)) {
-        let error = Monitor::builder().sink(Sink::webhook(&url)).build().unwrap_err();
-        assert!(error.to_string().starts_with("a webhook's URL"), "{url}: {error}");
+        let error = Monitor::builder().sink(Sink::alertmanager(&url)).build().unwrap_err();
+        assert!(error.to_string().starts_with("an Alertmanager's URL"), "{url}: {error}");
     }
 }
 
@@ -75,7 +75,7 @@ fn a_url_that_cannot_work_is_refused() {
 fn reminders_that_do_not_fit_in_the_queue_follow_at_the_next_sample() {
     let (mailbox, (cluster, nodes)) = (Mailbox::new(), cluster(700));
     let rules = ["a", "b", "c"].map(|name| Rule::below(name, Metric::NodeUp, 1.0));
-    let builder = Monitor::builder().cluster(&cluster).sink(Sink::webhook(mailbox.url()));
+    let builder = Monitor::builder().cluster(&cluster).sink(Sink::alertmanager(mailbox.url()));
     let rig = Rig::new(rules.into_iter().fold(builder, MonitorBuilder::rule));
     let posted = |count: usize| {
         rig.tick();
@@ -100,8 +100,9 @@ fn reminders_that_do_not_fit_in_the_queue_follow_at_the_next_sample() {
 #[test]
 fn an_interval_too_long_for_reminders_is_refused() {
     let mailbox = Mailbox::new();
-    let build = |it| Monitor::builder().interval(it).sink(Sink::webhook(mailbox.url())).build();
+    let build =
+        |it| Monitor::builder().interval(it).sink(Sink::alertmanager(mailbox.url())).build();
     build(60 * SECOND).unwrap();
     let error = build(61 * SECOND).unwrap_err().to_string();
-    assert_eq!(error, "interval is 61s, expected at most 60 s with a webhook");
+    assert_eq!(error, "interval is 61s, expected at most 60 s with an Alertmanager");
 }

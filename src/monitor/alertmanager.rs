@@ -12,14 +12,19 @@ const TIMEOUT_SECONDS: u64 = 5;
 /// The most that the status line of an answer may take, and its headers.
 const MAX_HEAD_BYTES: usize = 16 << 10;
 
-pub(super) struct Webhook {
+pub(super) struct Alertmanager {
     endpoint: String,
     labels: Labels,
 }
 
-impl Webhook {
+impl Alertmanager {
     pub(super) fn new(url: &str, labels: &Labels) -> Result<Self> {
-        require(is_valid(url), "a webhook's URL", url, "as in http://host:9093, or with a path")?;
+        require(
+            is_valid(url),
+            "an Alertmanager's URL",
+            url,
+            "as in http://host:9093, or with a path",
+        )?;
         let endpoint = format!("{}/api/v2/alerts", url.trim_end_matches('/'));
         Ok(Self { endpoint, labels: labels.clone() })
     }
