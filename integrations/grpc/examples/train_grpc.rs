@@ -80,7 +80,7 @@ fn work(options: &Options, data: &Dataset, client: ClientBuilder) -> Result<Summ
     let (mut mlp, mut batch, mut samples) = (Mlp::default(), Samples::default(), 0);
     let start = Instant::now();
     while let Some(lease) = client.take()? {
-        data.gather(lease.samples(), &mut batch);
+        data.gather(lease.batch().samples(), &mut batch);
         let mut out = gradients.get_disjoint_mut(TENSORS)?;
         mlp.gradient(weights(client.pulled())?, &batch, out.each_mut().map(|it| &mut **it));
         let commit = client.commit(lease, TENSORS.into_iter().zip(&out))?;

@@ -30,7 +30,7 @@ mod stats;
 mod token;
 mod wire;
 
-pub use client::{Client, ClientBuilder, Lease, Outcome, Push, Receipt, Weights};
+pub use client::{Batch, Client, ClientBuilder, Lease, Outcome, Push, Receipt, Weights};
 pub use error::{Error, ErrorKind, Result};
 pub use plan::Plan;
 pub use server::{Server, ServerBuilder};

@@ -11,7 +11,7 @@ const MAX_BATCH_SIZE: u64 = 1 << 18;
 /// The batches of a run. The settings and their defaults are those of a [`ShardsBuilder`].
 ///
 /// The first plan that a server gets starts its run, and it refuses workers with another.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Plan(pub(crate) proto::Plan);
 
@@ -46,7 +46,7 @@ impl Plan {
         Self(proto::Plan { fingerprint: Some(fingerprint), ..self.0 })
     }
 
-    pub(crate) fn shards(self) -> Result<ShardsBuilder> {
+    pub(crate) fn shards(&self) -> Result<ShardsBuilder> {
         let proto::Plan { samples, batch_size, epochs, seed, in_order, fingerprint } = self.0;
         if batch_size > MAX_BATCH_SIZE {
             let message = format!("batch_size is {batch_size}, expected at most {MAX_BATCH_SIZE}");

@@ -47,23 +47,34 @@ pub struct Client {
 pub struct Lease(proto::Lease);
 
 impl Lease {
-    /// The batch's place in the whole run, from 0.
-    pub fn number(&self) -> u64 {
+    /// The batch to compute on.
+    pub fn batch(&self) -> Batch<'_> {
+        Batch(&self.0)
+    }
+}
+
+/// One numbered batch of the server's run.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a>(&'a proto::Lease);
+
+impl<'a> Batch<'a> {
+    /// Its place in the whole run, from 0.
+    pub fn number(self) -> u64 {
         self.0.batch
     }
 
     /// Its epoch, from 0.
-    pub fn epoch(&self) -> u64 {
+    pub fn epoch(self) -> u64 {
         self.0.epoch
     }
 
     /// A seed of its own, for dropout and augmentation.
-    pub fn seed(&self) -> u64 {
+    pub fn seed(self) -> u64 {
         self.0.seed
     }
 
     /// The indices of its samples.
-    pub fn samples(&self) -> impl ExactSizeIterator<Item = usize> {
+    pub fn samples(self) -> impl ExactSizeIterator<Item = usize> + use<'a> {
         self.0.samples.iter().map(|&index| index as usize)
     }
 }
@@ -132,7 +143,7 @@ impl Client {
     /// Leases its next batch, waiting for other workers if the mode requires it, and
     /// [pulls](Self::pulled) the weights to compute on. It gives `None` once the run is over.
     pub fn take(&mut self) -> Result<Option<Lease>> {
-        let (start, plan) = (Instant::now(), self.plan.map(|plan| plan.0));
+        let (start, plan) = (Instant::now(), self.plan.as_ref().map(|plan| plan.0));
         let Self { link, weights, id: worker, wait_timeout, joined, .. } = self;
         *joined = true;
         loop {
@@ -157,14 +168,15 @@ impl Client {
         }
     }
 
-    /// Hands in the gradient of the batch's mean loss. A tensor that is not named has a gradient of
-    /// zero. Whatever comes of it, the batch ends up counting once, so a loop can ignore the value.
+    /// Hands in the gradient of the batch's mean loss, as f32, bf16 or f16. A tensor that is not
+    /// named has a gradient of zero. Whatever comes of it, the batch ends up counting once, so a
+    /// loop can ignore the value.
     ///
     /// A server that no longer knows the lease, as after a restart, answers [`Commit::Redo`].
-    pub fn commit<'a, V: AsRef<[f32]> + ?Sized + 'a>(
+    pub fn commit<'a, V: Into<Values<'a>>>(
         &mut self,
         lease: Lease,
-        gradients: impl IntoIterator<Item = (impl AsRef<str>, &'a V)>,
+        gradients: impl IntoIterator<Item = (impl AsRef<str>, V)>,
     ) -> Result<Commit> {
         let (gradients, data): (_, Vec<_>) = gradients.into_iter().map(push::describe).unzip();
         let header = proto::CommitHeader { worker: self.id, lease: lease.0.id, gradients };

@@ -23,11 +23,10 @@ pub struct Weights {
     index: HashMap<String, usize>,
 }
 
-#[derive(Default)]
 struct Tensor {
     name: String,
     shape: Vec<usize>,
-    floats: bool,
+    data_type: DataType,
     buffer: Vec<u64>,
     len: usize,
     /// The state that the bytes are known to be of.
@@ -57,15 +56,20 @@ impl Weights {
 
     /// A tensor's values, in row-major order.
     pub fn get(&self, name: &str) -> Result<&[f32]> {
-        if !self.find(name)?.floats {
+        if self.data_type(name)? != DataType::F32 {
             return Err(ErrorKind::Invalid.because(format!("tensor {name:?} does not hold floats")));
         }
-        self.bytes(name).map(bytemuck::cast_slice)
+        self.tensor_bytes(name).map(bytemuck::cast_slice)
     }
 
-    /// The bytes of a tensor of any type.
-    pub fn bytes(&self, name: &str) -> Result<&[u8]> {
+    /// The bytes of a tensor of any [type](Self::data_type).
+    pub fn tensor_bytes(&self, name: &str) -> Result<&[u8]> {
         self.find(name).map(|it| &bytemuck::cast_slice(&it.buffer)[..it.len])
+    }
+
+    /// The type of a tensor's elements.
+    pub fn data_type(&self, name: &str) -> Result<DataType> {
+        self.find(name).map(|it| it.data_type)
     }
 
     /// A tensor's shape.
@@ -143,7 +147,8 @@ impl Weights {
         let (name, len) = (&described.name, described.bytes()?);
         let at = self.index.get(name).copied().unwrap_or_else(|| {
             self.index.insert(name.clone(), self.tensors.len());
-            self.tensors.push(Tensor { name: name.clone(), ..<_>::default() });
+            let (name, shape, buffer) = (name.clone(), Vec::new(), Vec::new());
+            self.tensors.push(Tensor { name, shape, data_type, buffer, len: 0, at: None });
             self.tensors.len() - 1
         });
         let tensor = &mut self.tensors[at];
@@ -153,7 +158,7 @@ impl Weights {
                 || ErrorKind::Io.because(format!("no memory for the {len} bytes of {name:?}"));
             (tensor.buffer, tensor.len) = (zeroed(len).ok_or_else(lack)?, len);
         }
-        (tensor.shape, tensor.floats) = (described.sizes(), data_type == DataType::F32);
+        (tensor.shape, tensor.data_type) = (described.sizes(), data_type);
         Ok(at)
     }
 

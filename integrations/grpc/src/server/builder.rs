@@ -1,7 +1,7 @@
 //! A server's settings.
 
 use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use paceline::params::{Store, StoreBuilder};
@@ -36,7 +36,8 @@ pub struct ServerBuilder {
     source: Source,
     mode: Option<Mode>,
     lease_timeout: Option<Duration>,
-    address: SocketAddr,
+    /// What the address resolved to.
+    addresses: Result<Vec<SocketAddr>>,
     token: Option<Secret>,
     tls: Option<(Vec<u8>, Secret)>,
     insecure: bool,
@@ -55,7 +56,7 @@ impl ServerBuilder {
             source: Source::Clients(Box::new(StoreBuilder::build)),
             mode: None,
             lease_timeout: None,
-            address: (Ipv4Addr::LOCALHOST, 0).into(),
+            addresses: Ok(vec![(Ipv4Addr::LOCALHOST, 0).into()]),
             token: None,
             tls: None,
             insecure: false,
@@ -105,8 +106,12 @@ impl ServerBuilder {
 
     /// Where it listens. The default is a free port of 127.0.0.1. An address that is not loopback
     /// needs a [`token`](Self::token) and [`tls`](Self::tls), or [`insecure`](Self::insecure).
-    pub fn listen(self, address: SocketAddr) -> Self {
-        Self { address, ..self }
+    ///
+    /// A host's name is looked up by this call. The server takes the first of its addresses that
+    /// is free, and the rule holds for all of them.
+    pub fn listen(self, address: impl ToSocketAddrs + fmt::Debug) -> Self {
+        let refuse = |error| ErrorKind::Io.caused(format!("cannot listen on {address:?}"), &error);
+        Self { addresses: address.to_socket_addrs().map(Vec::from_iter).map_err(refuse), ..self }
     }
 
     /// Refuses every call that lacks this token, except those of the health service.
@@ -163,7 +168,7 @@ impl ServerBuilder {
     /// Checks everything, and starts listening.
     pub fn start(self) -> Result<Server> {
         self.check()?;
-        let Self { source, mode, lease_timeout, address, token, tls, limits, .. } = self;
+        let Self { source, mode, lease_timeout, addresses, token, tls, limits, .. } = self;
         let limits = Limits { token: token.as_ref().map(Token::new).transpose()?, ..limits };
         let rules = Rules::new(mode, lease_timeout)?;
         let (model, pod) = match source {
@@ -187,7 +192,7 @@ impl ServerBuilder {
         let (budget, run) = (Budget::new(&limits), Run::new(pod, rules, limits.max_clients));
         let shared =
             Shared { limits, budget, model, run, counts: <_>::default(), spares: <_>::default() };
-        Server::spawn(shared, transport, address)
+        Server::spawn(shared, transport, &addresses?)
     }
 
     fn check(&self) -> Result<()> {
@@ -207,15 +212,17 @@ impl ServerBuilder {
             require(self.lease_timeout.is_none(), "lease_timeout", self.lease_timeout, expected)?;
         }
         let guarded = self.token.is_some() && self.tls.is_some();
-        let valid = self.address.ip().is_loopback() || guarded || self.insecure;
         let expected = "loopback, unless there are both a token and TLS, or `insecure` is set";
-        require(valid, "the address to listen on", self.address, expected)
+        self.addresses.clone()?.into_iter().try_for_each(|address| {
+            let valid = address.ip().is_loopback() || guarded || self.insecure;
+            require(valid, "the address to listen on", address, expected)
+        })
     }
 }
 
 impl fmt::Debug for ServerBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ServerBuilder").field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("ServerBuilder").field("addresses", &self.addresses).finish_non_exhaustive()
     }
 }
 
@@ -226,7 +233,7 @@ mod tests {
     /// Only the check runs, so no socket is opened.
     #[test]
     fn any_address_but_loopback_needs_a_token_and_tls_or_the_insecure_flag() {
-        let at = |address: &str| Server::builder().listen(address.parse().unwrap());
+        let at = |address: &str| Server::builder().listen(address);
         for address in ["127.0.0.1:1", "127.0.0.9:1", "[::1]:1"] {
             at(address).check().unwrap();
         }
@@ -237,5 +244,8 @@ mod tests {
             at(address).token("t").tls("c", "k").check().unwrap();
             at(address).insecure(true).check().unwrap();
         }
+        let mixed = ["127.0.0.1:1", "0.0.0.0:1"].map(|it| it.parse::<SocketAddr>().unwrap());
+        let refused = Server::builder().listen(&mixed[..]).check().unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::Setting);
     }
 }

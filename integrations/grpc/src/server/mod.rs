@@ -100,11 +100,12 @@ impl Server {
     fn spawn(
         shared: Shared,
         transport: tonic::transport::Server,
-        address: SocketAddr,
+        addresses: &[SocketAddr],
     ) -> Result<Self> {
-        let listen = |error| ErrorKind::Io.caused(format!("cannot listen on {address}"), &error);
+        let listen =
+            |error| ErrorKind::Io.caused(format!("cannot listen on {addresses:?}"), &error);
         let start = |error| ErrorKind::Io.caused("cannot start the server's threads", &error);
-        let listener = std::net::TcpListener::bind(address).map_err(listen)?;
+        let listener = std::net::TcpListener::bind(addresses).map_err(listen)?;
         listener.set_nonblocking(true).map_err(listen)?;
         let address = listener.local_addr().map_err(listen)?;
 

@@ -109,8 +109,7 @@ impl Shared {
         compute(download::size(&store.snapshot()), || {
             self.run.commit(&header, |gradients| {
                 header.gradients.iter().enumerate().try_for_each(|(at, tensor)| {
-                    let values = bytemuck::cast_slice(data.bytes(at));
-                    gradients.get_mut(&tensor.name).map(|to| to.copy_from_slice(values))
+                    gradients.get_mut(&tensor.name).map(|to| data.widen(at, tensor, to))
                 })
             })
         })
@@ -121,9 +120,7 @@ impl Shared {
 fn require_committable(snapshot: &Snapshot, gradients: &[Tensor]) -> Result<()> {
     require_floats(snapshot, gradients, "gradient")?;
     gradients.iter().try_for_each(|tensor| {
-        if tensor.data_type() != DataType::F32 {
-            return Err(tensor.wrong_type("F32"));
-        } else if snapshot.info(&tensor.name)?.is_frozen() {
+        if snapshot.info(&tensor.name)?.is_frozen() {
             let message = format!("tensor {:?} is frozen, and takes no gradient", tensor.name);
             return Err(ErrorKind::Invalid.because(message));
         }

@@ -5,6 +5,8 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
+use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
+use half::{bf16, f16};
 use paceline::Values;
 use paceline::params::Snapshot;
 use tokio::time::{Instant, timeout_at};
@@ -133,6 +135,15 @@ impl Received<'_> {
             proto::DataType::Bf16 => Values::Bf16(bytemuck::cast_slice(self.bytes(at))),
             proto::DataType::F16 => Values::F16(bytemuck::cast_slice(self.bytes(at))),
             _ => Values::F32(bytemuck::cast_slice(self.bytes(at))),
+        }
+    }
+
+    /// Writes the same floats to `to`, which is as long.
+    pub(super) fn widen(&self, at: usize, tensor: &proto::Tensor, to: &mut [f32]) {
+        match self.values(at, tensor) {
+            Values::Bf16(bits) => bits.reinterpret_cast::<bf16>().convert_to_f32_slice(to),
+            Values::F16(bits) => bits.reinterpret_cast::<f16>().convert_to_f32_slice(to),
+            _ => to.copy_from_slice(bytemuck::cast_slice(self.bytes(at))),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use paceline::Values;
 use paceline::clock::ManualClock;
 use paceline::pod::{Commit, Mode, Pod};
 use paceline::shards::Shards;
@@ -23,7 +24,7 @@ fn each_sample_counts_once_an_epoch_in_every_mode() {
             let mut client = worker(&server, Plan::new(20).batch_size(2).epochs(3));
             while let Some(lease) = client.take().unwrap() {
                 let mut marks = [0.0; 20];
-                lease.samples().for_each(|sample| marks[sample] = 1.0);
+                lease.batch().samples().for_each(|sample| marks[sample] = 1.0);
                 client.commit(lease, [("big", &marks)]).unwrap();
             }
         };
@@ -43,23 +44,44 @@ fn each_sample_counts_once_an_epoch_in_every_mode() {
 fn a_plan_deals_what_local_shards_do_and_another_is_refused() {
     let plan = Plan::new(10).batch_size(4).epochs(2).seed(7).fingerprint(1);
     for shuffle in [true, false] {
-        let (plan, (_store, server)) = (plan.shuffle(shuffle), serve(pair(), Server::builder()));
+        let (plan, (_store, server)) =
+            (|| plan.clone().shuffle(shuffle), serve(pair(), Server::builder()));
         assert_refused(connect(&server).take(), Invalid, "needs a plan");
-        assert_refused(worker(&server, plan.batch_size(0)).take(), Invalid, "batch_size");
-        assert_refused(worker(&server, plan.batch_size(1 << 30)).take(), TooLarge, "batch_size");
+        assert_refused(worker(&server, plan().batch_size(0)).take(), Invalid, "batch_size");
+        assert_refused(worker(&server, plan().batch_size(1 << 30)).take(), TooLarge, "batch_size");
 
         let shards = Shards::builder(10).batch_size(4).epochs(2).seed(7).shuffle(shuffle);
-        let (shards, mut client) = (shards.build().unwrap(), worker(&server, plan));
+        let (shards, mut client) = (shards.build().unwrap(), worker(&server, plan()));
         while let Some(lease) = client.take().unwrap() {
-            let batch = shards.batch(lease.number()).unwrap();
-            assert!(lease.samples().eq(batch.samples()));
-            assert_eq!((lease.epoch(), lease.seed()), (batch.epoch(), batch.seed()));
+            let batch = shards.batch(lease.batch().number()).unwrap();
+            assert!(lease.batch().samples().eq(batch.samples()));
+            assert_eq!(
+                (lease.batch().epoch(), lease.batch().seed()),
+                (batch.epoch(), batch.seed())
+            );
             client.commit(lease, [("a", &[0.0; 2])]).unwrap();
         }
-        for other in [plan.seed(8), plan.fingerprint(2), plan.epochs(3), plan.shuffle(!shuffle)] {
+        for other in
+            [plan().seed(8), plan().fingerprint(2), plan().epochs(3), plan().shuffle(!shuffle)]
+        {
             assert_refused(worker(&server, other).take(), Mismatch, "the server's run has");
         }
     }
+}
+
+#[test]
+fn a_commit_takes_half_precision_as_a_push_does() {
+    let (store, server) = serve(with_big(1), Server::builder());
+    let mut client = worker(&server, Plan::new(1));
+    let lease = client.take().unwrap().unwrap();
+    let gradients = [
+        ("big", Values::Bf16(&[0x40C0])),
+        ("a", Values::F16(&[0x4800, 0xB800])),
+        ("b", Values::F32(&[1.0, 2.0])),
+    ];
+    assert_eq!(client.commit(lease, gradients).unwrap(), Commit::Applied);
+    let all = ["big", "a", "b"].map(|name| values(&store, name));
+    assert_eq!(all.concat(), [-6.0, -8.0, 0.5, -1.0, -2.0]);
 }
 
 #[test]
@@ -97,7 +119,7 @@ fn a_worker_that_stays_silent_is_forgotten_and_can_come_back() {
     assert_eq!((server.stats().failures, client.heartbeat().unwrap()), (1, false));
 
     assert_eq!(client.commit(lease, [("a", &[1.0; 2])]).unwrap(), Commit::Redo);
-    assert_eq!(client.take().unwrap().unwrap().number(), 0);
+    assert_eq!(client.take().unwrap().unwrap().batch().number(), 0);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use paceline_grpc::ErrorKind::*;
 use crate::process::Process;
 use crate::proxy::Proxy;
 use crate::raw::{Raw, assert_status, chunk, floats, header};
-use crate::{MEBI, assert_refused, eventually, pair, values, with_big};
+use crate::{MEBI, assert_refused, eventually, listing, pair, values, with_big};
 
 fn checkpoints(folder: &Path) -> Vec<String> {
     let names = fs::read_dir(folder.join("saves")).unwrap().map(|it| it.unwrap().file_name());
@@ -162,7 +162,7 @@ fn after_a_crash_clients_notice_the_older_checkpoint() {
 #[test]
 fn checkpoints_are_saved_in_the_background_and_pruned() {
     let folder = tempfile::tempdir().unwrap();
-    let flags = "--checkpoint saves --checkpoint-every 0.05 --checkpoint-keep 1";
+    let flags = "--checkpoint saves --checkpoint-every-seconds 0.05 --checkpoint-keep 1";
     let mut server = Process::server(folder.path(), flags);
     server.client().initialize(&pair().build().unwrap().snapshot()).unwrap();
     eventually(
@@ -190,5 +190,9 @@ fn the_metrics_page_has_the_servers_counts_and_then_the_stores() {
     eventually(|| shows("server_clients", 1.0));
     client.initialize(&pair().build().unwrap().snapshot()).unwrap();
     (0..3).for_each(|_| _ = client.push([("a", &[1.0; 2])]).unwrap());
-    eventually(|| shows("server_received_bytes", 40.0) && shows("store_version", 3.0));
+    eventually(|| shows("server_received_bytes_total", 40.0) && shows("store_version", 3.0));
+
+    let mut own = listing::series(page().unwrap().split_once("\r\n\r\n").unwrap().1, "");
+    own.retain(|line| line.starts_with("paceline_server_"));
+    listing::check("../../api/text/server-metrics.txt", own);
 }

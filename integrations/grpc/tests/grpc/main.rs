@@ -3,6 +3,8 @@
 mod batches;
 mod binary;
 mod limits;
+#[path = "../../../../tests/support/listing.rs"]
+mod listing;
 mod malformed;
 mod process;
 mod proxy;

@@ -52,7 +52,7 @@ fn a_take_or_commit_whose_reply_is_lost_counts_once() {
         proxy.plan([Fate::Cut]);
         let Some(lease) = client.take().unwrap() else { break };
         proxy.plan([Fate::Cut]);
-        let gradient = [10f32.powi(lease.samples().sum::<usize>() as i32), 0.0];
+        let gradient = [10f32.powi(lease.batch().samples().sum::<usize>() as i32), 0.0];
         assert_eq!(client.commit(lease, [("a", &gradient)]).unwrap(), Commit::Applied);
     }
     assert_eq!((values(&store, "a"), proxy.lost()), (vec![-111.0, 0.0], 7));

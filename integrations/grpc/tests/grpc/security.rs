@@ -82,4 +82,6 @@ fn unusable_secrets_are_refused_and_never_shown() {
     assert!(!format!("{builder:?}").contains("sesame"));
     assert_refused(builder.tls("junk").connect(), Setting, "PEM");
     assert_refused(Server::builder().listen(server.address()).start(), Io, "cannot listen on");
+    assert_refused(Server::builder().listen("no port").start(), Io, "on \"no port\"");
+    assert!(Server::builder().listen("localhost:0").start().unwrap().address().ip().is_loopback());
 }

@@ -38,7 +38,9 @@ fn the_first_client_initializes_and_the_others_must_agree() {
         (weights.shape("none").unwrap(), weights.get("none").unwrap()),
         (&[0, 3][..], &[][..])
     );
-    assert_eq!(weights.bytes("count").unwrap(), [1, 2, 3]);
+    assert_eq!(weights.tensor_bytes("count").unwrap(), [1, 2, 3]);
+    let types = ["count", "scalar"].map(|name| weights.data_type(name).unwrap());
+    assert_eq!(types, [DataType::U8, DataType::F32]);
     assert_refused(weights.get("count"), Invalid, "floats");
     assert_refused(client.push([("mask", &[1.0])]), Invalid, "frozen");
 

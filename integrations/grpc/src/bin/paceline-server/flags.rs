@@ -27,7 +27,7 @@ pub struct Flags {
     /// The time between checkpoints
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
     #[arg(requires = "checkpoint")]
-    checkpoint_every: Duration,
+    checkpoint_every_seconds: Duration,
 
     /// Also save after this many versions
     #[arg(long, value_name = "COUNT", requires = "checkpoint")]
@@ -96,7 +96,7 @@ pub struct Flags {
 impl Flags {
     pub fn folder(&self) -> Option<Folder> {
         let folder = Folder::new(self.checkpoint.as_ref()?);
-        let folder = folder.every(self.checkpoint_every).keep(self.checkpoint_keep);
+        let folder = folder.every(self.checkpoint_every_seconds).keep(self.checkpoint_keep);
         Some(self.checkpoint_every_versions.into_iter().fold(folder, Folder::every_versions))
     }
 }
@@ -110,4 +110,30 @@ fn bytes(text: &str) -> Result<u64, &'static str> {
     let units = [("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("", 1)];
     let read = |(unit, size)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(size);
     units.into_iter().find_map(read).ok_or("expected bytes, as in 1048576, 64KiB, 4MiB or 2GiB")
+}
+
+#[cfg(test)]
+#[path = "../../../../../tests/support/listing.rs"]
+mod listing;
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// A line for each flag with its values and default, and one for each choice that it offers.
+    #[test]
+    fn the_flags_are_those_listed() {
+        let (mut command, mut lines) = (Flags::command(), Vec::new());
+        command.build();
+        for flag in command.get_arguments() {
+            let defaults =
+                flag.get_default_values().iter().map(|it| format!(" = {}", it.display()));
+            lines.push(flag.to_string() + &defaults.collect::<String>());
+            let (name, choices) = (flag.get_long().unwrap(), flag.get_possible_values());
+            lines.extend(choices.iter().map(|choice| format!("--{name} {}", choice.get_name())));
+        }
+        listing::check("../../api/text/server-flags.txt", lines);
+    }
 }
