@@ -72,7 +72,7 @@ fn rank() -> Result {
         let mut replica = Replica::new(&world, || model(1, len).build())?;
         let mut ours = |count| {
             let step = |_| {
-                begin(replica.gradients().as_mut_slice());
+                begin(replica.gradients_mut().as_mut_slice());
                 seconds(|| _ = replica.step(1.0).unwrap())
             };
             slowest((0..count).map(step).sum())

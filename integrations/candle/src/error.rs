@@ -35,13 +35,14 @@ pub enum Error {
     },
     /// A gradient is finite, but the square of its norm is beyond an `f32`.
     #[non_exhaustive]
-    TooLarge {
+    Overflow {
         /// The gradient.
         what: String,
         /// Its L2 norm.
         norm: f64,
     },
     /// A `VarMap` has no variable of floats.
+    #[non_exhaustive]
     NoVariables,
     /// A replica has no variable of this name.
     #[non_exhaustive]
@@ -50,6 +51,7 @@ pub enum Error {
         name: String,
     },
     /// A `GradStore` has no gradient for any variable that the replica trains.
+    #[non_exhaustive]
     NoGradients,
 }
 
@@ -64,7 +66,7 @@ impl fmt::Display for Error {
             Self::Shape { what, shape, expected } => {
                 write!(f, "{what} has the shape {shape:?}, expected {expected:?}")
             }
-            Self::TooLarge { what, norm } => {
+            Self::Overflow { what, norm } => {
                 write!(f, "{what} has the norm {norm:.1e}, whose square overflows an f32")
             }
             Self::NoVariables => {

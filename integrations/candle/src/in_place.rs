@@ -96,7 +96,7 @@ impl<R: Rule> InPlace<R> {
             }
             let norm = slot.norm(&gradient)?;
             if self.clip.is_none() && norm * norm > f64::from(f32::MAX) {
-                return Err(Error::TooLarge { what: slot.variable.describe_gradient(), norm });
+                return Err(Error::Overflow { what: slot.variable.describe_gradient(), norm });
             }
             squares += norm * norm;
             due.push((slot, gradient));

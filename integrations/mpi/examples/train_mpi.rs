@@ -46,9 +46,10 @@ struct Options {
     #[command(flatten)]
     flags: Flags,
 
-    /// Steps between checkpoints
-    #[arg(long, default_value_t = 500, value_parser = value_parser!(u64).range(1..))]
-    save_every: u64,
+    /// The versions between checkpoints. Each step makes one
+    #[arg(long, value_name = "COUNT", default_value_t = 500)]
+    #[arg(value_parser = value_parser!(u64).range(1..))]
+    checkpoint_every_versions: u64,
 
     /// End the job if a rank waits this long for another
     #[arg(long, default_value_t = 600, value_name = "SECONDS")]
@@ -113,7 +114,7 @@ fn train(world: &World, options: &Options) -> Result<Summary> {
     while let Some(batch) = shards.batch(next_batch(&store).saturating_add(rank as u64)) {
         let snapshot = store.snapshot();
         data.gather(batch.samples(), &mut samples);
-        let gradients = replica.gradients();
+        let gradients = replica.gradients_mut();
         mlp.gradient(model::weights(&snapshot)?, &samples, gradients.get_disjoint_mut(TENSORS)?);
         stage_faults(options, (rank, snapshot.version()), gradients.as_mut_slice());
 
@@ -134,7 +135,7 @@ fn train(world: &World, options: &Options) -> Result<Summary> {
             }
             Err(error) => return Err(error.into()),
         }
-        if store.version().is_multiple_of(options.save_every) {
+        if store.version().is_multiple_of(options.checkpoint_every_versions) {
             save()?;
         }
     }

@@ -14,7 +14,7 @@ pub enum Error {
     #[non_exhaustive]
     Init {
         /// Why not.
-        reason: String,
+        message: String,
     },
     /// A rank could not make, send or receive the first store.
     #[non_exhaustive]
@@ -53,8 +53,10 @@ pub enum Error {
     /// Two ranks made different collective calls.
     #[non_exhaustive]
     OutOfStep {
-        /// Each of the two, with its call.
-        calls: [(usize, &'static str); 2],
+        /// The two.
+        ranks: [usize; 2],
+        /// The call of each.
+        calls: [&'static str; 2],
     },
     /// Two ranks' stores are no longer the same. Make new replicas, or end the job.
     #[non_exhaustive]
@@ -65,7 +67,7 @@ pub enum Error {
         what: String,
     },
     /// The store refused something.
-    Store(paceline::Error),
+    Paceline(paceline::Error),
 }
 
 impl Error {
@@ -82,20 +84,20 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Init { reason } => write!(f, "cannot join the MPI job: {reason}"),
+            Self::Init { message } => write!(f, "cannot join the MPI job: {message}"),
             Self::Start { rank, message } => write!(f, "rank {rank} cannot start: {message}"),
             Self::Argument { rank, name, value, expected } => {
                 write!(f, "{name} is {value} on rank {rank}, expected {expected}")
             }
             Self::NonFinite { ranks, source } => write!(f, "{source}, from ranks {ranks:?}"),
             Self::Left { rank } => write!(f, "rank {rank} has left the job"),
-            Self::OutOfStep { calls: [(a, first), (b, second)] } => {
+            Self::OutOfStep { ranks: [a, b], calls: [first, second] } => {
                 write!(f, "rank {a} called {first} while rank {b} called {second}")
             }
             Self::Diverged { ranks: [a, b], what } => {
                 write!(f, "ranks {a} and {b} differ in their {what}")
             }
-            Self::Store(error) => error.fmt(f),
+            Self::Paceline(error) => error.fmt(f),
         }
     }
 }
@@ -104,6 +106,6 @@ impl std::error::Error for Error {}
 
 impl From<paceline::Error> for Error {
     fn from(error: paceline::Error) -> Self {
-        Self::Store(error)
+        Self::Paceline(error)
     }
 }

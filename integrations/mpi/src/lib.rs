@@ -18,7 +18,7 @@
 //! })?;
 //! for _batch in 0..20 + world.rank() {
 //!     let w = replica.store().snapshot().get("w")?[0];
-//!     replica.gradients().get_mut("w")?[0] = w - 3.0;
+//!     replica.gradients_mut().get_mut("w")?[0] = w - 3.0;
 //!     replica.step(32.0)?; // this rank's gradient is the mean over 32 samples
 //! }
 //! replica.finish()?; // keeps up with the ranks that have more batches
@@ -40,7 +40,7 @@ mod watchdog;
 mod world;
 
 pub use error::{Error, Result};
-pub use replica::{Finished, Replica};
+pub use replica::{Replica, Verified};
 pub use step::{Outcome, Step};
 pub use world::{World, WorldBuilder};
 

@@ -24,11 +24,11 @@ pub struct Replica<'w> {
     pub(crate) mean: Mean,
 }
 
-/// What [`Replica::finish`] found. It is the same on every rank.
+/// What [`Replica::verify`] or [`Replica::finish`] found. It is the same on every rank.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Finished {
-    /// The CRC-32 of the tensors, as [`Replica::verify`] gives it.
+pub struct Verified {
+    /// The CRC-32 of the tensors' bytes, end to end in the store's order.
     pub checksum: u32,
 }
 
@@ -75,11 +75,16 @@ impl<'w> Replica<'w> {
         &self.store
     }
 
+    /// This rank's gradients, or after a step the mean of all ranks'.
+    pub fn gradients(&self) -> &Gradients {
+        &self.gradients
+    }
+
     /// This rank's gradients, to fill before each step. A step overwrites them with the mean.
     ///
     /// Tensors added to the store later are not in it, so are not trained until every rank
     /// replaces it with a new [`Store::gradients`].
-    pub fn gradients(&mut self) -> &mut Gradients {
+    pub fn gradients_mut(&mut self) -> &mut Gradients {
         &mut self.gradients
     }
 
@@ -108,9 +113,8 @@ impl<'w> Replica<'w> {
         self.join_mean(values)
     }
 
-    /// Checks that all ranks hold the same tensors, and gives the CRC-32 of their bytes, end to end
-    /// in the store's order. Collective.
-    pub fn verify(&mut self) -> Result<u32> {
+    /// Checks that all ranks hold the same tensors. Collective.
+    pub fn verify(&mut self) -> Result<Verified> {
         self.world.call_roll(self.entry(Call::Verify), &mut self.roll)?;
         self.join_verify()
     }
@@ -121,7 +125,7 @@ impl<'w> Replica<'w> {
     ///
     /// A call that is refused for its gradients or arguments is reported to the ranks that made it.
     /// It follows only calls on this replica: one on another is [`Error::OutOfStep`].
-    pub fn finish(&mut self) -> Result<Finished> {
+    pub fn finish(&mut self) -> Result<Verified> {
         let mut calls = 0;
         loop {
             let mut entry = self.entry(Call::Finish);
@@ -140,13 +144,13 @@ impl<'w> Replica<'w> {
                 Call::Mean => self.join_mean(&mut vec![0.0; leader.len as usize]),
                 Call::Assign => self.join_assign(Vec::new(), |_| None).map(drop),
                 Call::Verify => self.join_verify().map(drop),
-                _ => return self.join_verify().map(|checksum| Finished { checksum }),
+                _ => return self.join_verify(),
             };
             match joined {
-                Err(error @ Error::Store(paceline::Error::OutOfMemory { .. })) => {
+                Err(error @ Error::Paceline(paceline::Error::OutOfMemory { .. })) => {
                     return Err(error);
                 }
-                Err(Error::Argument { .. } | Error::NonFinite { .. } | Error::Store(_)) => {}
+                Err(Error::Argument { .. } | Error::NonFinite { .. } | Error::Paceline(_)) => {}
                 other => other?,
             }
         }
@@ -180,7 +184,7 @@ impl<'w> Replica<'w> {
         Ok(())
     }
 
-    fn join_verify(&mut self) -> Result<u32> {
+    fn join_verify(&mut self) -> Result<Verified> {
         self.check_versions()?;
         let (snapshot, mut hasher) = (self.store.snapshot(), crc32fast::Hasher::new());
         for tensor in snapshot.tensors() {
@@ -190,7 +194,7 @@ impl<'w> Replica<'w> {
         self.world.gather_words(&[checksum.into()], &mut all);
         match all.iter().position(|&other| other != all[0]) {
             Some(rank) => Err(Error::Diverged { ranks: [0, rank], what: "weights".into() }),
-            None => Ok(checksum),
+            None => Ok(Verified { checksum }),
         }
     }
 }

@@ -121,7 +121,8 @@ impl Roll {
             } else {
                 continue;
             };
-            return Err(Error::OutOfStep { calls: [(first, leader.call().name()), (rank, other)] });
+            let calls = [leader.call().name(), other];
+            return Err(Error::OutOfStep { ranks: [first, rank], calls });
         }
         Ok(())
     }

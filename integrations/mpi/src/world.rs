@@ -75,7 +75,7 @@ impl WorldBuilder {
     pub fn init(self) -> Result<World> {
         // Relaxed: it only picks one caller.
         static TAKEN: AtomicBool = AtomicBool::new(false);
-        let refuse = |reason: &str| Err(Error::Init { reason: reason.into() });
+        let refuse = |message: &str| Err(Error::Init { message: message.into() });
         if self.timeout < Duration::from_millis(10) {
             return refuse("the timeout is under 10 ms");
         }

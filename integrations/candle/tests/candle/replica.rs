@@ -165,8 +165,8 @@ fn a_model_that_does_not_fit_the_store_is_refused_and_left_alone() {
         assert!(error.to_string().contains(cause), "{error}");
         assert_eq!(floats(&a), [5.0]);
     }
-    assert!(matches!(store_builder(&VarMap::new()), Err(Error::NoVariables)));
-    assert!(matches!(Replica::new(&VarMap::new(), &store), Err(Error::NoVariables)));
+    assert!(matches!(store_builder(&VarMap::new()), Err(Error::NoVariables { .. })));
+    assert!(matches!(Replica::new(&VarMap::new(), &store), Err(Error::NoVariables { .. })));
 }
 
 #[test]
@@ -190,7 +190,10 @@ fn a_snapshot_or_a_buffer_that_lacks_a_tensor_is_refused_whole() {
 fn bad_gradients_and_another_models_make_no_version() {
     let (net, other) = (Net::new(), Net::new());
     let (store, replica) = descent(&net.vars());
-    assert!(matches!(replica.push(&other.loss(0).backward().unwrap()), Err(Error::NoGradients)));
+    assert!(matches!(
+        replica.push(&other.loss(0).backward().unwrap()),
+        Err(Error::NoGradients { .. })
+    ));
     for bad in [tensor(&[0.0, f32::NAN, 0.0]), tensor(&[0.0; 4])] {
         let mut gradients = net.loss(0).backward().unwrap();
         gradients.insert(&net.0[3], bad);

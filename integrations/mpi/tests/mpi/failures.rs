@@ -19,7 +19,7 @@ fn a_non_finite_gradient_on_one_rank_is_refused_on_all() {
             {
                 fill(&mut replica, 1.0);
                 if bad.contains(&rank) {
-                    replica.gradients().as_mut_slice()[at] = value;
+                    replica.gradients_mut().as_mut_slice()[at] = value;
                 }
                 let error = replica.prepare().keys([(0, rank as u64)]).commit().unwrap_err();
                 assert!(error.to_string().contains("\"w\""), "{error}");
@@ -27,7 +27,7 @@ fn a_non_finite_gradient_on_one_rank_is_refused_on_all() {
             }
             // Finite on every rank, but not once it is scaled.
             fill(&mut replica, f32::MAX);
-            assert!(matches!(replica.prepare().scale(8.0).commit(), Err(Error::Store(_))));
+            assert!(matches!(replica.prepare().scale(8.0).commit(), Err(Error::Paceline(_))));
             assert_eq!(replica.store().version(), 0);
             assert_eq!(replica.store().snapshot().ledger().sources().count(), 0);
 
@@ -58,7 +58,7 @@ fn a_bad_call_on_one_rank_is_refused_on_all() {
             "rank 0 called step while rank 1 called verify"
         );
         let refused = if odd { other.step(1.0) } else { replica.step(1.0) };
-        assert!(matches!(refused, Err(Error::OutOfStep { .. })));
+        assert!(matches!(refused, Err(Error::OutOfStep { ranks: [0, 1], .. })));
 
         let refused = Replica::new(world, || Err::<Store, _>("no such model")).unwrap_err();
         assert_eq!(refused.to_string(), "rank 0 cannot start: no such model");
@@ -100,7 +100,7 @@ fn a_store_that_one_rank_changes_alone_is_found_out() {
 
         let (mut replica, longer) = (zeros(world, 1), zeros(world, 2));
         if odd {
-            *replica.gradients() = longer.store().gradients().unwrap();
+            *replica.gradients_mut() = longer.store().gradients().unwrap();
         }
         assert_eq!(what(replica.step(1.0).unwrap_err()), "gradients' lengths");
     });

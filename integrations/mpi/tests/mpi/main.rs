@@ -78,5 +78,5 @@ fn weights(replica: &Replica<'_>) -> Vec<f32> {
 }
 
 fn fill(replica: &mut Replica<'_>, value: f32) {
-    replica.gradients().as_mut_slice().fill(value);
+    replica.gradients_mut().as_mut_slice().fill(value);
 }

@@ -36,14 +36,14 @@ fn every_rank_has_the_bits_of_one_process_that_sums_in_rank_order() {
                 let receipt = alone.push([("w", &mean)]).unwrap();
 
                 let own = gradient(world.rank(), step, len);
-                replica.gradients().as_mut_slice().copy_from_slice(&own);
+                replica.gradients_mut().as_mut_slice().copy_from_slice(&own);
                 let outcome = replica.step((world.rank() + 1) as f64).unwrap();
                 assert_eq!(outcome, Outcome::Applied(receipt));
                 assert!(bits(replica.gradients().as_slice()) == bits(&mean), "{len}");
                 assert!(bits(&weights(&replica)) == bits(alone.snapshot().get("w").unwrap()));
             }
             let checksum = crc32fast::hash(alone.snapshot().bytes("w").unwrap());
-            assert_eq!(replica.verify().unwrap(), checksum);
+            assert_eq!(replica.verify().unwrap().checksum, checksum);
         }
     });
 }
@@ -130,7 +130,7 @@ fn keys_scales_and_means_reach_every_rank() {
         assert!(matches!(step(weight, &[(0, rank)]), (Ok(Outcome::Applied(_)), -2.0)));
         assert!(matches!(step(weight, &[(0, rank)]), (Ok(Outcome::Duplicate), -2.0)));
         let (partly_done, _) = step(weight, &[(0, rank + 1)]);
-        assert!(matches!(partly_done, Err(Error::Store(paceline::Error::KeyConflict { .. }))));
+        assert!(matches!(partly_done, Err(Error::Paceline(paceline::Error::KeyConflict { .. }))));
         assert!(matches!(step(weight, &[(5, 5)]), (Err(Error::Argument { rank: 1, .. }), -2.0)));
         let several: [&[_]; 3] = [&[], &[(1, 2), (1, 0), (1, 3), (1, 0)], &[(1, 1)]];
         assert!(matches!(step(0.0, several[world.rank()]), (Ok(Outcome::Applied(_)), -2.0)));
@@ -179,7 +179,7 @@ fn a_mean_is_assigned_on_every_rank_even_one_that_has_finished() {
             };
             assert!(matches!(outcome, Ok(Outcome::Applied(_))));
         }
-        assert_eq!(replica.finish().unwrap().checksum, replica.verify().unwrap());
+        assert_eq!(replica.finish().unwrap(), replica.verify().unwrap());
         let snapshot = replica.store().snapshot();
         let values = ["a", "w", "b"].map(|name| snapshot.get(name).unwrap()).concat();
         assert_eq!((snapshot.version(), values), (1, vec![1.75, 4.0, 7.0, -1.75]));
@@ -191,8 +191,8 @@ fn an_added_tensor_is_trained_once_the_gradients_are_replaced() {
     on_ranks(&[2], |world| {
         let mut replica = zeros(world, 1);
         replica.store().add_tensors(Store::builder().tensor("new", [1], [0.0])).unwrap();
-        assert!(replica.gradients().get_mut("new").is_err());
-        *replica.gradients() = replica.store().gradients().unwrap();
+        assert!(replica.gradients_mut().get_mut("new").is_err());
+        *replica.gradients_mut() = replica.store().gradients().unwrap();
         fill(&mut replica, 1.0);
         replica.step(1.0).unwrap();
         assert_eq!(replica.store().snapshot().get("new").unwrap(), [-1.0]);

@@ -57,7 +57,8 @@ fn a_killed_job_resumes_to_the_bits_of_an_unbroken_one() {
     let unbroken = summary(3, &[]);
     for (killed, ranks) in [("1@30", 3), ("0@30", 2)] {
         let folder = tempfile::tempdir().unwrap();
-        let saving = ["--checkpoint", folder.path().to_str().unwrap(), "--save-every", "23"];
+        let saving =
+            ["--checkpoint", folder.path().to_str().unwrap(), "--checkpoint-every-versions", "23"];
         let output = train(3, &[&saving[..], &["--kill-rank", killed]].concat());
         assert!(
             !output.status.success() && text(&output).contains("signal 9"),
