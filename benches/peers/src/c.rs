@@ -28,7 +28,7 @@ const STORES: usize = 8;
 // From `paceline.h`.
 const F32: i32 = 1;
 const ADAMW: i32 = 13;
-const LEAST_LOADED: i32 = 41;
+const POLICY_LEAST_LOADED: i32 = 41;
 const LATENCY_SECONDS: i32 = 240;
 type Handle = *mut c_void;
 type Fields = *const Field;
@@ -71,12 +71,14 @@ pub fn calls(report: &mut Report) -> Result {
     // It stays loaded, with the few handles made here, until the process ends.
     let library = Box::leak(Box::new(library));
     functions! { library;
-        builder_new(out: *mut Handle) -> i32;
-        builder_tensor(
+        store_builder_new(out: *mut Handle) -> i32;
+        store_builder_tensor(
             to: Handle, name: Name, shape: *const usize, rank: usize, values: *const f32, len: usize
         ) -> i32;
-        builder_optimizer(to: Handle, rule: i32, rate: f64, fields: Fields, count: usize) -> i32;
-        builder_build(builder: Handle, out: *mut Handle) -> i32;
+        store_builder_optimizer(
+            to: Handle, rule: i32, rate: f64, fields: Fields, count: usize
+        ) -> i32;
+        store_builder_build(builder: Handle, out: *mut Handle) -> i32;
         store_version(store: Handle, out: *mut u64) -> i32;
         store_snapshot(store: Handle, out: *mut Handle) -> i32;
         store_push(
@@ -115,10 +117,10 @@ pub fn calls(report: &mut Report) -> Result {
     let mut line = Line([0.0; LEN]);
     line.0.copy_from_slice(&random(LEN));
     let (values, name) = (&line.0[..], c"0".as_ptr());
-    let builder = made(builder_new);
-    builder_tensor(builder, name, &LEN, 1, values.as_ptr(), LEN);
-    builder_optimizer(builder, ADAMW, 1e-3, null(), 0);
-    let (c_store, store) = (made(|out| builder_build(builder, out)), model(1, LEN).build()?);
+    let builder = made(store_builder_new);
+    store_builder_tensor(builder, name, &LEN, 1, values.as_ptr(), LEN);
+    store_builder_optimizer(builder, ADAMW, 1e-3, null(), 0);
+    let (c_store, store) = (made(|out| store_builder_build(builder, out)), model(1, LEN).build()?);
     let ours = || store_version(c_store, &mut 0);
     row("the version", 1, race([&mut repeat(ours), &mut repeat(|| store.version())]));
 
@@ -141,7 +143,7 @@ pub fn calls(report: &mut Report) -> Result {
     let rust_builder = model(1, LEN);
     let (mut c_stores, mut stores) = (Vec::new(), Vec::new());
     for _ in 0..STORES {
-        c_stores.push(made(|out| builder_build(builder, out)));
+        c_stores.push(made(|out| store_builder_build(builder, out)));
         stores.push(rust_builder.clone().build()?);
     }
     let (mut c_turns, mut turns) = (c_stores.iter().cycle(), stores.iter().cycle());
@@ -168,7 +170,8 @@ pub fn calls(report: &mut Report) -> Result {
         || node.record(Sample::heartbeat().latency(black_box(Duration::from_millis(1)))).unwrap();
     row("a heartbeat with a latency", 1, race([&mut repeat(ours), &mut repeat(rust)]));
 
-    let (c_fleet, fleet) = (made(|out| fleet_new(LEAST_LOADED, null(), 0, out)), Fleet::new());
+    let (c_fleet, fleet) =
+        (made(|out| fleet_new(POLICY_LEAST_LOADED, null(), 0, out)), Fleet::new());
     for name in [c"0", c"1", c"2", c"3"] {
         made(|out| fleet_register(c_fleet, name.as_ptr(), null_mut(), null(), 0, out));
         fleet.register(name.to_str()?, DeviceSpec::new())?;

@@ -72,15 +72,15 @@ struct Model {
 };
 
 Handle<PacelineStore> new_store() {
-  auto builder = own(paceline_builder_free, paceline_builder_new);
+  auto builder = own(paceline_store_builder_free, paceline_store_builder_new);
   const float zeros[kFeatures] = {};
   const PacelineField adamw[] = {{PACELINE_WEIGHT_DECAY, 1e-3}};
-  check(paceline_builder_tensor(builder.get(), "weight", &kFeatures, 1, zeros, kFeatures));
-  check(paceline_builder_tensor(builder.get(), "bias", nullptr, 0, zeros, 1));
-  check(paceline_builder_optimizer(builder.get(), PACELINE_ADAMW, 0.05, adamw, 1));
-  check(paceline_builder_cosine(builder.get(), kBatches, 0.1, 10));
-  check(paceline_builder_clip(builder.get(), PACELINE_CLIP_GLOBAL_NORM, 1.0));
-  return own(paceline_store_free, paceline_builder_build, builder.get());
+  check(paceline_store_builder_tensor(builder.get(), "weight", &kFeatures, 1, zeros, kFeatures));
+  check(paceline_store_builder_tensor(builder.get(), "bias", nullptr, 0, zeros, 1));
+  check(paceline_store_builder_optimizer(builder.get(), PACELINE_ADAMW, 0.05, adamw, 1));
+  check(paceline_store_builder_cosine(builder.get(), kBatches, 0.1, 10));
+  check(paceline_store_builder_clip(builder.get(), PACELINE_CLIP_GLOBAL_NORM, 1.0));
+  return own(paceline_store_free, paceline_store_builder_build, builder.get());
 }
 
 void work(int rank, const PacelineStore *store, const PacelineCluster *cluster,
@@ -125,7 +125,7 @@ void work(int rank, const PacelineStore *store, const PacelineCluster *cluster,
 int main(int count, char **arguments) try {
   auto store = new_store();
   auto cluster = own(paceline_cluster_free, paceline_cluster_new, nullptr, 0);
-  auto fleet = own(paceline_fleet_free, paceline_fleet_new, PACELINE_LEAST_LOADED, nullptr, 0);
+  auto fleet = own(paceline_fleet_free, paceline_fleet_new, PACELINE_POLICY_LEAST_LOADED, nullptr, 0);
 
   std::atomic<uint64_t> next{0};
   std::vector<std::future<void>> threads;
@@ -138,8 +138,8 @@ int main(int count, char **arguments) try {
   // What is tested is the checkpoint, as another program would load it.
   const char *path = count > 1 ? arguments[1] : "train.safetensors";
   check(paceline_store_save(store.get(), path));
-  auto saved = own(paceline_builder_free, paceline_builder_load, path);
-  auto loaded = own(paceline_store_free, paceline_builder_build, saved.get());
+  auto saved = own(paceline_store_builder_free, paceline_store_builder_load, path);
+  auto loaded = own(paceline_store_free, paceline_store_builder_build, saved.get());
   auto snapshot = own(paceline_snapshot_free, paceline_store_snapshot, loaded.get());
   const Model model(snapshot.get());
   std::mt19937 rng(kBatches);

@@ -28,11 +28,7 @@
 
 // A flag of a step: make one pass, and check only the lengths. A NaN then ends up in the weights,
 // and the norm is given as NaN.
-#define PACELINE_UNGUARDED 1
-
-// The tensors and settings of a store, for one thread at a time. Names and the ranges of settings
-// are checked by `paceline_builder_build`.
-typedef struct PacelineBuilder PacelineBuilder;
+#define PACELINE_STEP_UNGUARDED 1
 
 // A set of nodes and their health. Any threads may use it at once.
 typedef struct PacelineCluster PacelineCluster;
@@ -63,6 +59,10 @@ typedef struct PacelineState PacelineState;
 
 // Named tensors with their optimizer. Any threads may use it at once.
 typedef struct PacelineStore PacelineStore;
+
+// The tensors and settings of a store, for one thread at a time. Names and the ranges of settings
+// are checked by `paceline_store_builder_build`.
+typedef struct PacelineStoreBuilder PacelineStoreBuilder;
 
 // A thread that sweeps a cluster until this is freed.
 typedef struct PacelineSweeper PacelineSweeper;
@@ -200,13 +200,13 @@ typedef int32_t PacelinePolicy;
 #define PACELINE_EPS 106
 
 // Beating, and within every limit.
-#define PACELINE_ACTIVE 31
+#define PACELINE_NODE_ACTIVE 31
 
 // Alive, but past a limit on latency, delivery or lateness.
-#define PACELINE_DEGRADED 32
+#define PACELINE_NODE_DEGRADED 32
 
 // Silent for too long, failed by hand, or removed.
-#define PACELINE_FAILED 33
+#define PACELINE_NODE_FAILED 33
 
 // A setting of a cluster or a node: the silence that fails a node. The default is 5.
 #define PACELINE_HEARTBEAT_TIMEOUT_SECONDS 200
@@ -266,25 +266,25 @@ typedef int32_t PacelinePolicy;
 #define PACELINE_FAILED_NODES 264
 
 // The fewest jobs for its weight.
-#define PACELINE_LEAST_LOADED 41
+#define PACELINE_POLICY_LEAST_LOADED 41
 
 // Each in turn.
-#define PACELINE_ROUND_ROBIN 42
+#define PACELINE_POLICY_ROUND_ROBIN 42
 
 // Each in turn, in proportion to its weight.
-#define PACELINE_WEIGHTED_ROUND_ROBIN 43
+#define PACELINE_POLICY_WEIGHTED_ROUND_ROBIN 43
 
 // The best sum of load, peak performance and availability.
-#define PACELINE_WEIGHTED_SCORE 44
+#define PACELINE_POLICY_WEIGHTED_SCORE 44
 
 // The lowest product of its jobs and their recent time.
-#define PACELINE_FASTEST_LATELY 45
+#define PACELINE_POLICY_FASTEST_LATELY 45
 
 // The earliest predicted finish.
-#define PACELINE_PREDICTIVE 46
+#define PACELINE_POLICY_PREDICTIVE 46
 
 // Predictive while the predictions are good, otherwise least loaded.
-#define PACELINE_ADAPTIVE 47
+#define PACELINE_POLICY_ADAPTIVE 47
 
 // A setting of a fleet: the failures in a row that rest a device. The default is 3.
 #define PACELINE_REST_AFTER_FAILURES 300
@@ -308,7 +308,7 @@ typedef int32_t PacelinePolicy;
 #define PACELINE_MAX_JOBS 324
 
 // A setting and a metric of a device: its share of the work. The default is 1.
-#define PACELINE_WEIGHT 325
+#define PACELINE_DEVICE_WEIGHT 325
 
 // Of a job: a kind of your own, from 0 to 255. Times are learned for each kind.
 #define PACELINE_JOB_KIND 340
@@ -332,7 +332,7 @@ typedef int32_t PacelinePolicy;
 #define PACELINE_POWER_WATTS 363
 
 // A metric of a device: the jobs placed on it and not yet released.
-#define PACELINE_JOBS 380
+#define PACELINE_DEVICE_JOBS 380
 
 // A metric of a device: the memory that its jobs hold.
 #define PACELINE_RESERVED_BYTES 381
@@ -352,61 +352,62 @@ const char *paceline_last_error(void);
 uint32_t paceline_revision(void);
 
 // Begins a store with no tensors, under SGD at 0.01 with momentum 0.9.
-PacelineStatus paceline_builder_new(struct PacelineBuilder **builder);
+PacelineStatus paceline_store_builder_new(struct PacelineStoreBuilder **builder);
 
 // Begins a store from a checkpoint, or from anyone's safetensors model. Settings given
 // afterwards replace the saved ones.
-PacelineStatus paceline_builder_load(const char *path, struct PacelineBuilder **builder);
+PacelineStatus paceline_store_builder_load(const char *path, struct PacelineStoreBuilder **builder);
 
 // Adds a tensor with a copy of `values`, in row-major order. A scalar has no dimensions.
-PacelineStatus paceline_builder_tensor(struct PacelineBuilder *builder,
-                                       const char *name,
-                                       const size_t *shape,
-                                       size_t dimensions,
-                                       const float *values,
-                                       size_t len);
+PacelineStatus paceline_store_builder_tensor(struct PacelineStoreBuilder *builder,
+                                             const char *name,
+                                             const size_t *shape,
+                                             size_t dimensions,
+                                             const float *values,
+                                             size_t len);
 
 // Sets the rule of every tensor that is in no group. `fields` are its settings.
-PacelineStatus paceline_builder_optimizer(struct PacelineBuilder *builder,
-                                          PacelineRule rule,
-                                          double rate,
-                                          const struct PacelineField *fields,
-                                          size_t count);
+PacelineStatus paceline_store_builder_optimizer(struct PacelineStoreBuilder *builder,
+                                                PacelineRule rule,
+                                                double rate,
+                                                const struct PacelineField *fields,
+                                                size_t count);
 
 // Gives the named tensors a rule of their own: no decay for biases, say.
-PacelineStatus paceline_builder_group(struct PacelineBuilder *builder,
-                                      const char *const *names,
-                                      size_t tensors,
-                                      PacelineRule rule,
-                                      double rate,
-                                      const struct PacelineField *fields,
-                                      size_t count);
+PacelineStatus paceline_store_builder_group(struct PacelineStoreBuilder *builder,
+                                            const char *const *names,
+                                            size_t tensors,
+                                            PacelineRule rule,
+                                            double rate,
+                                            const struct PacelineField *fields,
+                                            size_t count);
 
 // Freezes a tensor: it refuses gradients, and can still be assigned to.
-PacelineStatus paceline_builder_freeze(struct PacelineBuilder *builder, const char *name);
+PacelineStatus paceline_store_builder_freeze(struct PacelineStoreBuilder *builder,
+                                             const char *name);
 
 // Clips the gradients of every push.
-PacelineStatus paceline_builder_clip(struct PacelineBuilder *builder,
-                                     PacelineClip clip,
-                                     double limit);
+PacelineStatus paceline_store_builder_clip(struct PacelineStoreBuilder *builder,
+                                           PacelineClip clip,
+                                           double limit);
 
 // Ramps the rates up over `warmup` steps, then takes them along a cosine to `floor` times
 // themselves at step `steps`.
-PacelineStatus paceline_builder_cosine(struct PacelineBuilder *builder,
-                                       uint64_t steps,
-                                       double floor,
-                                       uint64_t warmup);
+PacelineStatus paceline_store_builder_cosine(struct PacelineStoreBuilder *builder,
+                                             uint64_t steps,
+                                             double floor,
+                                             uint64_t warmup);
 
 // Drops the loaded moments, step counts, rules and schedule, to train afresh from the weights.
-PacelineStatus paceline_builder_reset_optimizer(struct PacelineBuilder *builder);
+PacelineStatus paceline_store_builder_reset_optimizer(struct PacelineStoreBuilder *builder);
 
 // Checks everything and makes the store. The builder is unchanged, and keeps the first weights
 // in memory until it is freed.
-PacelineStatus paceline_builder_build(const struct PacelineBuilder *builder,
-                                      struct PacelineStore **store);
+PacelineStatus paceline_store_builder_build(const struct PacelineStoreBuilder *builder,
+                                            struct PacelineStore **store);
 
 // Frees a builder.
-void paceline_builder_free(struct PacelineBuilder *builder);
+void paceline_store_builder_free(struct PacelineStoreBuilder *builder);
 
 // Gives the current version: 0 at first, and one more with each push.
 PacelineStatus paceline_store_version(const struct PacelineStore *store, uint64_t *version);
@@ -475,10 +476,10 @@ PacelineStatus paceline_snapshot_name(const struct PacelineSnapshot *snapshot,
                                       size_t *size);
 
 // Gives 1 if these weights contain the push with this key, or else 0.
-PacelineStatus paceline_snapshot_contains(const struct PacelineSnapshot *snapshot,
-                                          uint64_t source,
-                                          uint64_t number,
-                                          int32_t *done);
+PacelineStatus paceline_snapshot_has_key(const struct PacelineSnapshot *snapshot,
+                                         uint64_t source,
+                                         uint64_t number,
+                                         int32_t *done);
 
 // Writes the weights alone to a safetensors file, as PyTorch's `load_state_dict` takes them.
 PacelineStatus paceline_snapshot_export(const struct PacelineSnapshot *snapshot,
@@ -533,7 +534,7 @@ PacelineStatus paceline_state_new(PacelineRule rule,
 
 // Updates `len` weights from as many values of `gradient`, which must not overlap them. A
 // gradient that is not finite, or would overflow, changes nothing. `flags` is 0 or
-// `PACELINE_UNGUARDED`. `norm`, which may be null, gets the gradient's norm before clipping.
+// `PACELINE_STEP_UNGUARDED`. `norm`, which may be null, gets the gradient's norm before clipping.
 PacelineStatus paceline_state_step(struct PacelineState *state,
                                    float *weights,
                                    PacelinePrecision precision,
@@ -604,6 +605,9 @@ PacelineStatus paceline_cluster_find(const struct PacelineCluster *cluster,
                                      const char *name,
                                      struct PacelineNode **node);
 
+// Removes the node of this name.
+PacelineStatus paceline_cluster_remove(const struct PacelineCluster *cluster, const char *name);
+
 // Judges every node. `changes`, which may be null, gets how many statuses this changed.
 PacelineStatus paceline_cluster_sweep(const struct PacelineCluster *cluster, size_t *changes);
 
@@ -652,9 +656,6 @@ PacelineStatus paceline_node_fail(const struct PacelineNode *node);
 
 // Makes a failed node active.
 PacelineStatus paceline_node_recover(const struct PacelineNode *node);
-
-// Takes a node out of its cluster, if it is still there.
-PacelineStatus paceline_node_remove(const struct PacelineNode *node);
 
 // Frees a node's handle. The node stays in its cluster.
 void paceline_node_free(struct PacelineNode *node);

@@ -13,11 +13,11 @@ use crate::status::{Failure, PACELINE_ERROR_LENGTH, PacelineStatus, Result, guar
 use crate::store::PacelineStore;
 
 /// The tensors and settings of a store, for one thread at a time. Names and the ranges of settings
-/// are checked by `paceline_builder_build`.
-pub struct PacelineBuilder(StoreBuilder);
+/// are checked by `paceline_store_builder_build`.
+pub struct PacelineStoreBuilder(StoreBuilder);
 
 fn change(
-    mut builder: InOut<PacelineBuilder>,
+    mut builder: InOut<PacelineStoreBuilder>,
     change: impl FnOnce(StoreBuilder) -> StoreBuilder,
 ) -> Result {
     let builder = &mut builder.get("builder")?.0;
@@ -27,24 +27,26 @@ fn change(
 
 /// Begins a store with no tensors, under SGD at 0.01 with momentum 0.9.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_builder_new(builder: Out<*mut PacelineBuilder>) -> PacelineStatus {
-    guard(|| builder.make("builder", || Ok(PacelineBuilder(Store::builder()))))
+pub extern "C" fn paceline_store_builder_new(
+    builder: Out<*mut PacelineStoreBuilder>,
+) -> PacelineStatus {
+    guard(|| builder.make("builder", || Ok(PacelineStoreBuilder(Store::builder()))))
 }
 
 /// Begins a store from a checkpoint, or from anyone's safetensors model. Settings given
 /// afterwards replace the saved ones.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_builder_load(
+pub extern "C" fn paceline_store_builder_load(
     path: In<c_char>,
-    builder: Out<*mut PacelineBuilder>,
+    builder: Out<*mut PacelineStoreBuilder>,
 ) -> PacelineStatus {
-    guard(|| builder.make("builder", || Ok(PacelineBuilder(checkpoint::load(path.path()?)?))))
+    guard(|| builder.make("builder", || Ok(PacelineStoreBuilder(checkpoint::load(path.path()?)?))))
 }
 
 /// Adds a tensor with a copy of `values`, in row-major order. A scalar has no dimensions.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_builder_tensor(
-    builder: InOut<PacelineBuilder>,
+pub extern "C" fn paceline_store_builder_tensor(
+    builder: InOut<PacelineStoreBuilder>,
     name: In<c_char>,
     shape: In<usize>,
     dimensions: usize,
@@ -64,8 +66,8 @@ pub extern "C" fn paceline_builder_tensor(
 
 /// Sets the rule of every tensor that is in no group. `fields` are its settings.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_builder_optimizer(
-    builder: InOut<PacelineBuilder>,
+pub extern "C" fn paceline_store_builder_optimizer(
+    builder: InOut<PacelineStoreBuilder>,
     rule: PacelineRule,
     rate: f64,
     fields: In<PacelineField>,
@@ -79,8 +81,8 @@ pub extern "C" fn paceline_builder_optimizer(
 
 /// Gives the named tensors a rule of their own: no decay for biases, say.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_builder_group(
-    builder: InOut<PacelineBuilder>,
+pub extern "C" fn paceline_store_builder_group(
+    builder: InOut<PacelineStoreBuilder>,
     names: In<In<c_char>>,
     tensors: usize,
     rule: PacelineRule,
@@ -98,8 +100,8 @@ pub extern "C" fn paceline_builder_group(
 
 /// Freezes a tensor: it refuses gradients, and can still be assigned to.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_builder_freeze(
-    builder: InOut<PacelineBuilder>,
+pub extern "C" fn paceline_store_builder_freeze(
+    builder: InOut<PacelineStoreBuilder>,
     name: In<c_char>,
 ) -> PacelineStatus {
     guard(|| {
@@ -110,8 +112,8 @@ pub extern "C" fn paceline_builder_freeze(
 
 /// Clips the gradients of every push.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_builder_clip(
-    builder: InOut<PacelineBuilder>,
+pub extern "C" fn paceline_store_builder_clip(
+    builder: InOut<PacelineStoreBuilder>,
     clip: PacelineClip,
     limit: f64,
 ) -> PacelineStatus {
@@ -124,8 +126,8 @@ pub extern "C" fn paceline_builder_clip(
 /// Ramps the rates up over `warmup` steps, then takes them along a cosine to `floor` times
 /// themselves at step `steps`.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_builder_cosine(
-    builder: InOut<PacelineBuilder>,
+pub extern "C" fn paceline_store_builder_cosine(
+    builder: InOut<PacelineStoreBuilder>,
     steps: u64,
     floor: f64,
     warmup: u64,
@@ -137,8 +139,8 @@ pub extern "C" fn paceline_builder_cosine(
 
 /// Drops the loaded moments, step counts, rules and schedule, to train afresh from the weights.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_builder_reset_optimizer(
-    builder: InOut<PacelineBuilder>,
+pub extern "C" fn paceline_store_builder_reset_optimizer(
+    builder: InOut<PacelineStoreBuilder>,
 ) -> PacelineStatus {
     guard(|| change(builder, StoreBuilder::reset_optimizer))
 }
@@ -146,8 +148,8 @@ pub extern "C" fn paceline_builder_reset_optimizer(
 /// Checks everything and makes the store. The builder is unchanged, and keeps the first weights
 /// in memory until it is freed.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_builder_build(
-    builder: In<PacelineBuilder>,
+pub extern "C" fn paceline_store_builder_build(
+    builder: In<PacelineStoreBuilder>,
     store: Out<*mut PacelineStore>,
 ) -> PacelineStatus {
     guard(|| store.make("store", || Ok(PacelineStore(builder.get("builder")?.0.clone().build()?))))
@@ -155,6 +157,6 @@ pub extern "C" fn paceline_builder_build(
 
 /// Frees a builder.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_builder_free(builder: Owned<PacelineBuilder>) {
+pub extern "C" fn paceline_store_builder_free(builder: Owned<PacelineStoreBuilder>) {
     builder.free();
 }

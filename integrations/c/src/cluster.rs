@@ -26,11 +26,11 @@ pub struct PacelineSweeper(#[expect(dead_code, reason = "held for its drop")] Sw
 pub type PacelineNodeStatus = i32;
 
 /// Beating, and within every limit.
-pub const PACELINE_ACTIVE: PacelineNodeStatus = 31;
+pub const PACELINE_NODE_ACTIVE: PacelineNodeStatus = 31;
 /// Alive, but past a limit on latency, delivery or lateness.
-pub const PACELINE_DEGRADED: PacelineNodeStatus = 32;
+pub const PACELINE_NODE_DEGRADED: PacelineNodeStatus = 32;
 /// Silent for too long, failed by hand, or removed.
-pub const PACELINE_FAILED: PacelineNodeStatus = 33;
+pub const PACELINE_NODE_FAILED: PacelineNodeStatus = 33;
 
 /// A setting of a cluster or a node: the silence that fails a node. The default is 5.
 pub const PACELINE_HEARTBEAT_TIMEOUT_SECONDS: PacelineKey = 200;
@@ -173,11 +173,25 @@ pub extern "C" fn paceline_cluster_find(
     guard(|| {
         node.make("node", || {
             let (cluster, name) = (cluster.get("cluster")?.0.clone(), name.text("name")?);
-            let missing =
-                || Failure::new(PACELINE_ERROR_NOT_FOUND, format!("no node named {name:?}"));
-            Ok(PacelineNode { node: cluster.find(name).ok_or_else(missing)?, cluster })
+            Ok(PacelineNode { node: cluster.find(name).ok_or_else(|| missing(name))?, cluster })
         })
     })
+}
+
+/// Removes the node of this name.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_cluster_remove(
+    cluster: In<PacelineCluster>,
+    name: In<c_char>,
+) -> PacelineStatus {
+    guard(|| {
+        let (cluster, name) = (cluster.get("cluster")?, name.text("name")?);
+        cluster.0.remove(name).then_some(()).ok_or_else(|| missing(name))
+    })
+}
+
+fn missing(name: &str) -> Failure {
+    Failure::new(PACELINE_ERROR_NOT_FOUND, format!("no node named {name:?}"))
 }
 
 /// Judges every node. `changes`, which may be null, gets how many statuses this changed.
@@ -277,9 +291,9 @@ pub extern "C" fn paceline_node_status(
 ) -> PacelineStatus {
     guard(|| {
         status.required("status")?.set(match node.get("node")?.node.status() {
-            NodeStatus::Active => PACELINE_ACTIVE,
-            NodeStatus::Degraded => PACELINE_DEGRADED,
-            NodeStatus::Failed => PACELINE_FAILED,
+            NodeStatus::Active => PACELINE_NODE_ACTIVE,
+            NodeStatus::Degraded => PACELINE_NODE_DEGRADED,
+            NodeStatus::Failed => PACELINE_NODE_FAILED,
             other => {
                 return Err(Failure::new(PACELINE_ERROR_OTHER, format!("the node is {other}")));
             }
@@ -326,15 +340,6 @@ pub extern "C" fn paceline_node_fail(node: In<PacelineNode>) -> PacelineStatus {
 #[unsafe(no_mangle)]
 pub extern "C" fn paceline_node_recover(node: In<PacelineNode>) -> PacelineStatus {
     guard(|| Ok(node.get("node")?.node.recover()?))
-}
-
-/// Takes a node out of its cluster, if it is still there.
-#[unsafe(no_mangle)]
-pub extern "C" fn paceline_node_remove(node: In<PacelineNode>) -> PacelineStatus {
-    guard(|| {
-        node.get("node")?.node.remove();
-        Ok(())
-    })
 }
 
 /// Frees a node's handle. The node stays in its cluster.

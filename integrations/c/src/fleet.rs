@@ -26,19 +26,19 @@ pub struct PacelineReservation(Option<Reservation>);
 pub type PacelinePolicy = i32;
 
 /// The fewest jobs for its weight.
-pub const PACELINE_LEAST_LOADED: PacelinePolicy = 41;
+pub const PACELINE_POLICY_LEAST_LOADED: PacelinePolicy = 41;
 /// Each in turn.
-pub const PACELINE_ROUND_ROBIN: PacelinePolicy = 42;
+pub const PACELINE_POLICY_ROUND_ROBIN: PacelinePolicy = 42;
 /// Each in turn, in proportion to its weight.
-pub const PACELINE_WEIGHTED_ROUND_ROBIN: PacelinePolicy = 43;
+pub const PACELINE_POLICY_WEIGHTED_ROUND_ROBIN: PacelinePolicy = 43;
 /// The best sum of load, peak performance and availability.
-pub const PACELINE_WEIGHTED_SCORE: PacelinePolicy = 44;
+pub const PACELINE_POLICY_WEIGHTED_SCORE: PacelinePolicy = 44;
 /// The lowest product of its jobs and their recent time.
-pub const PACELINE_FASTEST_LATELY: PacelinePolicy = 45;
+pub const PACELINE_POLICY_FASTEST_LATELY: PacelinePolicy = 45;
 /// The earliest predicted finish.
-pub const PACELINE_PREDICTIVE: PacelinePolicy = 46;
+pub const PACELINE_POLICY_PREDICTIVE: PacelinePolicy = 46;
 /// Predictive while the predictions are good, otherwise least loaded.
-pub const PACELINE_ADAPTIVE: PacelinePolicy = 47;
+pub const PACELINE_POLICY_ADAPTIVE: PacelinePolicy = 47;
 
 /// A setting of a fleet: the failures in a row that rest a device. The default is 3.
 pub const PACELINE_REST_AFTER_FAILURES: PacelineKey = 300;
@@ -55,7 +55,7 @@ pub const PACELINE_MEMORY_BYTES_PER_SECOND: PacelineKey = 323;
 /// A setting of a device: the jobs that it may hold at once.
 pub const PACELINE_MAX_JOBS: PacelineKey = 324;
 /// A setting and a metric of a device: its share of the work. The default is 1.
-pub const PACELINE_WEIGHT: PacelineKey = 325;
+pub const PACELINE_DEVICE_WEIGHT: PacelineKey = 325;
 /// Of a job: a kind of your own, from 0 to 255. Times are learned for each kind.
 pub const PACELINE_JOB_KIND: PacelineKey = 340;
 /// Of a job: its size, in any unit that is the same for its kind.
@@ -71,7 +71,7 @@ pub const PACELINE_TEMPERATURE_CELSIUS: PacelineKey = 362;
 /// A reading of a device.
 pub const PACELINE_POWER_WATTS: PacelineKey = 363;
 /// A metric of a device: the jobs placed on it and not yet released.
-pub const PACELINE_JOBS: PacelineKey = 380;
+pub const PACELINE_DEVICE_JOBS: PacelineKey = 380;
 /// A metric of a device: the memory that its jobs hold.
 pub const PACELINE_RESERVED_BYTES: PacelineKey = 381;
 /// A metric of a device: the cores that its jobs hold.
@@ -79,13 +79,13 @@ pub const PACELINE_RESERVED_CORES: PacelineKey = 382;
 
 fn policy(policy: PacelinePolicy) -> Result<Policy> {
     Ok(match policy {
-        PACELINE_LEAST_LOADED => Policy::least_loaded(),
-        PACELINE_ROUND_ROBIN => Policy::round_robin(),
-        PACELINE_WEIGHTED_ROUND_ROBIN => Policy::weighted_round_robin(),
-        PACELINE_WEIGHTED_SCORE => Policy::weighted_score(),
-        PACELINE_FASTEST_LATELY => Policy::fastest_lately(),
-        PACELINE_PREDICTIVE => Policy::predictive(),
-        PACELINE_ADAPTIVE => Policy::adaptive(),
+        PACELINE_POLICY_LEAST_LOADED => Policy::least_loaded(),
+        PACELINE_POLICY_ROUND_ROBIN => Policy::round_robin(),
+        PACELINE_POLICY_WEIGHTED_ROUND_ROBIN => Policy::weighted_round_robin(),
+        PACELINE_POLICY_WEIGHTED_SCORE => Policy::weighted_score(),
+        PACELINE_POLICY_FASTEST_LATELY => Policy::fastest_lately(),
+        PACELINE_POLICY_PREDICTIVE => Policy::predictive(),
+        PACELINE_POLICY_ADAPTIVE => Policy::adaptive(),
         _ => return Err(Failure::argument("policy", policy, "a PacelinePolicy")),
     })
 }
@@ -143,7 +143,7 @@ pub extern "C" fn paceline_fleet_register(
                     PACELINE_OPS_PER_SECOND => spec.ops_per_second(field.value),
                     PACELINE_MEMORY_BYTES_PER_SECOND => spec.memory_bytes_per_second(field.value),
                     PACELINE_MAX_JOBS => spec.max_jobs(field.whole("PACELINE_MAX_JOBS")?),
-                    PACELINE_WEIGHT => spec.weight(field.value),
+                    PACELINE_DEVICE_WEIGHT => spec.weight(field.value),
                     key => return Err(unknown(key, "a device's settings")),
                 })
             })?;
@@ -254,10 +254,10 @@ pub extern "C" fn paceline_device_metric(
     guard(|| {
         let device = &device.get("device")?.0;
         let metric = match key {
-            PACELINE_JOBS => Some(device.jobs() as f64),
+            PACELINE_DEVICE_JOBS => Some(device.jobs() as f64),
             PACELINE_RESERVED_BYTES => Some(device.reserved_bytes() as f64),
             PACELINE_RESERVED_CORES => Some(device.reserved_cores().into()),
-            PACELINE_WEIGHT => Some(device.weight()),
+            PACELINE_DEVICE_WEIGHT => Some(device.weight()),
             PACELINE_UTILIZATION => device.telemetry().utilization,
             PACELINE_MEMORY_USED_BYTES => device.telemetry().memory_used_bytes.map(|it| it as f64),
             PACELINE_TEMPERATURE_CELSIUS => device.telemetry().temperature_celsius,

@@ -119,7 +119,7 @@ pub extern "C" fn paceline_snapshot_name(
 
 /// Gives 1 if these weights contain the push with this key, or else 0.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_snapshot_contains(
+pub extern "C" fn paceline_snapshot_has_key(
     snapshot: In<PacelineSnapshot>,
     source: u64,
     number: u64,

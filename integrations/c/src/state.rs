@@ -16,7 +16,7 @@ pub struct PacelineState(State);
 
 /// A flag of a step: make one pass, and check only the lengths. A NaN then ends up in the weights,
 /// and the norm is given as NaN.
-pub const PACELINE_UNGUARDED: u32 = 1;
+pub const PACELINE_STEP_UNGUARDED: u32 = 1;
 
 /// The section of a checkpoint that holds a saved state.
 const SECTION: &str = "state";
@@ -25,8 +25,8 @@ const SECTION: &str = "state";
 fn is_guarded(flags: u32) -> Result<bool> {
     match flags {
         0 => Ok(true),
-        PACELINE_UNGUARDED => Ok(false),
-        _ => Err(Failure::argument("flags", flags, "0 or PACELINE_UNGUARDED")),
+        PACELINE_STEP_UNGUARDED => Ok(false),
+        _ => Err(Failure::argument("flags", flags, "0 or PACELINE_STEP_UNGUARDED")),
     }
 }
 
@@ -60,7 +60,7 @@ pub extern "C" fn paceline_state_new(
 
 /// Updates `len` weights from as many values of `gradient`, which must not overlap them. A
 /// gradient that is not finite, or would overflow, changes nothing. `flags` is 0 or
-/// `PACELINE_UNGUARDED`. `norm`, which may be null, gets the gradient's norm before clipping.
+/// `PACELINE_STEP_UNGUARDED`. `norm`, which may be null, gets the gradient's norm before clipping.
 #[unsafe(no_mangle)]
 pub extern "C" fn paceline_state_step(
     mut state: InOut<PacelineState>,

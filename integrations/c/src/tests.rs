@@ -83,7 +83,7 @@ fn every_function_runs_in_the_guard() {
 const _: () = {
     use crate::{builder::*, cluster::*, fleet::*, snapshot::*, state::*};
     const fn shared<T: Send + Sync>() {}
-    shared::<(PacelineBuilder, PacelineStore, PacelineSnapshot, PacelineState)>();
+    shared::<(PacelineStoreBuilder, PacelineStore, PacelineSnapshot, PacelineState)>();
     shared::<(PacelineCluster, PacelineNode, PacelineSweeper)>();
     shared::<(PacelineFleet, PacelineDevice, PacelineReservation)>();
 };

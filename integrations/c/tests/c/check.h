@@ -28,11 +28,11 @@ static inline void check(int holds, const char *what, const char *file, int line
 #define NONE NULL, 0
 
 // Tensors "w" and "b" of two zeros each, under plain SGD at a rate of 1.
-static inline PacelineBuilder *zeros(void) {
-  PacelineBuilder *builder;
-  OK(paceline_builder_new(&builder));
-  OK(paceline_builder_tensor(builder, "w", (size_t[]){1, 2}, 2, (float[]){0, 0}, 2));
-  OK(paceline_builder_tensor(builder, "b", (size_t[]){2}, 1, (float[]){0, 0}, 2));
-  OK(paceline_builder_optimizer(builder, PACELINE_SGD, 1, NONE));
+static inline PacelineStoreBuilder *zeros(void) {
+  PacelineStoreBuilder *builder;
+  OK(paceline_store_builder_new(&builder));
+  OK(paceline_store_builder_tensor(builder, "w", (size_t[]){1, 2}, 2, (float[]){0, 0}, 2));
+  OK(paceline_store_builder_tensor(builder, "b", (size_t[]){2}, 1, (float[]){0, 0}, 2));
+  OK(paceline_store_builder_optimizer(builder, PACELINE_SGD, 1, NONE));
   return builder;
 }

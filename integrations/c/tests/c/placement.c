@@ -58,14 +58,16 @@ static void metrics(void) {
   CHECK(changes == 1 && cluster_metric(cluster, PACELINE_DEGRADED_NODES) == 1);
   // 1.25 is inside the limit, but not by the default hysteresis.
   OK(paceline_node_record(node, FIELDS({PACELINE_LATENCY_SECONDS, 1})));
-  CHECK(paceline_cluster_sweep(cluster, NULL) == PACELINE_OK && health(node) == PACELINE_ACTIVE);
+  CHECK(paceline_cluster_sweep(cluster, NULL) == PACELINE_OK && health(node) == PACELINE_NODE_ACTIVE);
   OK(paceline_node_record(node, FIELDS({PACELINE_DELIVERY, 0})));
-  CHECK(paceline_cluster_sweep(cluster, NULL) == PACELINE_OK && health(node) == PACELINE_DEGRADED);
+  CHECK(paceline_cluster_sweep(cluster, NULL) == PACELINE_OK && health(node) == PACELINE_NODE_DEGRADED);
   OK(paceline_cluster_report(cluster, report, sizeof report, NULL));
   CHECK(strstr(report, "east") != NULL);
 
   OK(paceline_cluster_find(cluster, "east", &found));
-  OK(paceline_node_remove(found));
+  OK(paceline_cluster_remove(cluster, "east"));
+  FAILS(NOT_FOUND, "east", paceline_cluster_remove(cluster, "east"));
+  FAILS(REMOVED, "east", paceline_node_heartbeat(found, NONE));
   paceline_node_free(found);
   FAILS(REMOVED, "east", paceline_node_heartbeat(node, NONE));
   FAILS(NOT_FOUND, "east", paceline_cluster_find(cluster, "east", &found));
@@ -86,15 +88,15 @@ static void silence(void) {
                                FIELDS({PACELINE_HEARTBEAT_TIMEOUT_SECONDS, 1e6}), &patient));
   OK(paceline_cluster_register(cluster, "silent", NONE, &silent));
   OK(paceline_cluster_start_sweeper(cluster, &sweeper));
-  for (time_t start = time(NULL); health(silent) != PACELINE_FAILED;) {
+  for (time_t start = time(NULL); health(silent) != PACELINE_NODE_FAILED;) {
     CHECK(time(NULL) < start + 60);
   }
   paceline_sweeper_free(sweeper);
-  CHECK(health(patient) == PACELINE_DEGRADED);
+  CHECK(health(patient) == PACELINE_NODE_DEGRADED);
   CHECK(cluster_metric(cluster, PACELINE_FAILED_NODES) == 1);
   CHECK(node_metric(silent, PACELINE_SILENCE_SECONDS) >= 0.02);
-  CHECK(paceline_node_record(silent, NONE) == PACELINE_OK && health(silent) == PACELINE_FAILED);
-  CHECK(paceline_node_heartbeat(silent, NONE) == PACELINE_OK && health(silent) == PACELINE_ACTIVE);
+  CHECK(paceline_node_record(silent, NONE) == PACELINE_OK && health(silent) == PACELINE_NODE_FAILED);
+  CHECK(paceline_node_heartbeat(silent, NONE) == PACELINE_OK && health(silent) == PACELINE_NODE_ACTIVE);
   paceline_node_free(silent);
   paceline_node_free(patient);
   paceline_cluster_free(cluster);
@@ -117,7 +119,7 @@ static void reservations(void) {
   double seconds = -1;
   OK(paceline_cluster_new(NONE, &cluster));
   OK(paceline_cluster_register(cluster, "east", NONE, &node));
-  OK(paceline_fleet_new(PACELINE_LEAST_LOADED,
+  OK(paceline_fleet_new(PACELINE_POLICY_LEAST_LOADED,
                         FIELDS({PACELINE_REST_AFTER_FAILURES, 1}, {PACELINE_REST_SECONDS, 1e3}),
                         &fleet));
   OK(paceline_fleet_register(
@@ -135,7 +137,7 @@ static void reservations(void) {
   FAILS(NO_ROOM, "", place(fleet, NONE));
   OK(paceline_reservation_start(held));
   OK(paceline_reservation_finish(held, &seconds));
-  CHECK(seconds >= 0 && device_metric(device, PACELINE_JOBS) == 1);
+  CHECK(seconds >= 0 && device_metric(device, PACELINE_DEVICE_JOBS) == 1);
   FAILS(ARGUMENT, "already", paceline_reservation_fail(held));
   paceline_reservation_free(held);
   paceline_reservation_free(second);
@@ -145,7 +147,7 @@ static void reservations(void) {
   CHECK(!paceline_device_set_online(device, 0) && place(fleet, NONE) == PACELINE_ERROR_NO_ROOM);
   CHECK(!paceline_device_set_online(device, 1) && place(fleet, NONE) == PACELINE_OK);
   CHECK(!paceline_device_set_weight(device, 0) && place(fleet, NONE) == PACELINE_ERROR_NO_ROOM);
-  CHECK(!paceline_device_set_weight(device, 2) && device_metric(device, PACELINE_WEIGHT) == 2);
+  CHECK(!paceline_device_set_weight(device, 2) && device_metric(device, PACELINE_DEVICE_WEIGHT) == 2);
   OK(paceline_fleet_place(fleet, NONE, NULL, &held));
   OK(paceline_reservation_fail(held));
   paceline_reservation_free(held);
@@ -184,7 +186,7 @@ static int share(PacelinePolicy policy, const PacelineField *fields, size_t coun
     OK(paceline_fleet_place(fleet, FIELDS({PACELINE_JOB_SIZE, 1e15}), &chosen, &held[i]));
     jobs += chosen == id;
   }
-  CHECK(device_metric(other, PACELINE_JOBS) == jobs);
+  CHECK(device_metric(other, PACELINE_DEVICE_JOBS) == jobs);
   paceline_device_free(plain);
   paceline_device_free(other);
   paceline_fleet_free(fleet);
@@ -195,15 +197,15 @@ static int share(PacelinePolicy policy, const PacelineField *fields, size_t coun
 }
 
 static void policies(void) {
-  const PacelineField heavy = {PACELINE_WEIGHT, 3}, fast = {PACELINE_OPS_PER_SECOND, 1e14};
-  CHECK(share(PACELINE_ROUND_ROBIN, FIELDS(heavy)) == 4);
-  CHECK(share(PACELINE_WEIGHTED_ROUND_ROBIN, FIELDS(heavy)) > 4);
-  CHECK(share(PACELINE_LEAST_LOADED, FIELDS(heavy)) == 6);
-  CHECK(share(PACELINE_LEAST_LOADED, FIELDS(fast)) == 4);
-  CHECK(share(PACELINE_ADAPTIVE, FIELDS(heavy, fast)) == 6);
-  CHECK(share(PACELINE_FASTEST_LATELY, NONE) == 4);
-  CHECK(share(PACELINE_WEIGHTED_SCORE, FIELDS(fast)) > 6);
-  CHECK(share(PACELINE_PREDICTIVE, FIELDS(fast, {PACELINE_MEMORY_BYTES_PER_SECOND, 1e14})) > 6);
+  const PacelineField heavy = {PACELINE_DEVICE_WEIGHT, 3}, fast = {PACELINE_OPS_PER_SECOND, 1e14};
+  CHECK(share(PACELINE_POLICY_ROUND_ROBIN, FIELDS(heavy)) == 4);
+  CHECK(share(PACELINE_POLICY_WEIGHTED_ROUND_ROBIN, FIELDS(heavy)) > 4);
+  CHECK(share(PACELINE_POLICY_LEAST_LOADED, FIELDS(heavy)) == 6);
+  CHECK(share(PACELINE_POLICY_LEAST_LOADED, FIELDS(fast)) == 4);
+  CHECK(share(PACELINE_POLICY_ADAPTIVE, FIELDS(heavy, fast)) == 6);
+  CHECK(share(PACELINE_POLICY_FASTEST_LATELY, NONE) == 4);
+  CHECK(share(PACELINE_POLICY_WEIGHTED_SCORE, FIELDS(fast)) > 6);
+  CHECK(share(PACELINE_POLICY_PREDICTIVE, FIELDS(fast, {PACELINE_MEMORY_BYTES_PER_SECOND, 1e14})) > 6);
 }
 
 int main(void) {

@@ -5,7 +5,7 @@
 #define NULLS(name, call) FAILS(NULL, name " is null", call)
 #define F32 PACELINE_F32
 
-static PacelineBuilder *builder;
+static PacelineStoreBuilder *builder;
 static PacelineStore *store;
 static PacelineSnapshot *snapshot;
 static PacelinePush *push;
@@ -25,7 +25,7 @@ static double value;
 static char buffer[64];
 
 static void null_in_stores(void) {
-  PacelineBuilder *other_builder = builder;
+  PacelineStoreBuilder *other_builder = builder;
   PacelineStore *other_store = store;
   PacelineSnapshot *other_snapshot;
   PacelinePush *other_push;
@@ -34,26 +34,26 @@ static void null_in_stores(void) {
   const float *values;
   const size_t *shape;
 
-  NULLS("builder", paceline_builder_new(NULL));
-  NULLS("path", paceline_builder_load(NULL, &other_builder));
-  NULLS("builder", paceline_builder_load("x", NULL));
-  NULLS("builder", paceline_builder_tensor(NULL, "x", lens, 1, weights, 2));
-  NULLS("name", paceline_builder_tensor(builder, NULL, lens, 1, weights, 2));
-  NULLS("shape", paceline_builder_tensor(builder, "x", NULL, 1, weights, 2));
-  NULLS("values", paceline_builder_tensor(builder, "x", lens, 1, NULL, 2));
-  NULLS("builder", paceline_builder_optimizer(NULL, PACELINE_SGD, 1, NONE));
-  NULLS("fields", paceline_builder_optimizer(builder, PACELINE_SGD, 1, NULL, 1));
-  NULLS("builder", paceline_builder_group(NULL, names, 1, PACELINE_SGD, 1, NONE));
-  NULLS("names", paceline_builder_group(builder, NULL, 1, PACELINE_SGD, 1, NONE));
-  NULLS("a name", paceline_builder_group(builder, no_name, 2, PACELINE_SGD, 1, NONE));
-  NULLS("fields", paceline_builder_group(builder, names, 1, PACELINE_SGD, 1, NULL, 1));
-  NULLS("builder", paceline_builder_freeze(NULL, "w"));
-  NULLS("name", paceline_builder_freeze(builder, NULL));
-  NULLS("builder", paceline_builder_clip(NULL, PACELINE_CLIP_NONE, 0));
-  NULLS("builder", paceline_builder_cosine(NULL, 1, 0, 0));
-  NULLS("builder", paceline_builder_reset_optimizer(NULL));
-  NULLS("builder", paceline_builder_build(NULL, &other_store));
-  NULLS("store", paceline_builder_build(builder, NULL));
+  NULLS("builder", paceline_store_builder_new(NULL));
+  NULLS("path", paceline_store_builder_load(NULL, &other_builder));
+  NULLS("builder", paceline_store_builder_load("x", NULL));
+  NULLS("builder", paceline_store_builder_tensor(NULL, "x", lens, 1, weights, 2));
+  NULLS("name", paceline_store_builder_tensor(builder, NULL, lens, 1, weights, 2));
+  NULLS("shape", paceline_store_builder_tensor(builder, "x", NULL, 1, weights, 2));
+  NULLS("values", paceline_store_builder_tensor(builder, "x", lens, 1, NULL, 2));
+  NULLS("builder", paceline_store_builder_optimizer(NULL, PACELINE_SGD, 1, NONE));
+  NULLS("fields", paceline_store_builder_optimizer(builder, PACELINE_SGD, 1, NULL, 1));
+  NULLS("builder", paceline_store_builder_group(NULL, names, 1, PACELINE_SGD, 1, NONE));
+  NULLS("names", paceline_store_builder_group(builder, NULL, 1, PACELINE_SGD, 1, NONE));
+  NULLS("a name", paceline_store_builder_group(builder, no_name, 2, PACELINE_SGD, 1, NONE));
+  NULLS("fields", paceline_store_builder_group(builder, names, 1, PACELINE_SGD, 1, NULL, 1));
+  NULLS("builder", paceline_store_builder_freeze(NULL, "w"));
+  NULLS("name", paceline_store_builder_freeze(builder, NULL));
+  NULLS("builder", paceline_store_builder_clip(NULL, PACELINE_CLIP_NONE, 0));
+  NULLS("builder", paceline_store_builder_cosine(NULL, 1, 0, 0));
+  NULLS("builder", paceline_store_builder_reset_optimizer(NULL));
+  NULLS("builder", paceline_store_builder_build(NULL, &other_store));
+  NULLS("store", paceline_store_builder_build(builder, NULL));
   CHECK(other_builder == NULL && other_store == NULL);
 
   NULLS("store", paceline_store_version(NULL, &number));
@@ -89,8 +89,8 @@ static void null_in_stores(void) {
   NULLS("snapshot", paceline_snapshot_name(NULL, 0, buffer, 64, &size));
   NULLS("buffer", paceline_snapshot_name(snapshot, 0, NULL, 64, &size));
   NULLS("size", paceline_snapshot_name(snapshot, 0, NULL, 0, NULL));
-  NULLS("snapshot", paceline_snapshot_contains(NULL, 0, 0, &code));
-  NULLS("done", paceline_snapshot_contains(snapshot, 0, 0, NULL));
+  NULLS("snapshot", paceline_snapshot_has_key(NULL, 0, 0, &code));
+  NULLS("done", paceline_snapshot_has_key(snapshot, 0, 0, NULL));
   NULLS("snapshot", paceline_snapshot_export(NULL, "x", F32));
   NULLS("path", paceline_snapshot_export(snapshot, NULL, F32));
 
@@ -153,6 +153,8 @@ static void null_in_clusters_and_fleets(void) {
   NULLS("name", paceline_cluster_register(cluster, NULL, NONE, &other_node));
   NULLS("fields", paceline_cluster_register(cluster, "x", NULL, 1, &other_node));
   NULLS("node", paceline_cluster_register(cluster, "x", NONE, NULL));
+  NULLS("cluster", paceline_cluster_remove(NULL, "n"));
+  NULLS("name", paceline_cluster_remove(cluster, NULL));
   NULLS("cluster", paceline_cluster_find(NULL, "n", &other_node));
   NULLS("name", paceline_cluster_find(cluster, NULL, &other_node));
   NULLS("node", paceline_cluster_find(cluster, "n", NULL));
@@ -173,10 +175,9 @@ static void null_in_clusters_and_fleets(void) {
   NULLS("value", paceline_node_metric(node, PACELINE_DELIVERY, NULL));
   NULLS("node", paceline_node_fail(NULL));
   NULLS("node", paceline_node_recover(NULL));
-  NULLS("node", paceline_node_remove(NULL));
 
-  NULLS("fields", paceline_fleet_new(PACELINE_ADAPTIVE, NULL, 1, &other_fleet));
-  NULLS("fleet", paceline_fleet_new(PACELINE_ADAPTIVE, NONE, NULL));
+  NULLS("fields", paceline_fleet_new(PACELINE_POLICY_ADAPTIVE, NULL, 1, &other_fleet));
+  NULLS("fleet", paceline_fleet_new(PACELINE_POLICY_ADAPTIVE, NONE, NULL));
   NULLS("fleet", paceline_fleet_register(NULL, "x", NULL, NONE, &other_device));
   NULLS("name", paceline_fleet_register(fleet, NULL, NULL, NONE, &other_device));
   NULLS("fields", paceline_fleet_register(fleet, "x", NULL, NULL, 1, &other_device));
@@ -190,8 +191,8 @@ static void null_in_clusters_and_fleets(void) {
   NULLS("id", paceline_device_id(device, NULL));
   NULLS("device", paceline_device_record(NULL, NONE));
   NULLS("fields", paceline_device_record(device, NULL, 1));
-  NULLS("device", paceline_device_metric(NULL, PACELINE_JOBS, &value));
-  NULLS("value", paceline_device_metric(device, PACELINE_JOBS, NULL));
+  NULLS("device", paceline_device_metric(NULL, PACELINE_DEVICE_JOBS, &value));
+  NULLS("value", paceline_device_metric(device, PACELINE_DEVICE_JOBS, NULL));
   NULLS("device", paceline_device_set_weight(NULL, 1));
   NULLS("device", paceline_device_set_online(NULL, 1));
   NULLS("reservation", paceline_reservation_start(NULL));
@@ -207,7 +208,7 @@ static void wrong_arrays(void) {
   PacelineState *huge;
   for (int i = 0; i < 5; i++) {
     size_t len = wrong[i], both[] = {2, len};
-    FAILS(LENGTH, "", paceline_builder_tensor(builder, "x", lens, 1, weights, len));
+    FAILS(LENGTH, "", paceline_store_builder_tensor(builder, "x", lens, 1, weights, len));
     FAILS(LENGTH, "", paceline_store_push(store, names, F32, gradients, both, 2, NULL, NULL));
     FAILS(LENGTH, "", paceline_snapshot_copy(snapshot, "w", F32, copy, len));
     FAILS(LENGTH, "", paceline_state_step(state, weights, F32, gradient, len, 0, NULL));
@@ -227,7 +228,7 @@ static void wrong_arrays(void) {
         paceline_state_step_and_copy(state, row, F32, row + 2, F32, row + 4, 3, 0, NULL));
   // The product of this shape wraps to 2.
   FAILS(LENGTH, "shape",
-        paceline_builder_tensor(builder, "x", (size_t[]){SIZE_MAX / 2 + 2, 2}, 2, weights, 2));
+        paceline_store_builder_tensor(builder, "x", (size_t[]){SIZE_MAX / 2 + 2, 2}, 2, weights, 2));
   FAILS(LENGTH, "fields", paceline_node_heartbeat(node, &(PacelineField){0, 0}, SIZE_MAX));
   FAILS(OUT_OF_MEMORY, "", paceline_state_new(PACELINE_ADAM, 1, NONE, SIZE_MAX, &huge));
   FAILS(LENGTH, "needs 2", paceline_snapshot_name(snapshot, 0, buffer, 1, &size));
@@ -249,11 +250,11 @@ static void wrong_arrays(void) {
 static void wrong_numbers(void) {
   PacelineFleet *other_fleet;
   PacelineReservation *reservation;
-  const int32_t unknown[] = {0, -1, INT32_MAX, PACELINE_ACTIVE};
+  const int32_t unknown[] = {0, -1, INT32_MAX, PACELINE_NODE_ACTIVE};
   for (int i = 0; i < 4; i++) {
     int32_t bad = unknown[i];
-    FAILS(ARGUMENT, "rule", paceline_builder_optimizer(builder, bad, 1, NONE));
-    FAILS(ARGUMENT, "clip", paceline_builder_clip(builder, bad, 1));
+    FAILS(ARGUMENT, "rule", paceline_store_builder_optimizer(builder, bad, 1, NONE));
+    FAILS(ARGUMENT, "clip", paceline_store_builder_clip(builder, bad, 1));
     FAILS(ARGUMENT, "precision", paceline_store_push(store, names, bad, gradients, lens, 2, 0, 0));
     FAILS(ARGUMENT, "precision", paceline_snapshot_copy(snapshot, "w", bad, copy, 2));
     FAILS(ARGUMENT, "precision", paceline_snapshot_export(snapshot, "x", bad));
@@ -265,9 +266,9 @@ static void wrong_numbers(void) {
   }
   FAILS(ARGUMENT, "flags", paceline_state_step(state, weights, F32, gradient, 2, 2, NULL));
   FAILS(ARGUMENT, "SGD",
-        paceline_builder_optimizer(builder, PACELINE_SGD, 1, FIELDS({PACELINE_BETA1, 0.5})));
+        paceline_store_builder_optimizer(builder, PACELINE_SGD, 1, FIELDS({PACELINE_BETA1, 0.5})));
   FAILS(ARGUMENT, "0 or 1",
-        paceline_builder_optimizer(builder, PACELINE_SGD, 1, FIELDS({PACELINE_NESTEROV, 2})));
+        paceline_store_builder_optimizer(builder, PACELINE_SGD, 1, FIELDS({PACELINE_NESTEROV, 2})));
 
   const double invalid[] = {-1, NAN, INFINITY, 1e300};
   for (int i = 0; i < 4; i++) {
@@ -292,13 +293,13 @@ static void wrong_numbers(void) {
 int main(void) {
   CHECK(paceline_revision() == PACELINE_REVISION && paceline_last_error()[0] == 0);
   builder = zeros();
-  OK(paceline_builder_build(builder, &store));
+  OK(paceline_store_builder_build(builder, &store));
   OK(paceline_store_snapshot(store, &snapshot));
   OK(paceline_push_new(store, &push));
   OK(paceline_state_new(PACELINE_ADAM, 1, NONE, 2, &state));
   OK(paceline_cluster_new(NONE, &cluster));
   OK(paceline_cluster_register(cluster, "n", NONE, &node));
-  OK(paceline_fleet_new(PACELINE_LEAST_LOADED, NONE, &fleet));
+  OK(paceline_fleet_new(PACELINE_POLICY_LEAST_LOADED, NONE, &fleet));
   OK(paceline_fleet_register(fleet, "d", node, NONE, &device));
 
   null_in_stores();
@@ -312,14 +313,14 @@ int main(void) {
   CHECK(paceline_state_steps(state, &number) == PACELINE_OK && number == 0 && weights[0] == 0);
   CHECK(paceline_cluster_metric(cluster, PACELINE_ACTIVE_NODES, &value) == 0 && value == 1);
   CHECK(paceline_node_metric(node, PACELINE_THROUGHPUT, &value) == PACELINE_OK && isnan(value));
-  CHECK(paceline_device_metric(device, PACELINE_JOBS, &value) == PACELINE_OK && value == 0);
+  CHECK(paceline_device_metric(device, PACELINE_DEVICE_JOBS, &value) == PACELINE_OK && value == 0);
   paceline_store_free(store);
-  OK(paceline_builder_build(builder, &store));
+  OK(paceline_store_builder_build(builder, &store));
   OK(paceline_snapshot_refresh(snapshot, store));
   CHECK(paceline_snapshot_tensors(snapshot, &size) == PACELINE_OK && size == 2);
 
   // Owners go first, which their parts must survive.
-  paceline_builder_free(builder);
+  paceline_store_builder_free(builder);
   paceline_store_free(store);
   paceline_cluster_free(cluster);
   paceline_fleet_free(fleet);

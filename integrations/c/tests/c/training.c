@@ -2,10 +2,10 @@
 
 #include "check.h"
 
-static PacelineStore *build(PacelineBuilder *builder) {
+static PacelineStore *build(PacelineStoreBuilder *builder) {
   PacelineStore *store;
-  OK(paceline_builder_build(builder, &store));
-  paceline_builder_free(builder);
+  OK(paceline_store_builder_build(builder, &store));
+  paceline_store_builder_free(builder);
   return store;
 }
 
@@ -33,11 +33,11 @@ static void settings(void) {
   const PacelineClip clips[] = {PACELINE_CLIP_NONE, PACELINE_CLIP_GLOBAL_NORM,
                                 PACELINE_CLIP_TENSOR_NORM, PACELINE_CLIP_VALUE};
   const double clipped[] = {-3, -1.2, -2, -2};
-  PacelineBuilder *builder;
+  PacelineStoreBuilder *builder;
   PacelineStore *store;
   for (int i = 0; i < 4; i++) {
     builder = zeros();
-    OK(paceline_builder_clip(builder, clips[i], 2));
+    OK(paceline_store_builder_clip(builder, clips[i], 2));
     store = build(builder);
     CHECK(push_both(store) == 1);
     NEAR(first(store, "w"), clipped[i]);
@@ -45,8 +45,8 @@ static void settings(void) {
   }
 
   builder = zeros();
-  OK(paceline_builder_group(builder, (const char *[]){"b"}, 1, PACELINE_SGD, 0.5, NONE));
-  OK(paceline_builder_cosine(builder, 3, 0.25, 2));
+  OK(paceline_store_builder_group(builder, (const char *[]){"b"}, 1, PACELINE_SGD, 0.5, NONE));
+  OK(paceline_store_builder_cosine(builder, 3, 0.25, 2));
   store = build(builder);
   push_both(store);
   CHECK(first(store, "w") == -1.5 && first(store, "b") == -1);
@@ -90,7 +90,7 @@ static void rules(void) {
 }
 
 static void pushes(void) {
-  PacelineBuilder *builder = zeros();
+  PacelineStoreBuilder *builder = zeros();
   PacelineSnapshot *snapshot;
   PacelinePush *push;
   const uint16_t bf16[] = {0x4000, 0}, f16[] = {0x4400, 0};  // 2 and 4
@@ -100,7 +100,7 @@ static void pushes(void) {
   size_t size;
   int32_t done;
   char name[2];
-  OK(paceline_builder_freeze(builder, "b"));
+  OK(paceline_store_builder_freeze(builder, "b"));
   PacelineStore *store = build(builder);
   OK(paceline_store_snapshot(store, &snapshot));
   OK(paceline_push_new(store, &push));
@@ -125,11 +125,11 @@ static void pushes(void) {
   }
 
   OK(paceline_snapshot_get(snapshot, "w", &values, &size));
-  OK(paceline_snapshot_contains(snapshot, 7, 9, &done));
+  OK(paceline_snapshot_has_key(snapshot, 7, 9, &done));
   CHECK(values[0] == 0 && size == 2 && !done);
   OK(paceline_snapshot_refresh(snapshot, store));
   OK(paceline_snapshot_get(snapshot, "w", &values, NULL));
-  OK(paceline_snapshot_contains(snapshot, 7, 9, &done));
+  OK(paceline_snapshot_has_key(snapshot, 7, 9, &done));
   OK(paceline_snapshot_version(snapshot, &version));
   CHECK(values[0] == -2.5 && done && version == 2);
   OK(paceline_snapshot_shape(snapshot, "w", &shape, &size));
@@ -142,12 +142,12 @@ static void pushes(void) {
 }
 
 static void files(void) {
-  PacelineBuilder *builder = zeros();
+  PacelineStoreBuilder *builder = zeros();
   PacelineSnapshot *snapshot;
   PacelineState *state;
-  OK(paceline_builder_tensor(builder, "scalar", NULL, 0, (float[]){1}, 1));
-  OK(paceline_builder_tensor(builder, "empty", (size_t[]){0}, 1, NULL, 0));
-  OK(paceline_builder_optimizer(builder, PACELINE_ADAMW, 0.1, NONE));
+  OK(paceline_store_builder_tensor(builder, "scalar", NULL, 0, (float[]){1}, 1));
+  OK(paceline_store_builder_tensor(builder, "empty", (size_t[]){0}, 1, NULL, 0));
+  OK(paceline_store_builder_optimizer(builder, PACELINE_ADAMW, 0.1, NONE));
   PacelineStore *store = build(builder), *loaded;
   push_both(store);
   OK(paceline_store_save(store, "run"));
@@ -155,25 +155,25 @@ static void files(void) {
   OK(paceline_snapshot_export(snapshot, "model", PACELINE_BF16));
   paceline_snapshot_free(snapshot);
 
-  OK(paceline_builder_load("run", &builder));
+  OK(paceline_store_builder_load("run", &builder));
   loaded = build(builder);
   CHECK(push_both(loaded) == 2 && push_both(store) == 2 && first(loaded, "w") == first(store, "w"));
   paceline_store_free(loaded);
 
-  OK(paceline_builder_load("run", &builder));
-  OK(paceline_builder_optimizer(builder, PACELINE_SGD, 1, NONE));
-  FAILS(ARGUMENT, "reset_optimizer", paceline_builder_build(builder, &loaded));
-  OK(paceline_builder_reset_optimizer(builder));
+  OK(paceline_store_builder_load("run", &builder));
+  OK(paceline_store_builder_optimizer(builder, PACELINE_SGD, 1, NONE));
+  FAILS(ARGUMENT, "reset_optimizer", paceline_store_builder_build(builder, &loaded));
+  OK(paceline_store_builder_reset_optimizer(builder));
   paceline_store_free(build(builder));
 
-  OK(paceline_builder_load("model", &builder));
+  OK(paceline_store_builder_load("model", &builder));
   loaded = build(builder);
   CHECK(first(loaded, "w") == -0.10009765625);
   paceline_store_free(loaded);
 
-  FAILS(IO, "missing", paceline_builder_load("missing", &builder));
+  FAILS(IO, "missing", paceline_store_builder_load("missing", &builder));
   FAILS(IO, "missing", paceline_store_save(store, "missing/run"));
-  FAILS(CHECKPOINT, "", paceline_builder_load("program", &builder));
+  FAILS(CHECKPOINT, "", paceline_store_builder_load("program", &builder));
   FAILS(CHECKPOINT, "state", paceline_state_load("run", &state));
   paceline_store_free(store);
 }
@@ -199,12 +199,12 @@ static void half_precision(void) {
   size_t loaded_len;
   CHECK(paceline_state_len(loaded, &loaded_len) == PACELINE_OK && loaded_len == 2);
   OK(paceline_state_step_and_copy(loaded, weights, PACELINE_F16, f16, PACELINE_BF16, copy, 2,
-                                  PACELINE_UNGUARDED, &norm));
+                                  PACELINE_STEP_UNGUARDED, &norm));
   CHECK(weights[0] == -2 && weights[1] == -1.5 && copy[0] == 0xC000 && isnan(norm));
   CHECK(paceline_state_steps(loaded, &steps) == PACELINE_OK && steps == 2);
 
   OK(paceline_state_set_clip(state, PACELINE_CLIP_NONE, 0));
-  OK(paceline_state_step(state, weights, PACELINE_F32, (float[]){NAN, 0}, 2, PACELINE_UNGUARDED,
+  OK(paceline_state_step(state, weights, PACELINE_F32, (float[]){NAN, 0}, 2, PACELINE_STEP_UNGUARDED,
                          NULL));
   CHECK(isnan(weights[0]));
   paceline_state_free(state);
