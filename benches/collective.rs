@@ -29,7 +29,9 @@ fn barrier(c: &mut Criterion) {
     let mut seats = [0, 1].map(|rank| barriers.join(rank).unwrap());
     c.bench_function("barrier/2 threads", |b| {
         b.iter_custom(|count| {
-            in_pair(&mut seats, count, |seat| assert!(seat.wait("step").is_ok()))
+            in_pair(&mut seats, count, |seat| {
+                assert!(seat.wait("step", std::time::Duration::from_secs(30)).is_ok())
+            })
         });
     });
 }

@@ -13,7 +13,7 @@ fn main() {
         let builder = Store::builder().optimizer(AdamW::new(1e-3)).clip(Clip::GlobalNorm(1.0));
         let builder = (0..count).fold(builder, |it, i| it.tensor(i.to_string(), [len], &values));
         let store = builder.build().unwrap();
-        let mut gradients = store.gradients().unwrap();
+        let mut gradients = store.new_gradients().unwrap();
         gradients.as_mut_slice().fill_with(|| fastrand::f32() - 0.5);
         let (first, mut numbers) = (store.id("0").unwrap(), 0..);
 

@@ -31,7 +31,7 @@ fn main() -> paceline::Result<()> {
     let done = AtomicBool::new(false);
 
     let learn = || -> paceline::Result<()> {
-        let (mut learner, mut gradients) = (store.worker("learner")?, store.gradients()?);
+        let (mut learner, mut gradients) = (store.worker("learner")?, store.new_gradients()?);
         while !done.load(Ordering::Relaxed) {
             let errors = learner.pull().get("values")?.iter().zip(&truth).map(|(v, t)| v - t);
             gradients.as_mut_slice().iter_mut().zip(errors).for_each(|(g, error)| *g = error);

@@ -20,6 +20,9 @@ pub use refused::Refused;
 /// The result of anything in this crate that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Any error, as your closures return it to the library.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why an operation was refused. A refused operation has changed nothing.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -149,6 +152,12 @@ pub enum Error {
     MissingSection {
         /// Its kind and name.
         section: String,
+    },
+    /// A closure of yours failed on one of the library's threads.
+    #[non_exhaustive]
+    Callback {
+        /// What it returned.
+        source: BoxError,
     },
     /// A closure of yours panicked on one of the library's threads.
     #[non_exhaustive]
@@ -290,6 +299,7 @@ impl fmt::Display for Error {
             }
             Self::Checkpoint { path, cause } => write!(f, "{}: {cause}", path.display()),
             Self::MissingSection { section } => write!(f, "the checkpoint has no {section}"),
+            Self::Callback { source } => write!(f, "a callback failed: {source}"),
             Self::Panicked { message } => write!(f, "a callback panicked: {message}"),
             Self::Timeout { waiting_for, after } => {
                 write!(f, "timed out after {after:?} waiting for {waiting_for}")

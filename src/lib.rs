@@ -25,7 +25,7 @@
 //! "Lock-free" means apart from the system allocator.
 //!
 //! The feature `zstd` adds compressed checkpoints, `prometheus` serves the metrics of a
-//! [`monitor`], and `webhook` sends its alerts to an Alertmanager.
+//! [`monitor`], and `alertmanager` sends its alerts to an Alertmanager.
 
 mod compute_type;
 mod error;
@@ -50,7 +50,7 @@ pub mod scheduler;
 pub mod shards;
 pub mod table;
 
-pub use error::{Error, Refused, Result};
+pub use error::{BoxError, Error, Refused, Result};
 pub use priority::Priority;
 pub use simd::{InstructionSet, Values, ValuesMut};
 pub use sync::Threads;

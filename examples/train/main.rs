@@ -17,10 +17,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use clap::Parser;
+use paceline::BoxError;
 use paceline::checkpoint::{self, Folder};
 use paceline::monitor::{Monitor, Report};
 use paceline::optim::{AdamW, Schedule};
-use paceline::pod::{BoxError, Pod, Worker};
+use paceline::pod::{Pod, Worker};
 use paceline::shards::Shards;
 
 use data::{BATCH, Dataset, Samples};

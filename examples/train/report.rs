@@ -33,11 +33,11 @@ pub fn follow<T>(
         loop {
             let over = stopped.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout);
             let (failures, warnings) = (pod.failures(), pod.warnings());
-            let news = failures[told.0..].iter().map(ToString::to_string);
-            for line in news.chain(warnings[told.1..].iter().cloned()) {
+            let news = failures.iter().filter(|it| it.number >= told.0).map(ToString::to_string);
+            for line in news.chain(warnings[told.1..].iter().map(ToString::to_string)) {
                 bar.suspend(|| eprintln!("warning: {line}"));
             }
-            told = (failures.len(), warnings.len());
+            told = (failures.last().map_or(0, |it| it.number + 1), warnings.len());
             if over {
                 return bar.finish_and_clear();
             }
@@ -86,9 +86,9 @@ pub fn summary(pod: &Pod, accuracy: f64, seconds: f64, samples_before: u64) -> R
         accuracy,
         seconds,
         samples: samples(pod) - samples_before,
-        version: pod.step(),
+        version: pod.store().version(),
         checksum: model::checksum(model::weights(&pod.store().snapshot())?),
-        failures: pod.failures().len(),
+        failures: pod.failure_count(),
         finished: pod.batches_done() == pod.batches(),
     })
 }

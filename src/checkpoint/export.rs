@@ -46,7 +46,12 @@ pub fn export_as(snapshot: &Snapshot, path: impl AsRef<Path>, precision: Precisi
             "one that safetensors does not reserve",
         )?;
         if tensor.data_type() != DataType::F32 || precision == Precision::F32 {
-            writer.bytes(name, dtype(tensor.data_type()), shape, snapshot.bytes(tensor.id())?);
+            writer.bytes(
+                name,
+                dtype(tensor.data_type()),
+                shape,
+                snapshot.tensor_bytes(tensor.id())?,
+            );
         } else {
             let half = if precision == Precision::F16 { Dtype::F16 } else { Dtype::BF16 };
             let values = snapshot.get(tensor.id())?;

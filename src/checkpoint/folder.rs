@@ -29,7 +29,7 @@ use crate::error::{CheckpointError, Error, Result, require};
 ///     Some(mut resumed) => resumed.checkpoint.take_store()?.build()?,
 ///     None => Store::builder().tensor("w", [1], [0.0]).build()?,
 /// };
-/// let saver = folder.watch(&store)?; // saves in the background
+/// let saver = folder.start_saver(&store)?; // saves in the background
 /// store.push([("w", &[1.0])])?;
 /// saver.finish()?; // saves once more
 /// # Ok::<(), paceline::Error>(())

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::folder::Folder;
 use super::sections::Checkpoint;
-use crate::error::{Error, Result};
+use crate::error::{BoxError, Error, Result};
 use crate::params::Store;
 use crate::sync::{Background, Deadline, Signal};
 
@@ -16,9 +16,9 @@ use crate::sync::{Background, Deadline, Signal};
 /// cost every pusher a system call.
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 
-type Extend = dyn Fn(Checkpoint<'static>) -> Checkpoint<'static> + Send + Sync;
+type Extend = dyn Fn(Checkpoint<'static>) -> Result<Checkpoint<'static>, BoxError> + Send + Sync;
 
-/// A thread that saves a store into a [`Folder`], from [`Folder::watch`].
+/// A thread that saves a store into a [`Folder`], from [`Folder::start_saver`].
 ///
 /// After a failed save it tries again when the next one is due, and keeps the error for
 /// [`check`](Self::check), [`wait`](Self::wait) or [`finish`](Self::finish). Dropping the saver
@@ -50,15 +50,19 @@ struct News {
 impl Folder {
     /// Starts saving `store` in the background, as often as [`every`](Self::every) and
     /// [`every_versions`](Self::every_versions) say.
-    pub fn watch(&self, store: &Store) -> Result<Saver> {
-        self.watch_with(store, |checkpoint| checkpoint)
+    pub fn start_saver(&self, store: &Store) -> Result<Saver> {
+        self.start_saver_with(store, Ok)
     }
 
-    /// As [`watch`](Self::watch), with `extend` adding sections to each checkpoint.
-    pub fn watch_with(
+    /// As [`start_saver`](Self::start_saver), with `extend` adding sections to each checkpoint.
+    /// If it fails, so does that save, and no file is written.
+    pub fn start_saver_with(
         &self,
         store: &Store,
-        extend: impl Fn(Checkpoint<'static>) -> Checkpoint<'static> + Send + Sync + 'static,
+        extend: impl Fn(Checkpoint<'static>) -> Result<Checkpoint<'static>, BoxError>
+        + Send
+        + Sync
+        + 'static,
     ) -> Result<Saver> {
         self.prepare()?;
         let (folder, store, extend) = (self.clone(), store.clone(), Box::new(extend));
@@ -130,7 +134,10 @@ impl Saver {
 impl Job {
     fn save(&self) -> Result<PathBuf> {
         // The version is taken in the folder's turn, so that a later file never holds an earlier one.
-        let save = |path: &Path| (self.extend)(Checkpoint::new().store(&self.store)).save(path);
+        let save = |path: &Path| {
+            let extended = (self.extend)(Checkpoint::new().store(&self.store));
+            extended.map_err(|source| Error::Callback { source })?.save(path)
+        };
         let saved = catch_unwind(AssertUnwindSafe(|| self.folder.save_with(save)));
         saved.unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
     }

@@ -28,7 +28,7 @@ impl Default for Settings {
             phi: None,
             sweep_interval: None,
             smoothing: 0.1,
-            limits: Limits { latency: None, delivery: None, lateness: None, hysteresis: 0.2 },
+            limits: Limits { latency: None, delivery: None, silence: None, hysteresis: 0.2 },
             quantiles: false,
             event_capacity: 1024,
         }
@@ -56,20 +56,15 @@ impl ClusterBuilder {
         self
     }
 
-    /// Fails nodes by phi accrual, at a threshold of 8: each is allowed a silence that follows
-    /// the mean and spread of its own heartbeat intervals.
+    /// Fails nodes by phi accrual: each is allowed a silence that follows the mean and spread of its
+    /// own heartbeat intervals. A node fails when a live one would be this late once in
+    /// 10<sup>threshold</sup> intervals. The threshold is from 1 to 100, and 8 is usual. The default
+    /// is `None`, which leaves it off.
     ///
     /// The heartbeat timeout still applies to a node's first four intervals, and a node with a
     /// timeout of its own keeps it.
-    pub fn phi_accrual(mut self) -> Self {
-        self.phi_threshold.get_or_insert(8.0);
-        self
-    }
-
-    /// Turns on [`phi_accrual`](Self::phi_accrual) with another threshold, from 1 to 100. A node
-    /// fails when a live one would be this late once in 10<sup>threshold</sup> intervals.
-    pub fn phi_threshold(mut self, threshold: f64) -> Self {
-        self.phi_threshold = Some(threshold);
+    pub fn phi_accrual(mut self, threshold: impl Into<Option<f64>>) -> Self {
+        self.phi_threshold = threshold.into();
         self
     }
 
@@ -102,8 +97,8 @@ impl ClusterBuilder {
     }
 
     /// A node that has been silent for longer than this is degraded. The default is no limit.
-    pub fn max_lateness(mut self, silence: Duration) -> Self {
-        self.settings.limits.lateness = Some(silence);
+    pub fn max_silence(mut self, silence: Duration) -> Self {
+        self.settings.limits.silence = Some(silence);
         self
     }
 
@@ -131,12 +126,12 @@ impl ClusterBuilder {
     /// The cluster, or an error that names a setting outside its range.
     pub fn build(self) -> Result<Cluster> {
         let Self { mut settings, phi_threshold } = self;
-        let Limits { latency, delivery, lateness, hysteresis } = settings.limits;
+        let Limits { latency, delivery, silence, hysteresis } = settings.limits;
         for (name, duration) in [
             ("heartbeat_timeout", Some(settings.timeout)),
             ("sweep_interval", settings.sweep_interval),
             ("max_latency", latency),
-            ("max_lateness", lateness),
+            ("max_silence", silence),
         ] {
             require(duration != Some(Duration::ZERO), name, Duration::ZERO, "more than zero")?;
         }
@@ -148,7 +143,7 @@ impl ClusterBuilder {
             require((0.0..=1.0).contains(&ratio), "min_delivery", ratio, "from 0 to 1")?;
         }
         if let Some(phi) = phi_threshold {
-            require((1.0..=100.0).contains(&phi), "phi_threshold", phi, "from 1 to 100")?;
+            require((1.0..=100.0).contains(&phi), "phi_accrual", phi, "from 1 to 100")?;
             settings.phi = Some(Phi::new(phi));
         }
         Ok(Cluster::with(settings))

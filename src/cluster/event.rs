@@ -15,7 +15,7 @@ use crate::sync::Deadline;
 pub enum NodeStatus {
     /// Beating, and within every limit.
     Active,
-    /// Alive, but past a limit on latency, delivery or lateness.
+    /// Alive, but past a limit on latency, delivery or silence.
     Degraded,
     /// Silent for too long, or failed by hand.
     Failed,
@@ -39,12 +39,12 @@ pub enum Cause {
     Latency,
     /// The average delivery ratio fell below its limit.
     Delivery,
-    /// The heartbeat is later than its limit.
-    Lateness,
+    /// It has been silent for longer than its limit, though not yet for its timeout.
+    Silence,
     /// A degraded node came back inside every limit.
     WithinLimits,
     /// The heartbeat timeout passed, or phi reached its threshold.
-    Silence,
+    Timeout,
     /// A silent node beat again.
     Heartbeat,
     /// [`Node::fail`](super::Node::fail) or [`Node::recover`](super::Node::recover) was called.
@@ -56,9 +56,9 @@ impl fmt::Display for Cause {
         f.pad(match self {
             Self::Latency => "high latency",
             Self::Delivery => "low delivery",
-            Self::Lateness => "late heartbeat",
+            Self::Silence => "late heartbeat",
             Self::WithinLimits => "within limits",
-            Self::Silence => "no heartbeat",
+            Self::Timeout => "no heartbeat",
             Self::Heartbeat => "heartbeat",
             Self::ByHand => "by hand",
         })
@@ -117,8 +117,8 @@ impl fmt::Display for Event {
 
 /// A follower of a cluster's events. Each follower gets every event once, and all in one order.
 ///
-/// As an iterator it never waits: `None` means that there is nothing new yet. A follower holds
-/// nobody up; one that falls too far behind skips the oldest events, and counts them.
+/// A follower holds nobody up; one that falls too far behind skips the oldest events, and counts
+/// them.
 #[derive(Debug)]
 pub struct Events {
     cluster: Cluster,
@@ -135,25 +135,27 @@ impl Events {
     /// The next event, or a timeout error if there is none within `timeout` of real time.
     pub fn wait(&mut self, timeout: Duration) -> Result<Event> {
         let cluster = self.cluster.clone();
-        let event = cluster.0.journal.signal.wait(Deadline::after(timeout), || self.next());
+        let event = cluster.0.journal.signal.wait(Deadline::after(timeout), || self.try_wait());
         event.ok_or_else(|| Error::timeout("a change of a node's status", timeout))
+    }
+
+    /// The next event, if there is one yet.
+    pub fn try_wait(&mut self) -> Option<Event> {
+        let (number, event) =
+            self.cluster.0.journal.first_from(self.next, &self.cluster.0.health)?;
+        self.missed += number - self.next;
+        self.next = number + 1;
+        Some(event)
+    }
+
+    /// The events that there are by now. It never waits.
+    pub fn try_iter(&mut self) -> impl Iterator<Item = Event> {
+        std::iter::from_fn(|| self.try_wait())
     }
 
     /// The events skipped so far, by falling more than the
     /// [event capacity](super::ClusterBuilder::event_capacity) behind.
     pub fn missed(&self) -> u64 {
         self.missed
-    }
-}
-
-impl Iterator for Events {
-    type Item = Event;
-
-    fn next(&mut self) -> Option<Event> {
-        let (number, event) =
-            self.cluster.0.journal.first_from(self.next, &self.cluster.0.health)?;
-        self.missed += number - self.next;
-        self.next = number + 1;
-        Some(event)
     }
 }

@@ -127,7 +127,7 @@ impl Pulse {
     }
 }
 
-/// The columns. All but `pulse` are dense: they are scanned more than they are written.
+/// The columns. All but `pulse` are dense: they are scanned, or written less often than a beat.
 pub(super) struct Health {
     pub(super) pulse: Cells<Pulse>,
     verdict: Cells<AtomicU64>,

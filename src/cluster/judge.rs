@@ -34,7 +34,7 @@ impl State {
 pub(super) struct Limits {
     pub(super) latency: Option<Duration>,
     pub(super) delivery: Option<f64>,
-    pub(super) lateness: Option<Duration>,
+    pub(super) silence: Option<Duration>,
     pub(super) hysteresis: f64,
 }
 
@@ -52,7 +52,7 @@ impl Limits {
     pub(super) fn judge(&self, state: State, reading: &Reading) -> Option<(State, Cause)> {
         match state {
             State::Silent | State::FailedByHand => None,
-            _ if reading.silence > reading.allowed_silence => Some((State::Silent, Cause::Silence)),
+            _ if reading.silence > reading.allowed_silence => Some((State::Silent, Cause::Timeout)),
             State::Active => self.breach(reading, 0.0).map(|cause| (State::Degraded, cause)),
             State::Degraded => {
                 let clear = self.breach(reading, self.hysteresis).is_none();
@@ -70,9 +70,9 @@ impl Limits {
             Some(Cause::Latency)
         } else if self.delivery.zip(reading.delivery).is_some_and(|(limit, it)| below(it, limit)) {
             Some(Cause::Delivery)
-        } else if self.lateness.is_some_and(|limit| above(reading.silence.as_nanos() as f64, limit))
+        } else if self.silence.is_some_and(|limit| above(reading.silence.as_nanos() as f64, limit))
         {
-            Some(Cause::Lateness)
+            Some(Cause::Silence)
         } else {
             None
         }

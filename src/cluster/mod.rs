@@ -20,7 +20,7 @@
 //! cluster.sweep();
 //!
 //! assert_eq!(west.status(), NodeStatus::Failed);
-//! assert_eq!(events.next().unwrap().node(), "west");
+//! assert_eq!(events.try_wait().unwrap().node(), "west");
 //! assert_eq!(cluster.memory().gpu_available_bytes, 24 << 30);
 //! assert!(cluster.view().to_string().starts_with("Active nodes: 1/2"));
 //! # Ok::<(), paceline::Error>(())
@@ -119,7 +119,7 @@ impl Cluster {
         Ok(self.handle(row))
     }
 
-    /// The node named `name`. This hashes the name, so keep the handle.
+    /// The node named `name`. This hashes the name and allocates, so keep the handle.
     pub fn find(&self, name: &str) -> Option<Node> {
         self.0.table.find(name).map(|row| self.handle(row))
     }

@@ -182,7 +182,8 @@ impl Node {
     #[inline(never)]
     fn record_slowly(&self, heartbeat: bool, time: Time, latency: Option<u64>) -> Result<()> {
         let (health, slot) = (self.health(), self.row().slot());
-        if !if heartbeat { self.beat(time) } else { !self.is_removed() } {
+        let registered = if heartbeat { self.beat(time) } else { !self.is_removed() };
+        if !registered {
             return Err(self.removed());
         }
         if !heartbeat {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::clock::Time;
 
 /// Measurements for [`Node::record`](super::Node::record). What is not set stays as it was.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Sample {
     pub(super) heartbeat: bool,
@@ -21,14 +21,22 @@ pub struct Sample {
 impl Sample {
     /// A sample that is no sign of life, such as what a peer measured of the node.
     #[inline]
-    pub fn new() -> Self {
-        Self::default()
+    pub fn observed() -> Self {
+        Self {
+            heartbeat: false,
+            time: None,
+            latency: None,
+            delivery: None,
+            throughput: None,
+            gpu_used_bytes: None,
+            layers: None,
+        }
     }
 
     /// A sample that is also a heartbeat.
     #[inline]
     pub fn heartbeat() -> Self {
-        Self { heartbeat: true, ..Self::default() }
+        Self { heartbeat: true, ..Self::observed() }
     }
 
     /// When it was taken, by the [cluster's clock](super::Cluster::clock). That spares a reading

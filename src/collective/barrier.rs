@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::gate::{Cursor, Gate, Halt, Members, Patience};
 use super::tally::{FIELD, Place};
-use super::{CollectiveError, DEFAULT_TIMEOUT, Departure};
+use super::{CollectiveError, Round};
 use crate::error::{Result, require};
 use crate::sync::{AtomicU64, CachePadded, Ordering};
 
@@ -27,6 +27,7 @@ const _: () = assert!(2 * MAX_SEATS + SPARE_NAMES < FIELD);
 /// thread starts to wait, or the early ones pass without the rest.
 ///
 /// ```
+/// use std::time::Duration;
 /// use paceline::collective::{Barriers, Exit};
 ///
 /// let barriers = Barriers::new();
@@ -36,7 +37,7 @@ const _: () = assert!(2 * MAX_SEATS + SPARE_NAMES < FIELD);
 ///     panic!("out of memory");
 /// });
 ///
-/// let round = first.wait("epoch")?;
+/// let round = first.wait("epoch", Duration::from_secs(30))?;
 /// assert_eq!(round.ranks(), [0]);
 /// assert_eq!(round.departures()[0].exit, Exit::Panicked);
 /// assert!(worker.join().is_err());
@@ -204,17 +205,12 @@ impl Seat {
         self.rank
     }
 
-    /// As [`wait_timeout`](Self::wait_timeout), for 30 seconds.
-    pub fn wait(&mut self, name: &str) -> Result<Round<'_>> {
-        self.wait_timeout(name, DEFAULT_TIMEOUT)
-    }
-
     /// Waits until every member waits at the barrier `name`. Whatever any of them did before is
     /// then visible to all.
     ///
     /// After `timeout` the caller stops being counted, keeps its seat, and gets
     /// [`CollectiveError::Missing`] with the ranks that were not there at any time in this wait.
-    pub fn wait_timeout(&mut self, name: &str, timeout: Duration) -> Result<Round<'_>> {
+    pub fn wait(&mut self, name: &str, timeout: Duration) -> Result<Round<'_>> {
         let outcome = self.pass(name, timeout);
         self.presence.show(0);
         outcome?;
@@ -282,25 +278,6 @@ impl fmt::Debug for Seat {
     }
 }
 
-/// One passing of a barrier. All who took part see the same.
-#[derive(Clone, Copy, Debug)]
-pub struct Round<'a> {
-    ranks: &'a [usize],
-    departures: &'a [Departure],
-}
-
-impl<'a> Round<'a> {
-    /// The ranks that took part, in order. The first can serve as a leader.
-    pub fn ranks(self) -> &'a [usize] {
-        self.ranks
-    }
-
-    /// The members that have gone since the round before, at whichever barrier, oldest first.
-    pub fn departures(self) -> &'a [Departure] {
-        self.departures
-    }
-}
-
 #[cfg(all(test, not(paceline_loom)))]
 mod tests {
     use super::*;
@@ -310,7 +287,7 @@ mod tests {
         for name in ["known", "new"] {
             let barriers = Barriers::new();
             let mut seat = barriers.join(0).unwrap();
-            seat.wait("known").unwrap();
+            seat.wait("known", Duration::ZERO).unwrap();
             let _absent = barriers.join(1).unwrap();
             // With a sealed epoch put back as the newest, the waiter loses every race.
             let gate = &barriers.0.gate;
@@ -319,7 +296,7 @@ mod tests {
 
             let (sender, outcome) = std::sync::mpsc::channel();
             let brief = Duration::from_millis(1);
-            std::thread::spawn(move || sender.send(seat.wait_timeout(name, brief).map(drop)));
+            std::thread::spawn(move || sender.send(seat.wait(name, brief).map(drop)));
             let error = outcome.recv_timeout(Duration::from_secs(10)).unwrap().unwrap_err();
             assert!(error.to_string().ends_with("waiting for ranks [1]"), "{error}");
         }

@@ -18,7 +18,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::CollectiveError;
 use super::direct::Direct;
 use super::exchange::{Exchange, Workspace};
 use super::gate::{Cursor, Halt, Members, Patience};
@@ -27,6 +26,7 @@ use super::plan::Plan;
 use super::roster::Roster;
 use super::tally::Place;
 use super::wire::{Stop, Wire};
+use super::{CollectiveError, Round};
 use crate::error::{Error, Result};
 use crate::sync::AtomicU64;
 use crate::sync::Ordering::Relaxed;
@@ -152,11 +152,11 @@ impl<T> Caller<T> {
         operation: Operation,
         values: &mut [f32],
         timeout: Duration,
-    ) -> Result<usize> {
+    ) -> Result<Round<'_>> {
         let outcome = self.settle(shared, operation, values, Patience::new(timeout));
         self.desk.waiting.store(BUSY, Relaxed);
         self.workspace.release();
-        outcome
+        outcome.map(|()| Round { ranks: &self.cursor.epoch.members.ranks, departures: &[] })
     }
 
     /// Makes attempts until one commits, or the call is abandoned.
@@ -166,7 +166,7 @@ impl<T> Caller<T> {
         operation: Operation,
         values: &mut [f32],
         mut patience: Patience,
-    ) -> Result<usize> {
+    ) -> Result<()> {
         let mut again = false;
         loop {
             if self.cursor.epoch.sealed() {
@@ -212,7 +212,7 @@ impl<T> Caller<T> {
         operation: Operation,
         values: &mut [f32],
         patience: &mut Patience,
-    ) -> Result<Result<usize, CollectiveError>, Stop> {
+    ) -> Result<Result<(), CollectiveError>, Stop> {
         let (me, turn) = (self.cursor.position, self.openings % 2);
         let Roster { notices, plan, .. } = &self.cursor.epoch.value;
         notices[me][turn].post((operation.pack(), values.len() as u64));
@@ -230,7 +230,7 @@ impl<T> Caller<T> {
         let verdict = match judge(&self.cursor, turn, operation) {
             Ok(_) if direct => {
                 self.direct.finish(&wire, values, divisor);
-                return Ok(Ok(members));
+                return Ok(Ok(()));
             }
             Ok((plan, source)) => {
                 let route = plan.route(values.len(), source);
@@ -240,7 +240,7 @@ impl<T> Caller<T> {
                 let missing = self.missing();
                 let exchange = Exchange { wire, route, source, divisor };
                 exchange.run(&mut self.workspace, values, patience, show, missing)?;
-                Ok(members)
+                Ok(())
             }
             Err(cause) => {
                 // Offers for a direct all-reduce. No more can come before the commit.

@@ -10,7 +10,7 @@ use super::gate::{Epoch, Gate, Members};
 use super::link::LinkTable;
 use super::mailbox::Mailbox;
 use super::roster::Roster;
-use super::{Algorithm, DEFAULT_TIMEOUT, Link, LinkState, Member, Topology};
+use super::{Algorithm, Link, LinkStatus, Member, Topology};
 use crate::clock::Clock;
 use crate::error::{Result, require};
 use crate::simd::InstructionSet;
@@ -172,7 +172,7 @@ impl Group {
         let settings = Settings {
             topology,
             algorithm: Algorithm::Auto,
-            timeout: DEFAULT_TIMEOUT,
+            timeout: Duration::from_secs(30),
             mend: true,
             clock: Clock::system(),
             mailbox_capacity: 256,
@@ -213,23 +213,23 @@ impl<T> Group<T> {
         let Shared { gate, links, settings } = &*self.0;
         let (epoch, now) = (gate.epoch.load_full(), settings.clock.now());
         let Epoch { members, value: Roster { wiring, .. }, .. } = &*epoch;
-        let state = |&(from, to): &(usize, usize)| {
-            let set = wiring.pair(from, to).map_or(LinkState::Failed, |pair| links.state(pair));
+        let status = |&(from, to): &(usize, usize)| {
+            let set = wiring.pair(from, to).map_or(LinkStatus::Failed, |pair| links.status(pair));
             match members.get(from).and(members.get(to)) {
-                None => LinkState::Failed,
-                Some(end) if set == LinkState::Active && end.mailbox.congested() => {
-                    LinkState::Congested
+                None => LinkStatus::Failed,
+                Some(end) if set == LinkStatus::Active && end.mailbox.congested() => {
+                    LinkStatus::Congested
                 }
                 Some(_) => set,
             }
         };
-        wiring.all().map(|row| links.read(row, state(row.data()), now)).collect()
+        wiring.all().map(|row| links.read(row, status(row.data()), now)).collect()
     }
 
     /// Marks both directions between `a` and `b` as active, failed or under maintenance. A link
     /// that is down refuses messages, and collectives take other links, starting over if need be.
-    pub fn set_link_state(&self, a: usize, b: usize, state: LinkState) -> Result<()> {
-        self.0.links.set_state(self.0.gate.epoch.load().value.wiring.pair(a, b)?, state)?;
+    pub fn set_link_status(&self, a: usize, b: usize, status: LinkStatus) -> Result<()> {
+        self.0.links.set_status(self.0.gate.epoch.load().value.wiring.pair(a, b)?, status)?;
         self.0.change(|members| Ok(members.same())).map(drop)
     }
 }

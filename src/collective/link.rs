@@ -1,6 +1,6 @@
-//! Links as rows of a table: their state, and what has been measured on them.
+//! Links as rows of a table: their status, and what has been measured on them.
 //!
-//! Every access is relaxed. A measurement stands alone, and a new state is followed by a new
+//! Every access is relaxed. A measurement stands alone, and a new status is followed by a new
 //! epoch, whose swap publishes it.
 
 use std::time::Duration;
@@ -19,7 +19,7 @@ const WINDOW: Duration = Duration::from_secs(1);
 /// Whether a link carries data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum LinkState {
+pub enum LinkStatus {
     /// It does.
     Active,
     /// It does, but the mailbox at its end is full at some priority.
@@ -39,7 +39,7 @@ pub struct Link {
     /// The receiver's rank.
     pub to: usize,
     /// Whether it carries data.
-    pub state: LinkState,
+    pub status: LinkStatus,
     /// The messages, and pieces of collectives, that it has carried.
     pub transfers: u64,
     /// Their total size.
@@ -117,16 +117,16 @@ pub(super) type LinkRow = Row<(usize, usize)>;
 pub(super) struct LinkTable {
     table: Table<(usize, usize)>,
     /// An index into `SETTABLE`. A pair's is in the row that leaves its lower rank.
-    states: Cells<AtomicU64>,
+    statuses: Cells<AtomicU64>,
     meters: Cells<CachePadded<Meter>>,
 }
 
-const SETTABLE: [LinkState; 3] = [LinkState::Active, LinkState::Failed, LinkState::Maintenance];
+const SETTABLE: [LinkStatus; 3] = [LinkStatus::Active, LinkStatus::Failed, LinkStatus::Maintenance];
 
 impl LinkTable {
     pub(super) fn new() -> Self {
         let table = Table::new();
-        Self { states: table.add_cells(), meters: table.add_cells(), table }
+        Self { statuses: table.add_cells(), meters: table.add_cells(), table }
     }
 
     /// The link's row, added at its first use.
@@ -141,15 +141,15 @@ impl LinkTable {
         }
     }
 
-    pub(super) fn state(&self, upward: &LinkRow) -> LinkState {
-        SETTABLE[self.states.at(upward.slot()).load(Relaxed) as usize]
+    pub(super) fn status(&self, upward: &LinkRow) -> LinkStatus {
+        SETTABLE[self.statuses.at(upward.slot()).load(Relaxed) as usize]
     }
 
-    pub(super) fn set_state(&self, upward: &LinkRow, state: LinkState) -> Result<()> {
-        let index = SETTABLE.iter().position(|it| *it == state);
+    pub(super) fn set_status(&self, upward: &LinkRow, status: LinkStatus) -> Result<()> {
+        let index = SETTABLE.iter().position(|it| *it == status);
         let expected = "Active, Failed or Maintenance: congestion is measured";
-        let index = index.ok_or_else(|| Error::setting("link state", state, expected))?;
-        self.states.at(upward.slot()).store(index as u64, Relaxed);
+        let index = index.ok_or_else(|| Error::setting("link status", status, expected))?;
+        self.statuses.at(upward.slot()).store(index as u64, Relaxed);
         Ok(())
     }
 
@@ -158,12 +158,12 @@ impl LinkTable {
         self.meters.at(row.slot()).record(bytes as u64, sent, now);
     }
 
-    pub(super) fn read(&self, row: &LinkRow, state: LinkState, now: Time) -> Link {
+    pub(super) fn read(&self, row: &LinkRow, status: LinkStatus, now: Time) -> Link {
         let (&(from, to), meter) = (row.data(), self.meters.at(row.slot()));
         Link {
             from,
             to,
-            state,
+            status,
             transfers: meter.transfers.load(Relaxed),
             bytes: meter.bytes.load(Relaxed),
             latency: meter.latency.get().map(|it| Duration::from_nanos(it.round() as u64)),

@@ -9,7 +9,7 @@ use super::gate::Epoch;
 use super::group::{Desk, Shared};
 use super::mailbox::Envelope;
 use super::roster::Roster;
-use super::{CollectiveError, Group, LinkState, Message, Reduce};
+use super::{CollectiveError, Group, LinkStatus, Message, Received, Reduce, Round};
 use crate::error::{Error, Refused, Result};
 use crate::sync::Deadline;
 
@@ -36,8 +36,8 @@ use crate::sync::Deadline;
 /// members[0].send(1, Message::new(MessageKind::Data, "a batch"))?;
 /// members[2].send(1, Message::new(MessageKind::Control, "stop").priority(Priority::Critical))?;
 ///
-/// let (from, message) = members[1].receive()?;
-/// assert_eq!((from, message.payload), (2, "stop"));
+/// let received = members[1].receive()?;
+/// assert_eq!((received.from, received.message.payload), (2, "stop"));
 ///
 /// let refused = members[0].send(2, Message::new(MessageKind::Data, "too far")).unwrap_err();
 /// assert_eq!(refused.value.payload, "too far");
@@ -83,16 +83,16 @@ impl<T> Member<T> {
         self.timeout = timeout;
     }
 
-    /// Replaces `values` with their sum or mean over all members, and gives the number of members.
+    /// Replaces `values` with their sum or mean over all members.
     ///
     /// Everybody gets the same bits. They depend only on the values, the algorithm, the topology,
     /// who takes part and which links are up.
-    pub fn all_reduce(&mut self, values: &mut [f32], reduce: Reduce) -> Result<usize> {
+    pub fn all_reduce(&mut self, values: &mut [f32], reduce: Reduce) -> Result<Round<'_>> {
         self.caller.call(&self.group.0, Operation::AllReduce(reduce), values, self.timeout)
     }
 
-    /// Replaces `values` with those of rank `root`, and gives the number of members.
-    pub fn broadcast(&mut self, values: &mut [f32], root: usize) -> Result<usize> {
+    /// Replaces `values` with those of rank `root`.
+    pub fn broadcast(&mut self, values: &mut [f32], root: usize) -> Result<Round<'_>> {
         self.caller.call(&self.group.0, Operation::Broadcast(root), values, self.timeout)
     }
 
@@ -139,10 +139,10 @@ impl<T> Member<T> {
         }
     }
 
-    /// The oldest message of the highest priority, with its sender's rank, if there is any.
+    /// The oldest message of the highest priority, if there is any.
     ///
     /// An evicted member still gets the messages that it had, and then an error.
-    pub fn try_receive(&self) -> Result<Option<(usize, Message<T>)>> {
+    pub fn try_receive(&self) -> Result<Option<Received<T>>> {
         let Shared { gate, links, settings } = &*self.group.0;
         let (desk, epoch) = (&self.caller.desk, gate.epoch.load());
         let Some(Envelope { from, sent, message }) = desk.mailbox.take() else {
@@ -153,11 +153,11 @@ impl<T> Member<T> {
         if let Some(row) = epoch.value.wiring.link(from, self.rank()) {
             links.record(row, message.bytes, sent, settings.clock.now());
         }
-        Ok(Some((from, message)))
+        Ok(Some(Received { from, message }))
     }
 
     /// As [`try_receive`](Self::try_receive), but waits for a message until the timeout.
-    pub fn receive(&self) -> Result<(usize, Message<T>)> {
+    pub fn receive(&self) -> Result<Received<T>> {
         let poll = || self.try_receive().transpose();
         poll()
             .or_else(|| self.caller.desk.signal.wait(Deadline::after(self.timeout), poll))
@@ -172,8 +172,8 @@ impl<T> Member<T> {
         epoch.members.find(from, &self.caller.desk)?;
         let pair = epoch.value.wiring.pair(from, to)?;
         let desk = epoch.members.get(to).ok_or(CollectiveError::RankVacant { rank: to })?;
-        match self.group.0.links.state(pair) {
-            LinkState::Active => Ok(desk),
+        match self.group.0.links.status(pair) {
+            LinkStatus::Active => Ok(desk),
             _ => Err(CollectiveError::LinkDown { from, to }.into()),
         }
     }

@@ -50,3 +50,13 @@ impl<T> Message<T> {
         Self { bytes, ..self }
     }
 }
+
+/// A message as it arrives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Received<T> {
+    /// The sender's rank.
+    pub from: usize,
+    /// What was sent.
+    pub message: Message<T>,
+}

@@ -36,21 +36,19 @@ mod member;
 mod message;
 mod plan;
 mod roster;
+mod round;
 mod sum;
 mod tally;
 mod topology;
 mod wire;
 
-use std::time::Duration;
-
 pub use crate::error::collective::{CollectiveError, Departure, Exit};
-pub use barrier::{Barriers, OpenBarrier, Round, Seat};
+pub use barrier::{Barriers, OpenBarrier, Seat};
 pub use call::Reduce;
 pub use group::{Group, GroupBuilder};
-pub use link::{Link, LinkState};
+pub use link::{Link, LinkStatus};
 pub use member::Member;
-pub use message::{Message, MessageKind};
+pub use message::{Message, MessageKind, Received};
 pub use plan::Algorithm;
+pub use round::Round;
 pub use topology::Topology;
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);

@@ -11,7 +11,7 @@ use super::inbox::Inbox;
 use super::link::{LinkRow, LinkTable};
 use super::plan::Plan;
 use super::topology::Graph;
-use super::{CollectiveError, LinkState, Topology};
+use super::{CollectiveError, LinkStatus, Topology};
 use crate::error::Result;
 use crate::sync::CachePadded;
 
@@ -43,7 +43,7 @@ impl Wiring {
         rows.binary_search_by_key(&to, |row| row.data().1).ok().map(|at| &rows[at])
     }
 
-    /// The row that holds the state of both directions.
+    /// The row that holds the status of both directions.
     pub(super) fn pair(&self, from: usize, to: usize) -> Result<&LinkRow, CollectiveError> {
         self.link(from.min(to), from.max(to)).ok_or(CollectiveError::NotLinked { from, to })
     }
@@ -62,7 +62,7 @@ pub(super) struct Roster {
 }
 
 impl Roster {
-    /// The roster for `ranks` and the links' present states.
+    /// The roster for `ranks` and the links' present statuses.
     pub(super) fn new(
         settings: &Settings,
         table: &LinkTable,
@@ -78,7 +78,7 @@ impl Roster {
         for (member, &rank) in ranks.iter().enumerate() {
             for row in wiring.leaving(rank).iter().filter(|row| row.data().1 > rank) {
                 if let Ok(other) = ranks.binary_search(&row.data().1)
-                    && table.state(row) == LinkState::Active
+                    && table.status(row) == LinkStatus::Active
                 {
                     usable.link(member, other);
                 }

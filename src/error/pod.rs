@@ -13,8 +13,8 @@ pub enum PodError {
     TooManyFailures {
         /// The limit.
         limit: usize,
-        /// The failure that passed it, in words. `Pod::failures` has them all.
-        last: String,
+        /// The failure that passed it, in words.
+        last_message: String,
     },
     /// The run stopped, since its last worker failed and none joined in time.
     #[non_exhaustive]
@@ -30,13 +30,13 @@ pub enum PodError {
         /// How often it was tried.
         attempts: u64,
         /// Why it was refused the last time.
-        cause: String,
+        message: String,
     },
     /// The run stopped, since it could not go back to a checkpoint.
     #[non_exhaustive]
     Rollback {
         /// Why not.
-        cause: String,
+        message: String,
     },
     /// The pod has no folder for checkpoints, or there is none in it.
     NoCheckpoint,
@@ -61,16 +61,21 @@ pub enum PodError {
 impl fmt::Display for PodError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TooManyFailures { limit, last } => {
-                write!(f, "the run stopped after more than {limit} failures; the last: {last}")
+            Self::TooManyFailures { limit, last_message } => {
+                write!(
+                    f,
+                    "the run stopped after more than {limit} failures; the last: {last_message}"
+                )
             }
             Self::NoWorkers { after } => {
                 write!(f, "the run stopped: its last worker failed, and none joined in {after:?}")
             }
-            Self::BatchRefused { batch, attempts, cause } => {
-                write!(f, "the run stopped at attempt {attempts} of batch {batch}: {cause}")
+            Self::BatchRefused { batch, attempts, message } => {
+                write!(f, "the run stopped at attempt {attempts} of batch {batch}: {message}")
             }
-            Self::Rollback { cause } => write!(f, "the run stopped, unable to roll back: {cause}"),
+            Self::Rollback { message } => {
+                write!(f, "the run stopped, unable to roll back: {message}")
+            }
             Self::NoCheckpoint => {
                 f.write_str("the pod was built without `checkpoints`, or its folder is empty")
             }

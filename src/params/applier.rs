@@ -18,7 +18,6 @@ use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{ArrayQueue, AtomicCell, AtomicU64, Background, CachePadded, Deadline, Signal};
 
 type Options = Box<dyn for<'a> FnOnce(Push<'a>) -> Push<'a> + Send>;
-type End = (Result<Outcome>, Gradients);
 
 /// A thread that pushes the gradient buffers handed to it, in order. Dropping the applier applies
 /// all that it has accepted, and then stops the thread.
@@ -30,12 +29,13 @@ type End = (Result<Outcome>, Gradients);
 /// let store = Store::builder().tensor("w", [1], [0.0]).build()?;
 /// let applier = Applier::new(&store)?;
 ///
-/// let mut gradients = store.gradients()?;
+/// let mut gradients = store.new_gradients()?;
 /// gradients.get_mut("w")?[0] = 1.0;
 /// let mut ticket = applier.submit(gradients)?; // returns at once
 ///
-/// let (outcome, gradients) = ticket.wait(Duration::from_secs(5))?; // the buffer comes back
-/// assert_eq!(outcome?.receipt().map(|receipt| receipt.version()), Some(1));
+/// let pushed = ticket.wait(Duration::from_secs(5))?;
+/// assert_eq!(pushed.outcome?.receipt().map(|receipt| receipt.version()), Some(1));
+/// applier.submit(pushed.gradients)?; // the buffer comes back
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "the thread stops when this is dropped"]
@@ -64,7 +64,7 @@ struct Job {
 /// Where a job's end is left for its ticket.
 struct Reply {
     line: Shared<Line>,
-    end: AtomicCell<Option<Box<End>>>,
+    end: AtomicCell<Option<Box<Pushed>>>,
 }
 
 #[allow(clippy::result_large_err, reason = "a box would make each refusal allocate")]
@@ -157,7 +157,7 @@ impl Line {
         // Room first: whoever holds the outcome must be able to submit again at once.
         // Release: pairs with the acquire in `submit_with`.
         self.freed.fetch_add(1, Release);
-        reply.end.swap(Some(Box::new((outcome, gradients))));
+        reply.end.swap(Some(Box::new(Pushed { outcome, gradients })));
         drop(reply);
         // Release: pairs with the acquire in `flush`.
         self.finished.fetch_add(1, Release);
@@ -172,10 +172,21 @@ impl Line {
 
 impl Drop for Reply {
     fn drop(&mut self) {
-        if let Some((Err(refusal), _)) = self.end.swap(None).map(|end| *end) {
+        if let Some(Err(refusal)) = self.end.swap(None).map(|end| end.outcome) {
             self.line.unseen.swap(Some(Box::new(refusal)));
         }
     }
+}
+
+/// How a submitted push ended.
+#[derive(Debug)]
+#[must_use = "the push may have been refused"]
+#[non_exhaustive]
+pub struct Pushed {
+    /// What the store made of it.
+    pub outcome: Result<Outcome>,
+    /// The buffer, to fill again.
+    pub gradients: Gradients,
 }
 
 /// The claim on one submitted buffer's outcome. Dropping it does not cancel the push.
@@ -186,14 +197,14 @@ pub struct Ticket {
 
 impl Ticket {
     /// The outcome and the buffer, if the push has ended and they have not been taken yet.
-    pub fn try_wait(&mut self) -> Option<(Result<Outcome>, Gradients)> {
+    pub fn try_wait(&mut self) -> Option<Pushed> {
         let end = self.reply.end.swap(None)?;
         self.taken = true;
         Some(*end)
     }
 
     /// Waits for the outcome and the buffer. After a timeout the ticket is still good.
-    pub fn wait(&mut self, timeout: Duration) -> Result<(Result<Outcome>, Gradients)> {
+    pub fn wait(&mut self, timeout: Duration) -> Result<Pushed> {
         require(
             !self.taken,
             "ticket",

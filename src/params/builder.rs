@@ -9,7 +9,7 @@ use super::layout::{DataType, Layout};
 use super::pool::Pool;
 use super::root::{Model, Progress, Root, Weights, new_incarnation};
 use super::store::{Inner, Store};
-use crate::error::{Error, Result, require_len};
+use crate::error::{Error, Result};
 use crate::ledger::Ledger;
 use crate::optim::{Clip, Optimizer, Schedule};
 use crate::simd::{Buffer, InstructionSet};
@@ -25,10 +25,15 @@ pub struct StoreBuilder {
     pub(crate) tensors: Vec<Draft>,
     pub(crate) saved: Saved,
     pub(super) given: Given,
-    /// The size of a tensor that could not be allocated.
-    pub(super) unallocated_bytes: Option<usize>,
-    /// The first tensor whose bytes do not fit its shape: its name, their number and the right one.
-    misfit: Option<(Shared<str>, usize, usize)>,
+    /// What was wrong with the first tensor that could not be added.
+    fault: Option<Fault>,
+}
+
+/// An error that can be cloned, until `build` reports it.
+#[derive(Clone, Debug)]
+enum Fault {
+    OutOfMemory { bytes: usize },
+    Length { name: Shared<str>, bytes: usize, expected: usize },
 }
 
 /// The state and settings that a store had.
@@ -71,22 +76,13 @@ impl StoreBuilder {
         shape: impl AsRef<[usize]>,
         values: impl AsRef<[f32]>,
     ) -> Self {
-        match Buffer::copy_of(values.as_ref()) {
-            Ok(values) => self.tensors.push(Draft {
-                name: name.as_ref().into(),
-                shape: shape.as_ref().into(),
-                data_type: DataType::F32,
-                values: Arc::new(values.into()),
-                group: Some(0),
-                trained: None,
-            }),
-            Err(_) => self.unallocated_bytes = Some(size_of_val(values.as_ref())),
-        }
+        let bytes = bytemuck::cast_slice(values.as_ref());
+        self.add(name.as_ref(), shape.as_ref(), DataType::F32, bytes);
         self
     }
 
-    /// Adds a tensor of any type with a copy of `bytes`, as [`Snapshot::bytes`](super::Snapshot::bytes)
-    /// gives them. One that is not `F32` is frozen.
+    /// Adds a tensor of any type with a copy of `bytes`, as a
+    /// [snapshot gives them](super::Snapshot::tensor_bytes). One that is not `F32` is frozen.
     pub fn tensor_bytes(
         mut self,
         name: impl AsRef<str>,
@@ -94,24 +90,37 @@ impl StoreBuilder {
         data_type: DataType,
         bytes: &[u8],
     ) -> Self {
+        if let Some(draft) = self.add(name.as_ref(), shape.as_ref(), data_type, bytes) {
+            let (name, expected) =
+                (draft.name.clone(), draft.elements().saturating_mul(data_type.bytes()));
+            if bytes.len() != expected {
+                self.fault.get_or_insert(Fault::Length { name, bytes: bytes.len(), expected });
+            }
+        }
+        self
+    }
+
+    fn add(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        data_type: DataType,
+        bytes: &[u8],
+    ) -> Option<&Draft> {
         let Ok(mut values) = Buffer::zeroed(bytes.len().div_ceil(4)) else {
-            return Self { unallocated_bytes: Some(bytes.len()), ..self };
+            self.fault.get_or_insert(Fault::OutOfMemory { bytes: bytes.len() });
+            return None;
         };
         bytemuck::cast_slice_mut(&mut values)[..bytes.len()].copy_from_slice(bytes);
-        let draft = Draft {
-            name: name.as_ref().into(),
-            shape: shape.as_ref().into(),
+        self.tensors.push(Draft {
+            name: name.into(),
+            shape: shape.into(),
             data_type,
             values: Arc::new(values.into()),
             group: (data_type == DataType::F32).then_some(0),
             trained: None,
-        };
-        let expected = draft.elements().saturating_mul(data_type.bytes());
-        if bytes.len() != expected {
-            self.misfit.get_or_insert((draft.name.clone(), bytes.len(), expected));
-        }
-        self.tensors.push(draft);
-        self
+        });
+        self.tensors.last()
     }
 
     /// The rule for every tensor that is in no other group. Default: SGD at 0.01, momentum 0.9.
@@ -242,9 +251,13 @@ impl StoreBuilder {
 
     /// Where each tensor is. Refuses a name that appears twice.
     pub(super) fn index(&self) -> Result<HashMap<Shared<str>, usize>> {
-        self.unallocated_bytes.map_or(Ok(()), |bytes| Err(Error::OutOfMemory { bytes }))?;
-        if let Some((name, len, expected)) = &self.misfit {
-            require_len(*len, *expected, || format!("data for {name:?}, counted in bytes,"))?;
+        match &self.fault {
+            Some(Fault::OutOfMemory { bytes }) => return Err(Error::OutOfMemory { bytes: *bytes }),
+            Some(Fault::Length { name, bytes, expected }) => {
+                let what = format!("data for {name:?}, counted in bytes,");
+                return Err(Error::Length { what, len: *bytes, expected: *expected });
+            }
+            None => {}
         }
         let mut index = HashMap::with_capacity(self.tensors.len());
         for (at, Draft { name, .. }) in self.tensors.iter().enumerate() {

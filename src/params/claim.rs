@@ -115,9 +115,18 @@ impl Token<'_> {
         self.change_seat(|word| word.wrapping_add(BEAT));
     }
 
-    /// Takes `claim`, waiting for as long as those ahead show life.
+    /// Takes `claims` in order, waiting for as long as those ahead show life.
+    ///
+    /// Writers of the same tensors are kept apart by the first. The rest are taken by a plain
+    /// store, since a compare-and-swap would cost every small tensor. So two writers that begin at
+    /// different tensors can, rarely, both get one: a few passes may be wasted, and nothing else.
     #[inline]
-    pub(super) fn take(&self, claim: &Claim) {
+    pub(super) fn take<'c>(&self, claims: impl IntoIterator<Item = &'c Claim>) {
+        claims.into_iter().enumerate().for_each(|(at, claim)| self.take_one(claim, at == 0));
+    }
+
+    #[inline]
+    fn take_one(&self, claim: &Claim, first: bool) {
         let mut wait = Wait::default();
         loop {
             let (heir, holder) = (claim.heir.load(Relaxed), claim.holder.load(Relaxed));
@@ -127,9 +136,15 @@ impl Token<'_> {
             }
             let ahead = self.rival(heir);
             let Some(word) = self.rival(holder).or(ahead) else {
-                // Two writers that get here in the same instant both go on, and one may waste a
-                // pass. That is rare, where a compare-and-swap would cost every small tensor.
-                claim.holder.store(self.token, Relaxed);
+                if !first {
+                    claim.holder.store(self.token, Relaxed);
+                } else if claim
+                    .holder
+                    .compare_exchange(holder, self.token, Relaxed, Relaxed)
+                    .is_err()
+                {
+                    continue;
+                }
                 if heir == self.token {
                     claim.heir.store(NOBODY, Relaxed);
                 }
@@ -226,10 +241,10 @@ mod tests {
     fn a_holder_that_takes_its_claim_again_does_not_wait_for_the_heir() {
         let (seats, claim) = (Seats::new(), Claim::default());
         let (holder, heir) = (seats.token(0), seats.token(0));
-        holder.take(&claim);
+        holder.take([&claim]);
         claim.heir.store(heir.token, Relaxed);
         // Had it waited, it would have found this heir frozen, and revoked it.
-        holder.take(&claim);
+        holder.take([&claim]);
         assert!(holder.is_live() && heir.is_live());
     }
 
@@ -237,8 +252,8 @@ mod tests {
     fn revoking_frees_every_claim_and_a_reused_seat_does_not_revive_the_token() {
         let (seats, claims) = (Seats::new(), [(); 2].map(|()| Claim::default()));
         let (frozen, waiter) = (seats.token(1), seats.token(0));
-        claims.iter().for_each(|claim| frozen.take(claim));
-        waiter.take(&claims[0]);
+        frozen.take(&claims);
+        waiter.take(&claims[..1]);
         let successor = seats.token(1);
         assert!(std::ptr::eq(seats.seat(successor.token), seats.seat(frozen.token)));
         assert!(!frozen.is_live() && seats.live(claims[1].holder.load(Relaxed)).is_none());

@@ -10,13 +10,13 @@ use crate::error::{Error, Result};
 use crate::simd::Buffer;
 
 /// Room for a gradient of every tensor that is not frozen, in one allocation to fill and push
-/// again and again. From [`Store::gradients`]; tensors added after that are not in it.
+/// again and again. From [`Store::new_gradients`]; tensors added after that are not in it.
 ///
 /// ```
 /// use paceline::params::Store;
 ///
 /// let store = Store::builder().tensor("w", [2], [0.0; 2]).tensor("b", [], [0.0]).build()?;
-/// let mut gradients = store.gradients()?;
+/// let mut gradients = store.new_gradients()?;
 /// let [w, b] = gradients.get_disjoint_mut(["w", "b"])?;
 /// w.copy_from_slice(&[3.0, 0.0]);
 /// b[0] = 4.0;
@@ -32,7 +32,7 @@ pub struct Gradients {
 
 impl Store {
     /// A gradient buffer for this store, all zero.
-    pub fn gradients(&self) -> Result<Gradients> {
+    pub fn new_gradients(&self) -> Result<Gradients> {
         let layout = self.snapshot().0.layout.clone();
         let mut len = 0;
         let ends = layout.tensors.iter().map(|tensor| {

@@ -45,7 +45,7 @@ mod tree;
 mod worker;
 mod write;
 
-pub use applier::{Applier, Ticket};
+pub use applier::{Applier, Pushed, Ticket};
 pub use builder::StoreBuilder;
 pub use embedding::{Bags, Embedding, EmbeddingBuilder, EmbeddingError};
 pub use gradients::{Gradients, GradientsIter};

@@ -54,7 +54,7 @@ impl Snapshot {
     }
 
     /// The bytes of a tensor of any [`DataType`](super::DataType).
-    pub fn bytes(&self, tensor: impl TensorKey) -> Result<&[u8]> {
+    pub fn tensor_bytes(&self, tensor: impl TensorKey) -> Result<&[u8]> {
         let tensor = self.info(tensor)?;
         let bytes: &[u8] = bytemuck::cast_slice(&self.0.values.at(tensor.id.index).buffer);
         Ok(&bytes[..tensor.len * tensor.data_type.bytes()])

@@ -62,14 +62,14 @@ impl Store {
             // No root is held while waiting, so a queue of writers pins no memory.
             let held = token.take().filter(Token::is_live).unwrap_or_else(|| {
                 let token = shared.seats.token(tokens.next().unwrap_or(u32::MAX));
-                write.tensors().for_each(|index| token.take(&model.slots[index].claim));
+                token.take(write.tensors().map(|index| &model.slots[index].claim));
                 token
             });
             let token = token.insert(held);
             if losses < LOSSES {
                 token.defer_to(&shared.root_claim);
             } else {
-                token.take(&shared.root_claim);
+                token.take([&shared.root_claim]);
             }
             reach(Stage::Claimed);
 

@@ -26,7 +26,7 @@ impl Buffer {
                 used.gradients.as_mut_slice().fill(0.0);
                 Ok(used)
             }
-            None => Ok(Box::new(Self { gradients: store.gradients()?, tensors })),
+            None => Ok(Box::new(Self { gradients: store.new_gradients()?, tensors })),
         }
     }
 

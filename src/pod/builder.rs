@@ -103,7 +103,7 @@ impl PodBuilder {
 
     /// How often a batch is tried again after its gradient was refused, as not finite or as too
     /// large to apply, and what happens `then`. The default is 2, and [`OnRefusal::Stop`].
-    pub fn retries(mut self, retries: u32, then: OnRefusal) -> Self {
+    pub fn refusal_retries(mut self, retries: u32, then: OnRefusal) -> Self {
         (self.settings.retries, self.settings.refusal) = (retries, then);
         self
     }
@@ -151,7 +151,7 @@ impl PodBuilder {
 
         // Last of what can be refused, since it changes the store.
         let mut crew = Crew::default();
-        let open = |folder| Saves::open(folder, &store, &dealer, rolls_back, &mut crew.warnings);
+        let open = |folder| Saves::open(folder, &store, &dealer, rolls_back, &mut crew);
         let saves = folder.map(open).transpose()?;
         dealer.plan.check(store.snapshot().ledger(), &Progress::default())?;
 

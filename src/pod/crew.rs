@@ -1,33 +1,36 @@
 //! Who is in the pod, what has failed and what is being done about it: a value, and pure functions
 //! that change it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::PodError;
 use super::builder::Settings;
 use super::failure::{Failure, Recovery};
 use super::member::Member;
+use super::{PodError, Warning, WarningKind};
 use crate::clock::Time;
 
 /// The most warnings that are kept. The first ones mostly explain the rest.
 const MAX_WARNINGS: usize = 64;
+/// The most failures that are kept. Each change of the crew copies them.
+const MAX_FAILURES: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Crew {
     /// The latest worker of each rank.
     pub(super) ranks: BTreeMap<usize, Rank>,
-    pub(super) failures: Vec<Failure>,
-    /// The ranks that a recovery waits for, each with the index of its failure.
-    pub(super) vacancies: BTreeMap<usize, usize>,
+    pub(super) failures: VecDeque<Failure>,
+    /// The ranks that a recovery waits for, each with the number and time of its failure.
+    pub(super) vacancies: BTreeMap<usize, (usize, Time)>,
     /// The spare ranks that have been called on or found taken.
     spares_used: usize,
     /// When a failure left no worker, unless one has joined since.
     pub(super) deserted: Option<Time>,
     /// Why the run stopped. The first cause stays.
     pub(super) error: Option<PodError>,
-    pub(super) warnings: Vec<String>,
+    pub(super) warnings: Vec<Warning>,
 }
 
 #[derive(Clone, Debug)]
@@ -59,14 +62,19 @@ impl Crew {
         }
     }
 
-    /// Records the failure of a worker that has left, and the recovery if the run is to go on.
+    pub(super) fn failure_count(&self) -> usize {
+        self.failures.back().map_or(0, |last| last.number + 1)
+    }
+
+    /// Numbers and records the failure of a worker that has left, and the recovery if the run is to
+    /// go on.
     pub(super) fn fail(&mut self, failure: &Failure, settings: &Settings, workers: usize) {
-        let (index, limit) = (self.failures.len(), settings.failure_limit);
-        let mut failure = failure.clone();
-        if failure.recovery.is_some() && index >= limit {
+        let (number, limit) = (self.failure_count(), settings.failure_limit);
+        let mut failure = Failure { number, ..failure.clone() };
+        if failure.recovery.is_some() && number >= limit {
             failure.recovery = None;
-            let last = failure.to_string();
-            self.error.get_or_insert(PodError::TooManyFailures { limit, last });
+            let last_message = failure.to_string();
+            self.error.get_or_insert(PodError::TooManyFailures { limit, last_message });
         }
         let vacancy = match failure.recovery {
             Some(Recovery::Restart | Recovery::Rollback) => Some(failure.rank),
@@ -74,14 +82,19 @@ impl Crew {
             Some(Recovery::Reassign) | None => None,
         };
         match vacancy {
-            Some(rank) if !self.is_present(rank) => _ = self.vacancies.insert(rank, index),
+            Some(rank) if !self.is_present(rank) => {
+                _ = self.vacancies.insert(rank, (number, failure.time))
+            }
             Some(_) => {}
             None => failure.recovery = failure.recovery.and(Some(Recovery::Reassign)),
         }
         if failure.recovery.is_some() && self.present().next().is_none() {
             self.deserted = Some(failure.time);
         }
-        self.failures.push(failure);
+        if self.failures.len() == MAX_FAILURES {
+            self.failures.pop_front();
+        }
+        self.failures.push_back(failure);
     }
 
     fn next_spare(&mut self, spares: std::ops::Range<usize>) -> Option<usize> {
@@ -93,11 +106,13 @@ impl Crew {
     /// Gives up on the recoveries that have taken longer than `timeout`.
     pub(super) fn expire(&mut self, now: Time, timeout: Duration) {
         let Self { vacancies, failures, .. } = self;
-        vacancies.retain(|_, &mut index| {
-            let Failure { time, recovery, .. } = &mut failures[index];
-            let late = now.since(*time) > timeout;
-            if late && *recovery != Some(Recovery::Rollback) {
-                *recovery = Some(Recovery::Reassign);
+        vacancies.retain(|_, &mut (number, time)| {
+            let late = now.since(time) > timeout;
+            if late
+                && let Some(failure) = failures.iter_mut().rfind(|it| it.number == number)
+                && failure.recovery != Some(Recovery::Rollback)
+            {
+                failure.recovery = Some(Recovery::Reassign);
             }
             !late
         });
@@ -106,9 +121,9 @@ impl Crew {
         }
     }
 
-    pub(super) fn warn(&mut self, warning: String) {
+    pub(super) fn warn(&mut self, kind: WarningKind, message: impl Display) {
         if self.warnings.len() < MAX_WARNINGS {
-            self.warnings.push(warning);
+            self.warnings.push(Warning { kind, message: message.to_string() });
         }
     }
 }

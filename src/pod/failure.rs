@@ -78,14 +78,16 @@ pub enum Recovery {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Failure {
+    /// How many failures came before it.
+    pub number: usize,
     /// The worker's rank.
     pub rank: usize,
     /// What kind of failure it was.
     pub kind: FailureKind,
     /// The panic's message, the error, or what was reported.
     pub message: String,
-    /// The pod's step at the time.
-    pub step: u64,
+    /// The store's version at the time.
+    pub version: u64,
     /// When it was recorded.
     pub time: Time,
     /// What was done, or `None` if the run was over or ended with it. A restart or a spare that
@@ -95,7 +97,7 @@ pub struct Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rank, kind, message, step, .. } = self;
-        write!(f, "worker {rank} failed at step {step} ({kind}): {message:?}")
+        let Self { rank, kind, message, version, .. } = self;
+        write!(f, "worker {rank} failed at version {version} ({kind}): {message:?}")
     }
 }

@@ -4,12 +4,12 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::member::{Member, Phase};
-use super::{BoxError, Shared};
+use super::{Shared, WarningKind};
 use crate::clock::Clock;
-use crate::error::{Error, Result};
-use crate::scheduler::{Device, DeviceSpec, DeviceState, Fleet, Scheduler};
+use crate::error::{BoxError, Error, Result};
+use crate::scheduler::{Assignment, Device, DeviceSpec, DeviceStatus, Fleet, Scheduler};
 
-type Work = dyn Fn(&Device) -> Result<(), BoxError> + Send + Sync;
+type Work = dyn Fn(&Attempt<'_>) -> Result<(), BoxError> + Send + Sync;
 
 /// The payload of a job for a pod's [scheduler](super::Pod::scheduler).
 ///
@@ -21,7 +21,7 @@ type Work = dyn Fn(&Device) -> Result<(), BoxError> + Send + Sync;
 ///
 /// let store = Store::builder().tensor("w", [], [0.0]).build()?;
 /// let pod = Pod::builder(&store, Shards::builder(10)).devices([DeviceSpec::new()]).build()?;
-/// let task = Task::new(|device| Ok(println!("warming up {}", device.name())));
+/// let task = Task::new(|attempt| Ok(println!("warming up {}", attempt.device().name())));
 /// let ticket = pod.scheduler().submit(Job::new(task))?;
 ///
 /// let _lease = pod.join(0)?.take()?;
@@ -33,7 +33,9 @@ pub struct Task(Box<Work>);
 impl Task {
     /// A task that calls `work` on the thread of the device's worker. If that fails or panics, the
     /// scheduler tries it again and the pod adds a [warning](super::Pod::warnings).
-    pub fn new(work: impl Fn(&Device) -> Result<(), BoxError> + Send + Sync + 'static) -> Self {
+    pub fn new(
+        work: impl Fn(&Attempt<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
         Self(Box::new(work))
     }
 }
@@ -41,6 +43,22 @@ impl Task {
 impl fmt::Debug for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Task")
+    }
+}
+
+/// One attempt at a [`Task`].
+#[derive(Debug)]
+pub struct Attempt<'a>(&'a Assignment<Task>);
+
+impl Attempt<'_> {
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        self.0.device()
+    }
+
+    /// Whether it [still counts](Assignment::is_wanted). A long task can stop once it does not.
+    pub fn is_wanted(&self) -> bool {
+        self.0.is_wanted()
     }
 }
 
@@ -55,15 +73,15 @@ impl Devices {
         let fleet = Fleet::builder().clock(clock.clone()).build()?;
         let register = |(rank, spec)| {
             let device = fleet.register(&format!("worker-{rank}"), spec)?;
-            device.set_state(DeviceState::Offline).map(|()| device)
+            device.set_status(DeviceStatus::Offline).map(|()| device)
         };
         let by_rank = specs.into_iter().enumerate().map(register).collect::<Result<_>>()?;
         Ok(Self { scheduler: Scheduler::new(&fleet), by_rank })
     }
 
-    pub(super) fn set_state(&self, rank: usize, state: DeviceState) {
+    pub(super) fn set_status(&self, rank: usize, status: DeviceStatus) {
         // It is refused only if the device has been removed from the fleet.
-        let _ = self.by_rank.get(rank).map(|device| device.set_state(state));
+        let _ = self.by_rank.get(rank).map(|device| device.set_status(status));
     }
 }
 
@@ -87,13 +105,18 @@ impl Shared {
             // As in `Worker::beat`.
             let _ = member.node.heartbeat();
             assignment.start();
-            let result = catch_unwind(AssertUnwindSafe(|| assignment.job().payload().0(device)));
+            let result = catch_unwind(AssertUnwindSafe(|| {
+                assignment.job().payload().0(&Attempt(&assignment))
+            }));
             match result.unwrap_or_else(|panic| Err(Error::panicked(&*panic).into())) {
                 Ok(()) => _ = assignment.finish(),
                 Err(error) => {
                     let (id, device) = (assignment.id(), device.name());
                     self.amend_crew(|crew| {
-                        crew.warn(format!("job {id} failed on {device}: {error}"))
+                        crew.warn(
+                            WarningKind::Job,
+                            format_args!("job {id} failed on {device}: {error}"),
+                        )
                     });
                     assignment.fail();
                 }

@@ -46,6 +46,7 @@ mod saves;
 mod stage;
 mod step;
 mod steps;
+mod warning;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -57,12 +58,13 @@ use std::sync::Arc;
 pub use crate::error::pod::PodError;
 pub use builder::PodBuilder;
 pub use failure::{Failure, FailureKind, Recovery};
-pub use jobs::Task;
+pub use jobs::{Attempt, Task};
 pub use lease::Lease;
 pub use member::{Phase, WorkerStats};
 pub use mode::Mode;
 pub use refusal::{Commit, OnRefusal};
 pub use stage::PodStatus;
+pub use warning::{Warning, WarningKind};
 pub use worker::Worker;
 
 use crate::cluster::Cluster;
@@ -79,9 +81,6 @@ use member::Exit;
 use saves::Saves;
 use stage::Stage;
 use steps::Steps;
-
-/// Any error, as the closures that a pod calls return it.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A training run. Clones share it, and its threads stop with the last clone, worker and lease.
 #[derive(Clone)]
@@ -135,11 +134,6 @@ impl Pod {
         &self.shared.devices.scheduler
     }
 
-    /// The store's version: the steps taken, and any pushes of your own.
-    pub fn step(&self) -> u64 {
-        self.store().version()
-    }
-
     /// The first epoch that is not complete, or the number of epochs once all are.
     pub fn epoch(&self) -> u64 {
         let plan = &self.shared.dealer.plan;
@@ -189,9 +183,14 @@ impl Pod {
         if member.is_some_and(fail) { Ok(()) } else { Err(PodError::UnknownWorker { rank }.into()) }
     }
 
-    /// The failures since the pod was built, oldest first.
+    /// The last 1,024 failures, oldest first.
     pub fn failures(&self) -> Vec<Failure> {
-        self.shared.crew.load().failures.clone()
+        self.shared.crew.load().failures.clone().into()
+    }
+
+    /// The number of failures since the pod was built.
+    pub fn failure_count(&self) -> usize {
+        self.shared.crew.load().failure_count()
     }
 
     /// The ranks that a restart or a spare should [`join`](Self::join) under. [`run`](Self::run)
@@ -200,9 +199,8 @@ impl Pod {
         self.shared.crew.load().vacancies.keys().copied().collect()
     }
 
-    /// The first 64 troubles that failed no worker: damaged checkpoints that were passed over,
-    /// background saves and jobs that failed, and errors of workers that were already silent.
-    pub fn warnings(&self) -> Vec<String> {
+    /// The first 64 troubles that failed no worker.
+    pub fn warnings(&self) -> Vec<Warning> {
         self.shared.collect_save_failure();
         self.shared.crew.load().warnings.clone()
     }
@@ -230,6 +228,9 @@ impl Pod {
 
 impl fmt::Debug for Pod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pod").field("status", &self.status()).field("step", &self.step()).finish()
+        f.debug_struct("Pod")
+            .field("status", &self.status())
+            .field("version", &self.store().version())
+            .finish()
     }
 }

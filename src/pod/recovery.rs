@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::crew::Crew;
 use super::failure::{Failure, FailureKind, Recovery};
 use super::member::{Exit, Member};
-use super::{PodError, Shared, Stage};
+use super::{PodError, Shared, Stage, WarningKind};
 use crate::cluster::NodeStatus;
 use crate::error::{Error, Result};
-use crate::scheduler::DeviceState;
+use crate::scheduler::DeviceStatus;
 use crate::sync::Deadline;
 
 impl Shared {
@@ -41,22 +41,22 @@ impl Shared {
             let dismissed = exit == Exit::Failed && member.dismiss();
             if dismissed {
                 let warning = format!("silent worker {} then failed: {message}", member.place.rank);
-                self.amend_crew(|crew| crew.warn(warning.clone()));
+                self.amend_crew(|crew| crew.warn(WarningKind::Worker, &warning));
             }
             return dismissed;
         }
         let goes_on = self.stage() == Stage::Running && !self.is_finished();
         let recovery = goes_on.then_some(self.settings.recoveries[kind as usize]);
-        let (rank, step) = (member.place.rank, self.store.version());
+        let (rank, version) = (member.place.rank, self.store.version());
 
         // Also if this failure ends the run: what is saved then should be a state that is trusted.
         let rolled_back =
             if recovery == Some(Recovery::Rollback) { self.rollback() } else { Ok(()) };
-        let error = rolled_back.err().map(|it| PodError::Rollback { cause: it.to_string() });
+        let error = rolled_back.err().map(|it| PodError::Rollback { message: it.to_string() });
         let recovery = recovery.filter(|_| error.is_none());
 
-        let failure =
-            Failure { rank, kind, message, step, time: self.dealer.clock.now(), recovery };
+        let time = self.dealer.clock.now();
+        let failure = Failure { number: 0, rank, kind, message, version, time, recovery };
         self.amend_crew(|crew| {
             crew.leave(member);
             crew.fail(&failure, &self.settings, self.dealer.rules.workers);
@@ -77,7 +77,7 @@ impl Shared {
         }
         self.dealer.leave(&member.place, failed);
         self.devices
-            .set_state(rank, if failed { DeviceState::Error } else { DeviceState::Offline });
+            .set_status(rank, if failed { DeviceStatus::Error } else { DeviceStatus::Offline });
         // Either fails only if the node or the seat is gone already.
         if failed {
             let _ = member.node.fail();
@@ -130,7 +130,7 @@ impl Shared {
             && self.advance(Stage::Draining)
             && let Err(error) = self.save_if_changed()
         {
-            self.amend_crew(|crew| crew.warn(error.to_string()));
+            self.amend_crew(|crew| crew.warn(WarningKind::Save, &error));
         }
     }
 

@@ -65,8 +65,8 @@ impl Shared {
             _ if attempts <= self.settings.retries.into() => Ok(Commit::Refused),
             OnRefusal::Skip => Ok(Commit::Skipped),
             OnRefusal::Stop => {
-                let cause = cause.to_string();
-                Err(self.halt(PodError::BatchRefused { batch: number, attempts, cause }))
+                let message = cause.to_string();
+                Err(self.halt(PodError::BatchRefused { batch: number, attempts, message }))
             }
         }
     }

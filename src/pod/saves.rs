@@ -7,7 +7,8 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{PodError, Shared};
+use super::crew::Crew;
+use super::{PodError, Shared, WarningKind};
 use crate::checkpoint::{Checkpoint, Folder, Saver};
 use crate::error::{Error, Result};
 use crate::ledger::Ledger;
@@ -38,29 +39,29 @@ impl Saves {
         store: &Store,
         dealer: &Arc<Dealer>,
         needed: bool,
-        warnings: &mut Vec<String>,
+        crew: &mut Crew,
     ) -> Result<Self> {
         let (store, dealer) = (store.clone(), dealer.clone());
         let saves = Self { folder, store, dealer, state: Mutex::default() };
         // The saver checks the folder's settings, which must come before the store is changed.
-        drop(saves.watch()?);
+        drop(saves.start_saver()?);
         let mut state = State::default();
         match saves.restore(&mut state)? {
-            Some(skipped) => warnings.extend(skipped.iter().map(Error::to_string)),
+            Some(skipped) => skipped.iter().for_each(|it| crew.warn(WarningKind::Checkpoint, it)),
             None => {
                 saves.dealer.plan.check(saves.store.snapshot().ledger(), &Progress::default())?;
                 needed.then(|| saves.save(&mut state)).transpose()?;
             }
         }
-        state.saver = Some(saves.watch()?);
+        state.saver = Some(saves.start_saver()?);
         Ok(Self { state: Mutex::new(state), ..saves })
     }
 
-    fn watch(&self) -> Result<Saver> {
+    fn start_saver(&self) -> Result<Saver> {
         let dealer = self.dealer.clone();
         let extend =
-            move |it: Checkpoint<'static>| it.metadata(WORKERS, workers(&dealer).to_string());
-        self.folder.watch_with(&self.store, extend)
+            move |it: Checkpoint<'static>| Ok(it.metadata(WORKERS, workers(&dealer).to_string()));
+        self.folder.start_saver_with(&self.store, extend)
     }
 
     fn current(&self) -> ((u64, u64), Progress) {
@@ -116,7 +117,9 @@ impl Shared {
     pub(super) fn rollback(&self) -> Result<()> {
         let skipped = self.in_turn(Saves::restore)?.ok_or(PodError::NoCheckpoint)?;
         self.refusals.update(|_| Default::default());
-        self.amend_crew(|crew| skipped.iter().for_each(|error| crew.warn(error.to_string())));
+        self.amend_crew(|crew| {
+            skipped.iter().for_each(|it| crew.warn(WarningKind::Checkpoint, it))
+        });
         self.dealer.signal.notify();
         Ok(())
     }
@@ -134,14 +137,14 @@ impl Shared {
         self.warn_of(state.saver.take().map_or(Ok(()), Saver::stop));
         let result = work(saves, &mut state);
         if !self.is_shut_down() {
-            self.warn_of(saves.watch().map(|saver| state.saver = Some(saver)));
+            self.warn_of(saves.start_saver().map(|saver| state.saver = Some(saver)));
         }
         result
     }
 
     fn warn_of(&self, result: Result<()>) {
         if let Err(error) = result {
-            self.amend_crew(|crew| crew.warn(error.to_string()));
+            self.amend_crew(|crew| crew.warn(WarningKind::Save, &error));
         }
     }
 }

@@ -17,10 +17,10 @@ use super::steps::Turn;
 use super::{Pod, PodError, Shared, Stage};
 use crate::clock::Time;
 use crate::cluster::{NodeSpec, Sample};
-use crate::collective::Seat;
+use crate::collective::{Round, Seat};
 use crate::error::{Error, Result, require};
 use crate::params::{self, Snapshot};
-use crate::scheduler::DeviceState;
+use crate::scheduler::DeviceStatus;
 use crate::shards::{MAX_WORKERS, ShardsError};
 use crate::sync::Ordering::SeqCst;
 
@@ -63,7 +63,7 @@ impl Worker {
         let crew = shared.crew.load_full();
         let last = crew.ranks.get(&rank).map(|last| &*last.member);
         let member = Arc::new(Member::new(place, node, run, last, shared.dealer.clock.now()));
-        shared.devices.set_state(rank, DeviceState::Idle);
+        shared.devices.set_status(rank, DeviceStatus::Idle);
         shared.amend_crew(|crew| crew.join(&member));
         let handle = Arc::new(Handle { pod: pod.clone(), member });
         Ok(Self { accumulated: None, spare: Own::default(), seat, reader, handle })
@@ -185,12 +185,11 @@ impl Worker {
     }
 
     /// Pushes what it has accumulated, and waits until every live worker is at the barrier `name`.
-    /// It gives their ranks. A worker that fails or leaves is not waited for, and a timeout names
-    /// those that are missing.
-    pub fn barrier(&mut self, name: &str, timeout: Duration) -> Result<Vec<usize>> {
+    /// A worker that fails or leaves is not waited for, and a timeout names those that are missing.
+    pub fn barrier(&mut self, name: &str, timeout: Duration) -> Result<Round<'_>> {
         self.flush()?;
         let Self { seat, handle, .. } = self;
-        handle.aside(Phase::Waiting, || Ok(seat.wait_timeout(name, timeout)?.ranks().to_vec()))
+        handle.aside(Phase::Waiting, || seat.wait(name, timeout))
     }
 
     /// Pushes what it has accumulated, and [saves a checkpoint](Pod::save). The others go on.

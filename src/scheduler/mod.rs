@@ -34,7 +34,7 @@ mod timing;
 pub use crate::compute_type::ComputeType;
 pub use crate::error::scheduler::{Misfit, SchedulerError};
 pub use fleet::{
-    Candidate, Device, DeviceData, DeviceSpec, DeviceState, Fleet, FleetBuilder, FleetStats,
+    Candidate, Device, DeviceData, DeviceSpec, DeviceStatus, Fleet, FleetBuilder, FleetStats,
     JobCounts, Policy, Reservation, Telemetry,
 };
 pub use job::{Job, JobKind};

@@ -20,7 +20,7 @@ pub(crate) struct Rules {
     pub(crate) max_variation: f64,
     pub(crate) slow_below: f64,
     pub(crate) lease_timeout: Duration,
-    pub(crate) wait_timeout: Duration,
+    pub(crate) take_timeout: Duration,
     /// The most batches that a worker may finish beyond the slowest live one.
     pub(crate) max_lead: Option<u64>,
 }

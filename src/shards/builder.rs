@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::board::Rules;
 use super::dealer::Dealer;
-use super::plan::{Data, Plan};
+use super::plan::{Cut, Data, Plan};
 use super::{MAX_WORKERS, Progress, Shards};
 use crate::clock::Clock;
 use crate::error::{Result, require};
@@ -13,12 +13,7 @@ use crate::error::{Result, require};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ShardsBuilder {
-    data: Data,
-    batch_size: usize,
-    seed: u64,
-    shuffle: bool,
-    epochs: u64,
-    fingerprint: Option<u64>,
+    cut: Cut,
     pub(crate) rules: Rules,
     pub(crate) clock: Clock,
 }
@@ -31,46 +26,38 @@ impl ShardsBuilder {
             max_variation: 0.2,
             slow_below: 0.0,
             lease_timeout: Duration::from_secs(30),
-            wait_timeout: Duration::from_secs(600),
+            take_timeout: Duration::from_secs(600),
             max_lead: None,
         };
-        let clock = Clock::system();
-        Self {
-            data,
-            batch_size: 32,
-            seed: 0,
-            shuffle: true,
-            epochs: 1,
-            fingerprint: None,
-            rules,
-            clock,
-        }
+        let cut =
+            Cut { data, batch_size: 32, seed: 0, shuffle: true, epochs: 1, fingerprint: None };
+        Self { cut, rules, clock: Clock::system() }
     }
 
     /// The samples in a batch. The last batch has fewer, and is never padded. The default is 32.
     pub fn batch_size(self, batch_size: usize) -> Self {
-        Self { batch_size, ..self }
+        Self { cut: Cut { batch_size, ..self.cut }, ..self }
     }
 
     /// Seeds each epoch's order and each batch's own seed. The default is 0.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
+        Self { cut: Cut { seed, ..self.cut }, ..self }
     }
 
     /// Whether each epoch has an order of its own. On by default.
     pub fn shuffle(self, shuffle: bool) -> Self {
-        Self { shuffle, ..self }
+        Self { cut: Cut { shuffle, ..self.cut }, ..self }
     }
 
     /// The passes over the samples, those of a resumed run included. The default is 1.
     pub fn epochs(self, epochs: u64) -> Self {
-        Self { epochs, ..self }
+        Self { cut: Cut { epochs, ..self.cut }, ..self }
     }
 
     /// Names the data set, by a checksum say, so that progress made on another of the same size is
     /// refused. It does not change the order. The default is none.
     pub fn fingerprint(self, fingerprint: u64) -> Self {
-        Self { fingerprint: Some(fingerprint), ..self }
+        Self { cut: Cut { fingerprint: Some(fingerprint), ..self.cut }, ..self }
     }
 
     /// How many workers are expected, with ranks from 0. Each is dealt a range even before it
@@ -109,8 +96,8 @@ impl ShardsBuilder {
 
     /// A `take` gives up after this much real time in which no worker has committed anything. The
     /// default is 10 minutes.
-    pub fn wait_timeout(mut self, timeout: Duration) -> Self {
-        self.rules.wait_timeout = timeout;
+    pub fn take_timeout(mut self, timeout: Duration) -> Self {
+        self.rules.take_timeout = timeout;
         self
     }
 
@@ -131,16 +118,12 @@ impl ShardsBuilder {
     }
 
     pub(crate) fn dealer(self) -> Result<Dealer> {
-        let Self { data, batch_size, seed, shuffle, epochs, fingerprint, rules, clock } = self;
+        let Self { cut, rules, clock } = self;
         let Rules { workers, max_variation, slow_below, lease_timeout, .. } = rules;
         require((1..=MAX_WORKERS).contains(&workers), "workers", workers, "from 1 to 1024")?;
         require(max_variation >= 0.0, "max_variation", max_variation, "0 or more")?;
         require(slow_below >= 0.0, "slow_below", slow_below, "0 or more")?;
         require(!lease_timeout.is_zero(), "lease_timeout", lease_timeout, "more than zero")?;
-        Ok(Dealer::new(
-            Plan::new(data, batch_size, seed, shuffle, epochs, fingerprint)?,
-            rules,
-            clock,
-        ))
+        Ok(Dealer::new(Plan::new(cut)?, rules, clock))
     }
 }

@@ -99,23 +99,23 @@ impl Dealer {
         done: impl Fn() -> u64,
         mut poll: impl FnMut() -> Result<Poll<T>>,
     ) -> Result<T> {
-        let Rules { lease_timeout, wait_timeout, .. } = self.rules;
-        let nap = (lease_timeout / 8).min(LONGEST_NAP).min(wait_timeout);
+        let Rules { lease_timeout, take_timeout, .. } = self.rules;
+        let nap = (lease_timeout / 8).min(LONGEST_NAP).min(take_timeout);
         let mut ready = || match poll() {
             Ok(Poll::Pending) => None,
             Ok(Poll::Ready(value)) => Some(Ok(value)),
             Err(error) => Some(Err(error)),
         };
-        let (mut seen, mut deadline) = (done(), Deadline::after(wait_timeout));
+        let (mut seen, mut deadline) = (done(), Deadline::after(take_timeout));
         loop {
             if let Some(result) = self.signal.wait(Deadline::after(nap), &mut ready) {
                 return result;
             }
             let now_done = done();
             if now_done != seen {
-                (seen, deadline) = (now_done, Deadline::after(wait_timeout));
+                (seen, deadline) = (now_done, Deadline::after(take_timeout));
             } else if deadline.passed() {
-                return Err(Error::timeout("a batch, while others hold the rest", wait_timeout));
+                return Err(Error::timeout("a batch, while others hold the rest", take_timeout));
             }
         }
     }

@@ -34,15 +34,20 @@ pub(crate) struct Plan {
     pub(crate) source: u64,
 }
 
+/// How the samples are to be cut into batches.
+#[derive(Clone, Debug)]
+pub(super) struct Cut {
+    pub(super) data: Data,
+    pub(super) batch_size: usize,
+    pub(super) seed: u64,
+    pub(super) shuffle: bool,
+    pub(super) epochs: u64,
+    pub(super) fingerprint: Option<u64>,
+}
+
 impl Plan {
-    pub(super) fn new(
-        data: Data,
-        batch_size: usize,
-        seed: u64,
-        shuffle: bool,
-        epochs: u64,
-        fingerprint: Option<u64>,
-    ) -> Result<Self> {
+    pub(super) fn new(cut: Cut) -> Result<Self> {
+        let Cut { data, batch_size, seed, shuffle, epochs, fingerprint } = cut;
         require(batch_size > 0, "batch_size", batch_size, "at least 1")?;
         require(epochs > 0, "epochs", epochs, "at least 1")?;
         let mut hash = mix(mix(mix(0, batch_size as u64), seed), shuffle.into());

@@ -183,7 +183,8 @@ fn fuzzed_headers_never_panic() {
             let _ = state.step(&mut [0.0; 2], &[1.0; 2]);
         }
         if let Ok(store) = checkpoint.take_store().and_then(|builder| builder.build()) {
-            let _ = store.prepare().gradients(&store.gradients().unwrap()).keys([(0, 9)]).commit();
+            let _ =
+                store.prepare().gradients(&store.new_gradients().unwrap()).keys([(0, 9)]).commit();
         }
     }
     assert!(loaded > rounds / 20 && loaded < rounds * 3 / 4, "{loaded} of {rounds} loaded");

@@ -68,7 +68,8 @@ fn tables_resume_bit_for_bit_beside_a_store_also_when_saved_again() {
 #[test]
 fn a_saver_can_take_tables_along() {
     let scratch = Scratch::new();
-    let saver = Folder::new(scratch.path("run")).watch_with(&crate::trained(3), with_tables);
+    let saver = Folder::new(scratch.path("run"))
+        .start_saver_with(&crate::trained(3), |it| Ok(with_tables(it)));
     assert_tables_resume(&mut Checkpoint::load(saver.unwrap().finish().unwrap()).unwrap());
 }
 

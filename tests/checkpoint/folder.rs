@@ -41,7 +41,7 @@ fn it_keeps_the_last_few_and_leaves_other_files_alone() {
     for bad in
         [nested.clone().keep(0), nested.clone().every(Duration::ZERO), nested.every_versions(0)]
     {
-        assert!(matches!(bad.watch(&trained(0)), Err(Error::Setting { .. })));
+        assert!(matches!(bad.start_saver(&trained(0)), Err(Error::Setting { .. })));
     }
 }
 
@@ -124,7 +124,7 @@ fn the_saver_goes_by_the_clock() {
         let (scratch, time, store) = (Scratch::new(), ManualClock::new(), trained(1));
         let folder = Folder::new(scratch.path("")).clock(time.clock());
         let folder = every.iter().fold(folder, |it, &every| it.every(Duration::from_secs(every)));
-        let saver = folder.watch_with(&store, |it| it.metadata("key", "value")).unwrap();
+        let saver = folder.start_saver_with(&store, |it| Ok(it.metadata("key", "value"))).unwrap();
         for version in [2, 3] {
             train(&store, version);
             time.advance(Duration::from_secs(seconds - 1));
@@ -146,7 +146,7 @@ fn the_saver_goes_by_the_clock() {
 fn the_saver_goes_by_versions_and_finishes_with_the_last() {
     let (scratch, store) = (Scratch::new(), trained(3));
     let folder = Folder::new(scratch.path("")).every_versions(10);
-    let saver = folder.watch(&store).unwrap();
+    let saver = folder.start_saver(&store).unwrap();
     train(&store, 12);
     assert_idle(&saver);
     train(&store, 13);
@@ -162,7 +162,7 @@ fn the_saver_goes_by_versions_and_finishes_with_the_last() {
 fn a_failed_background_save_is_reported_and_the_next_is_tried() {
     let (scratch, store) = (Scratch::new(), trained(0));
     let folder = Folder::new(scratch.path("saves")).every_versions(1);
-    let saver = folder.watch(&store).unwrap();
+    let saver = folder.start_saver(&store).unwrap();
     std::fs::remove_dir(scratch.path("saves")).unwrap();
     scratch.write("saves", "now a file");
     train(&store, 1);
@@ -175,12 +175,12 @@ fn a_failed_background_save_is_reported_and_the_next_is_tried() {
 
     // A failure that nobody has taken comes out at the end, even though the last save works.
     let ((failing, failed), first) = (std::sync::mpsc::channel(), AtomicBool::new(true));
-    let saver = folder.watch_with(&store, move |checkpoint| {
+    let saver = folder.start_saver_with(&store, move |checkpoint| {
         if first.swap(false, Ordering::Relaxed) {
             failing.send(()).unwrap();
             panic!("once");
         }
-        checkpoint
+        Ok(checkpoint)
     });
     train(&store, 3);
     failed.recv_timeout(HANG).unwrap();
@@ -200,4 +200,13 @@ fn compressed_and_plain_files_count_as_one_series() {
         ["checkpoint-00000002.safetensors", "checkpoint-00000003.safetensors.zst"]
     );
     assert_eq!(newest_version(&folder), 3);
+}
+
+#[test]
+fn a_section_that_fails_fails_its_save_and_leaves_no_file() {
+    let (scratch, store) = (Scratch::new(), crate::trained(1));
+    let saver = Folder::new(scratch.path("")).start_saver_with(&store, |_| Err("no reader".into()));
+    let error = saver.unwrap().finish().unwrap_err();
+    assert!(matches!(&error, Error::Callback { source, .. } if source.to_string() == "no reader"));
+    assert!(scratch.names().is_empty(), "{:?}", scratch.names());
 }

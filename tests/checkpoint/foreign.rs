@@ -43,7 +43,7 @@ fn every_type_loads_at_any_alignment_and_integers_are_exported_unchanged() {
     let load = || checkpoint::load(&path).unwrap();
     assert!(matches!(load().group(["count"], Sgd::new(1.0)).build(), Err(Error::NotFloat { .. })));
     let store = load().optimizer(Sgd::new(1.0)).build().unwrap();
-    let mut gradients = store.gradients().unwrap();
+    let mut gradients = store.new_gradients().unwrap();
     gradients.as_mut_slice().copy_from_slice(&[1.0, 1.0, 1.0, 0.0]);
     store.push(&gradients).unwrap();
 

@@ -92,7 +92,7 @@ fn trained(pushes: u64) -> Store {
 
 /// Pushes up to version `until`. Each push depends only on its version; "b" sits every third out.
 fn train(store: &Store, until: u64) {
-    let mut gradients = store.gradients().unwrap();
+    let mut gradients = store.new_gradients().unwrap();
     for version in store.version()..until {
         let values = gradients.as_mut_slice().iter_mut().zip(version..);
         values.for_each(|(value, n)| *value = (n * n % 17) as f32 / 8.0 - 1.0);
@@ -106,8 +106,8 @@ fn train(store: &Store, until: u64) {
 fn contents(store: &Store) -> String {
     let snapshot = store.snapshot();
     let tensors = snapshot.tensors().iter();
-    let tensors =
-        tensors.map(|it| (it.name(), it.shape(), it.is_frozen(), snapshot.bytes(it.id()).unwrap()));
+    let tensors = tensors
+        .map(|it| (it.name(), it.shape(), it.is_frozen(), snapshot.tensor_bytes(it.id()).unwrap()));
     format!("{} {:?} {:?}", snapshot.version(), snapshot.ledger(), tensors.collect::<Vec<_>>())
 }
 

@@ -11,14 +11,14 @@ fn each_follower_gets_each_event_once_from_when_it_began() {
     let mut early = cluster.events();
     time.advance(ms(6_000));
     let swept = cluster.sweep();
-    let late = cluster.events();
+    let mut late = cluster.events();
     node.recover().unwrap();
 
-    let first = early.next().unwrap();
+    let first = early.try_wait().unwrap();
     assert_eq!((first.node_id(), first.time()), (node.id(), cluster.clock().now()));
     assert_eq!(swept, [first]);
-    assert_eq!(Vec::from_iter(late), [early.next().unwrap()]);
-    assert_eq!((early.next(), early.wait(ms(1)).ok(), early.missed()), (None, None, 0));
+    assert_eq!(Vec::from_iter(late.try_iter()), [early.try_wait().unwrap()]);
+    assert_eq!((early.try_wait(), early.wait(ms(1)).ok(), early.missed()), (None, None, 0));
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn a_follower_that_falls_behind_counts_what_it_missed() {
         node.fail().unwrap();
         node.recover().unwrap();
     }
-    assert_eq!((events.by_ref().count(), events.missed()), (4, 6));
+    assert_eq!((events.try_iter().count(), events.missed()), (4, 6));
 }
 
 #[test]
@@ -38,18 +38,18 @@ fn one_sweep_may_exceed_the_capacity() {
     for name in 0..99 {
         cluster.register(&name.to_string(), NodeSpec::new()).unwrap();
     }
-    let events = cluster.events();
+    let mut events = cluster.events();
     time.advance(ms(6_000));
     cluster.sweep();
     node.recover().unwrap();
-    assert_eq!(events.count(), 101);
+    assert_eq!(events.try_iter().count(), 101);
 }
 
 #[test]
 fn racing_sweeps_beats_and_hands_leave_an_unbroken_chain() {
     let (time, cluster, _) = one_node(Cluster::builder().event_capacity(usize::MAX));
     cluster.register("b", NodeSpec::new()).unwrap();
-    let (nodes, events) = (cluster.nodes(), cluster.events());
+    let (nodes, mut events) = (cluster.nodes(), cluster.events());
     thread::scope(|scope| {
         for seed in 0..4 {
             let (time, cluster, nodes) = (&time, &cluster, &nodes);
@@ -71,7 +71,7 @@ fn racing_sweeps_beats_and_hands_leave_an_unbroken_chain() {
     cluster.sweep();
     let mut followed: HashMap<_, _> =
         nodes.iter().map(|it| (it.id(), NodeStatus::Active)).collect();
-    for event in events {
+    for event in events.try_iter() {
         assert_ne!(event.previous(), event.status());
         assert_eq!(followed.insert(event.node_id(), event.status()), Some(event.previous()));
     }

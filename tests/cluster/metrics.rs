@@ -10,8 +10,8 @@ use crate::{GIB, allocations, ms, one_node};
 fn the_first_sample_sets_an_average_and_the_next_moves_it() {
     let (_, _, node) = one_node(Cluster::builder());
     assert_eq!((node.latency(), node.delivery(), node.throughput()), (None, None, None));
-    node.record(Sample::new().latency(ms(1000)).delivery(0.98).throughput(100.0)).unwrap();
-    node.record(Sample::new().latency(ms(2000)).delivery(0.90)).unwrap();
+    node.record(Sample::observed().latency(ms(1000)).delivery(0.98).throughput(100.0)).unwrap();
+    node.record(Sample::observed().latency(ms(2000)).delivery(0.90)).unwrap();
     let latency = node.latency().unwrap();
     assert_eq!((latency.average, latency.count), (ms(1100), 2));
     assert_eq!((latency.min, latency.max), (ms(1000), ms(2000)));
@@ -23,7 +23,7 @@ fn the_first_sample_sets_an_average_and_the_next_moves_it() {
 fn smoothing_sets_the_weight_of_a_sample() {
     let (_, _, node) = one_node(Cluster::builder().smoothing(0.5));
     for rate in [0.0, 100.0] {
-        node.record(Sample::new().throughput(rate)).unwrap();
+        node.record(Sample::observed().throughput(rate)).unwrap();
     }
     assert_eq!(node.throughput(), Some(50.0));
 }
@@ -31,7 +31,7 @@ fn smoothing_sets_the_weight_of_a_sample() {
 #[test]
 fn a_bad_sample_is_refused_whole() {
     let (time, _, node) = one_node(Cluster::builder());
-    node.record(Sample::new().delivery(0.5).throughput(3.0)).unwrap();
+    node.record(Sample::observed().delivery(0.5).throughput(3.0)).unwrap();
     let (before, good) = (node.last_update(), Sample::heartbeat().latency(ms(1)));
     time.advance(ms(10));
     let mut bad = vec![good.delivery(1.01), good.gpu_used_bytes(24 * GIB + 1)];
@@ -53,7 +53,7 @@ fn a_bad_sample_is_refused_whole() {
 
 #[test]
 fn extreme_samples_stay_finite() {
-    let (time, cluster, node) = one_node(Cluster::builder().quantiles(true).phi_accrual());
+    let (time, cluster, node) = one_node(Cluster::builder().quantiles(true).phi_accrual(8.0));
     let last = time.clock().now() + Duration::MAX;
     for _ in 0..2 {
         node.record(Sample::heartbeat().at(last).latency(Duration::MAX).throughput(f64::MAX))
@@ -73,8 +73,8 @@ fn times_only_move_forward_and_only_heartbeats_are_signs_of_life() {
     node.record(Sample::heartbeat().at(start + ms(100)).latency(ms(1))).unwrap();
     assert_eq!((node.last_heartbeat(), node.latency().unwrap().count), (start + ms(300), 1));
     time.advance(ms(200));
-    node.record(Sample::new().throughput(1.0)).unwrap();
-    node.record(Sample::new().at(start)).unwrap();
+    node.record(Sample::observed().throughput(1.0)).unwrap();
+    node.record(Sample::observed().at(start)).unwrap();
     assert_eq!((node.last_heartbeat(), node.last_update()), (start + ms(300), start + ms(500)));
 }
 
@@ -82,10 +82,10 @@ fn times_only_move_forward_and_only_heartbeats_are_signs_of_life() {
 fn memory_and_layers_hold_the_last_value() {
     let (_, cluster, node) = one_node(Cluster::builder());
     assert_eq!(node.layers(), None);
-    node.record(Sample::new().gpu_used_bytes(20 * GIB).layers(0..12)).unwrap();
+    node.record(Sample::observed().gpu_used_bytes(20 * GIB).layers(0..12)).unwrap();
     assert_eq!((node.gpu_used_bytes(), node.gpu_available_bytes()), (20 * GIB, 4 * GIB));
     assert_eq!((node.layers(), cluster.census().gpu_available_bytes), (Some(0..12), 4 * GIB));
-    node.record(Sample::new().layers(5..5)).unwrap();
+    node.record(Sample::observed().layers(5..5)).unwrap();
     assert_eq!(node.layers(), None);
 }
 
@@ -96,7 +96,7 @@ fn quantiles_are_within_a_sixteenth() {
     assert_eq!(node.latency_quantile(0.5), None);
     let mut nanos: Vec<u64> = (0..5_000).map(|_| (random.f64() * 41.0).exp2() as u64).collect();
     for &sample in &nanos {
-        node.record(Sample::new().latency(Duration::from_nanos(sample))).unwrap();
+        node.record(Sample::observed().latency(Duration::from_nanos(sample))).unwrap();
     }
     nanos.sort_unstable();
     for q in (0..=100).map(|percent| f64::from(percent) / 100.0) {
@@ -107,18 +107,18 @@ fn quantiles_are_within_a_sixteenth() {
     assert_eq!((node.latency_quantile(1.5), node.latency_quantile(f64::NAN)), (None, None));
 
     let (_, _, without) = one_node(Cluster::builder());
-    without.record(Sample::new().latency(ms(1))).unwrap();
+    without.record(Sample::observed().latency(ms(1))).unwrap();
     assert_eq!(without.latency_quantile(0.5), None);
 }
 
 #[test]
 fn a_node_that_registers_again_leaves_its_old_handle_powerless() {
     let (_, cluster, old) = one_node(Cluster::builder());
-    old.record(Sample::new().latency(ms(9))).unwrap();
+    old.record(Sample::observed().latency(ms(9))).unwrap();
     let spec = NodeSpec::new().gpu_name("H100").compute_capability(9, 0).gpu_memory_bytes(80 * GIB);
     let new = cluster.register("a", spec.label("rack", "1").label("rack", "2")).unwrap();
 
-    let refused = [old.heartbeat(), old.record(Sample::new().gpu_used_bytes(GIB)), old.fail()];
+    let refused = [old.heartbeat(), old.record(Sample::observed().gpu_used_bytes(GIB)), old.fail()];
     for result in refused {
         assert!(matches!(result, Err(Error::Cluster(ClusterError::Removed { .. }))));
     }
@@ -146,11 +146,11 @@ fn bad_settings_and_specs_are_refused_by_name() {
         (new().heartbeat_timeout(ms(0)), "heartbeat_timeout"),
         (new().sweep_interval(ms(0)), "sweep_interval"),
         (new().max_latency(ms(0)), "max_latency"),
-        (new().max_lateness(ms(0)), "max_lateness"),
+        (new().max_silence(ms(0)), "max_silence"),
         (new().min_delivery(f64::NAN), "min_delivery"),
         (new().smoothing(0.0), "smoothing"),
         (new().hysteresis(1.0), "hysteresis"),
-        (new().phi_threshold(f64::NAN), "phi_threshold"),
+        (new().phi_accrual(f64::NAN), "phi_accrual"),
         (new().event_capacity(0), "event_capacity"),
     ] {
         assert_eq!(name(builder.build().unwrap_err()), setting);
@@ -181,7 +181,7 @@ fn no_sample_is_lost_between_threads() {
 
 #[test]
 fn hot_paths_do_not_allocate() {
-    let (time, cluster, node) = one_node(Cluster::builder().quantiles(true).phi_accrual());
+    let (time, cluster, node) = one_node(Cluster::builder().quantiles(true).phi_accrual(8.0));
     let column = cluster.add_column("own", 0_u64).unwrap();
     time.advance(ms(6_000));
     assert_eq!(cluster.sweep().len(), 1);

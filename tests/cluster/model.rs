@@ -92,7 +92,8 @@ fn run(seed: u64, names: u32) {
                 }
             }
         }
-        let mut seen: Changes = events.by_ref().map(|it| (it.node().into(), it.status())).collect();
+        let mut seen: Changes =
+            events.try_iter().map(|it| (it.node().into(), it.status())).collect();
         seen.sort_by(|a, b| a.0.cmp(&b.0));
         assert_eq!(seen, changes, "seed {seed}");
         compare(&cluster, &models);

@@ -15,11 +15,11 @@ fn silence_fails_a_node_and_a_heartbeat_brings_it_back() {
     let (time, cluster, node) = one_node(Cluster::builder());
     let start = node.last_heartbeat();
     assert_eq!(after(&time, &cluster, 5_000), []);
-    assert_eq!(after(&time, &cluster, 1), [(Failed, Cause::Silence)]);
+    assert_eq!(after(&time, &cluster, 1), [(Failed, Cause::Timeout)]);
     assert_eq!(after(&time, &cluster, 1_000), []);
 
     node.record(Sample::heartbeat().at(start)).unwrap();
-    node.record(Sample::new().latency(ms(1))).unwrap();
+    node.record(Sample::observed().latency(ms(1))).unwrap();
     assert_eq!(node.status(), Failed);
     node.heartbeat().unwrap();
     assert_eq!((node.status(), cluster.census().active), (Active, 1));
@@ -43,7 +43,7 @@ fn a_timeout_of_its_own_overrides_the_clusters() {
 #[test]
 fn a_node_failed_by_hand_stays_failed_until_recovered() {
     let (time, cluster, node) = one_node(Cluster::builder());
-    let events = cluster.events();
+    let mut events = cluster.events();
     node.recover().unwrap();
     node.fail().unwrap();
     node.fail().unwrap();
@@ -52,7 +52,7 @@ fn a_node_failed_by_hand_stays_failed_until_recovered() {
     assert_eq!((after(&time, &cluster, 60_000), node.status()), (vec![], Failed));
     node.recover().unwrap();
     assert_eq!((after(&time, &cluster, 5_000), node.status()), (vec![], Active));
-    let seen: Vec<_> = events.map(|event| event.to_string()).collect();
+    let seen: Vec<_> = events.try_iter().map(|event| event.to_string()).collect();
     assert_eq!(seen, ["a: active -> failed (by hand)", "a: failed -> active (by hand)"]);
 }
 
@@ -63,7 +63,10 @@ fn failing_a_silent_node_by_hand_keeps_it_from_returning() {
     let mut events = cluster.events();
     node.fail().unwrap();
     node.heartbeat().unwrap();
-    assert_eq!((after(&time, &cluster, 0), node.status(), events.next()), (vec![], Failed, None));
+    assert_eq!(
+        (after(&time, &cluster, 0), node.status(), events.try_wait()),
+        (vec![], Failed, None)
+    );
 }
 
 #[test]
@@ -77,12 +80,12 @@ fn limits_degrade_with_hysteresis() {
             cluster.sweep();
             node.status()
         });
-        assert_eq!(events.next().unwrap().cause(), cause);
-        assert_eq!(events.next().unwrap().cause(), Cause::WithinLimits);
+        assert_eq!(events.try_wait().unwrap().cause(), cause);
+        assert_eq!(events.try_wait().unwrap().cause(), Cause::WithinLimits);
         statuses
     };
-    let latencies = [100, 101, 81, 79].map(|millis| Sample::new().latency(ms(millis)));
-    let deliveries = [0.9, 0.89, 0.915, 0.925].map(|ratio| Sample::new().delivery(ratio));
+    let latencies = [100, 101, 81, 79].map(|millis| Sample::observed().latency(ms(millis)));
+    let deliveries = [0.9, 0.89, 0.915, 0.925].map(|ratio| Sample::observed().delivery(ratio));
     for (samples, cause) in [(latencies, Cause::Latency), (deliveries, Cause::Delivery)] {
         assert_eq!(statuses(builder(), samples, cause), [Active, Degraded, Degraded, Active]);
         let at_once = statuses(builder().hysteresis(0.0), samples, cause);
@@ -92,19 +95,19 @@ fn limits_degrade_with_hysteresis() {
 
 #[test]
 fn a_late_node_degrades_before_it_fails() {
-    let (time, cluster, node) = one_node(Cluster::builder().max_lateness(ms(2_000)));
-    assert_eq!(after(&time, &cluster, 2_001), [(Degraded, Cause::Lateness)]);
+    let (time, cluster, node) = one_node(Cluster::builder().max_silence(ms(2_000)));
+    assert_eq!(after(&time, &cluster, 2_001), [(Degraded, Cause::Silence)]);
     node.heartbeat().unwrap();
     assert_eq!(after(&time, &cluster, 1_700), []);
     node.heartbeat().unwrap();
     assert_eq!(after(&time, &cluster, 0), [(Active, Cause::WithinLimits)]);
-    assert_eq!(after(&time, &cluster, 3_000), [(Degraded, Cause::Lateness)]);
-    assert_eq!(after(&time, &cluster, 3_000), [(Failed, Cause::Silence)]);
+    assert_eq!(after(&time, &cluster, 3_000), [(Degraded, Cause::Silence)]);
+    assert_eq!(after(&time, &cluster, 3_000), [(Failed, Cause::Timeout)]);
 }
 
 #[test]
 fn a_pause_of_the_whole_process_fails_nobody() {
-    let builder = Cluster::builder().sweep_interval(ms(1_000)).max_lateness(ms(3_000));
+    let builder = Cluster::builder().sweep_interval(ms(1_000)).max_silence(ms(3_000));
     let (time, cluster, node) = one_node(builder);
     let hasty = cluster.register("hasty", NodeSpec::new().heartbeat_timeout(ms(500))).unwrap();
     for _ in 0..5 {
@@ -166,21 +169,21 @@ fn tolerated(builder: ClusterBuilder, intervals: &[u64]) -> u64 {
 
 #[test]
 fn phi_accrual_follows_each_nodes_rhythm() {
-    let (phi, jittery) = (|| Cluster::builder().phi_accrual(), [500, 3_500].repeat(20));
+    let (phi, jittery) = (|| Cluster::builder().phi_accrual(8.0), [500, 3_500].repeat(20));
     // The mean, plus 5.61 deviations of at least a quarter of it.
     assert_eq!(tolerated(phi(), &[1_000; 40]), 2_500);
     assert_eq!(tolerated(phi(), &jittery), 10_500);
-    assert_eq!(tolerated(phi().phi_threshold(3.0), &jittery), 6_700);
+    assert_eq!(tolerated(phi().phi_accrual(3.0), &jittery), 6_700);
     assert_eq!(tolerated(phi(), &[1_000; 3]), 5_100);
     assert_eq!(tolerated(Cluster::builder(), &jittery), 5_100);
 }
 
 #[test]
 fn phi_accrual_does_not_learn_from_an_outage() {
-    let (time, cluster, node) = one_node(Cluster::builder().phi_accrual());
+    let (time, cluster, node) = one_node(Cluster::builder().phi_accrual(8.0));
     for millis in [1_000; 10].into_iter().chain([600_000, 1_000]) {
         after(&time, &cluster, millis);
         node.heartbeat().unwrap();
     }
-    assert_eq!(after(&time, &cluster, 2_500), [(Failed, Cause::Silence)]);
+    assert_eq!(after(&time, &cluster, 2_500), [(Failed, Cause::Timeout)]);
 }

@@ -33,7 +33,7 @@ fn sums_of_the_largest_nodes_do_not_spill_into_the_counts() {
 #[test]
 fn a_view_never_changes_and_a_sweep_publishes_the_next() {
     let (time, cluster, node) = one_node(Cluster::builder());
-    let sample = Sample::new().latency(ms(250)).delivery(0.5).throughput(7.0);
+    let sample = Sample::observed().latency(ms(250)).delivery(0.5).throughput(7.0);
     node.record(sample.gpu_used_bytes(GIB)).unwrap();
     cluster.register("b", NodeSpec::new().system_memory_bytes(5)).unwrap();
     time.advance(ms(2_000));
@@ -76,7 +76,7 @@ fn the_report_has_one_line_a_node_whatever_its_name() {
     assert_eq!(Cluster::new().view().to_string(), "Active nodes: 0/0");
     let (time, cluster, node) = one_node(Cluster::builder());
     cluster.register("b\n\u{1b}[2J", NodeSpec::new().gpu_name("A\r100")).unwrap();
-    node.record(Sample::new().latency(ms(2)).delivery(0.98).gpu_used_bytes(6 * GIB)).unwrap();
+    node.record(Sample::observed().latency(ms(2)).delivery(0.98).gpu_used_bytes(6 * GIB)).unwrap();
     time.advance(ms(500));
     let expected = [
         "Active nodes: 2/2",

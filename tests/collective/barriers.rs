@@ -6,6 +6,8 @@ use paceline::collective::{Barriers, CollectiveError, Exit, Seat};
 
 use crate::{BRIEF, cause, each, exits, missing, panic_holding, refused_setting, until};
 
+const HANG: Duration = Duration::from_secs(30);
+
 fn seats<const N: usize>() -> (Barriers, [Seat; N]) {
     let barriers = Barriers::new();
     let seats = std::array::from_fn(|rank| barriers.join(rank).unwrap());
@@ -14,7 +16,7 @@ fn seats<const N: usize>() -> (Barriers, [Seat; N]) {
 
 /// Who took part, and who had gone.
 fn pass(seat: &mut Seat, name: &str) -> (Vec<usize>, Vec<(usize, Exit)>) {
-    let round = seat.wait(name).unwrap();
+    let round = seat.wait(name, HANG).unwrap();
     (round.ranks().to_vec(), exits(round.departures()))
 }
 
@@ -25,8 +27,8 @@ fn until_waiting(barriers: &Barriers, count: usize) {
 #[test]
 fn a_lone_member_passes_at_once() {
     let (_, [mut seat]) = seats();
-    assert_eq!(seat.wait_timeout("", Duration::ZERO).unwrap().ranks(), [0]);
-    assert_eq!(seat.wait_timeout("x", Duration::MAX).unwrap().ranks(), [0]);
+    assert_eq!(seat.wait("", Duration::ZERO).unwrap().ranks(), [0]);
+    assert_eq!(seat.wait("x", Duration::MAX).unwrap().ranks(), [0]);
 }
 
 #[test]
@@ -37,7 +39,7 @@ fn nobody_passes_early_however_often_names_are_reused_or_replaced() {
         for round in 0..1000 {
             arrivals.fetch_add(1, Relaxed);
             let name = if round % 2 == 0 { "even".into() } else { format!("step {}", round % 300) };
-            assert_eq!(seat.wait(&name).unwrap().ranks(), [0, 1, 2, 3]);
+            assert_eq!(seat.wait(&name, HANG).unwrap().ranks(), [0, 1, 2, 3]);
             assert_eq!(arrivals.load(Relaxed) / 4, round + 1);
         }
     });
@@ -47,7 +49,7 @@ fn nobody_passes_early_however_often_names_are_reused_or_replaced() {
 fn members_at_different_barriers_never_pass_and_name_each_other() {
     let (barriers, [mut a, mut b, mut c]) = seats();
     thread::scope(|scope| {
-        let at_x = scope.spawn(|| cause(a.wait("x")));
+        let at_x = scope.spawn(|| cause(a.wait("x", HANG)));
         until_waiting(&barriers, 1);
         let at_y = scope.spawn(|| pass(&mut c, "y"));
         until_waiting(&barriers, 2);
@@ -55,9 +57,9 @@ fn members_at_different_barriers_never_pass_and_name_each_other() {
         let open = barriers.open().into_iter().map(|it| (it.name, it.waiting, it.missing));
         let expected = [("x".into(), vec![0], vec![1, 2]), ("y".into(), vec![2], vec![0, 1])];
         assert_eq!(Vec::from_iter(open), expected);
-        let error = b.wait_timeout("x", BRIEF).unwrap_err();
+        let error = b.wait("x", BRIEF).unwrap_err();
         assert_eq!(error.to_string(), r#"barrier "x" timed out after 20ms waiting for ranks [2]"#);
-        assert_eq!(missing(b.wait_timeout("y", BRIEF)), [0]);
+        assert_eq!(missing(b.wait("y", BRIEF)), [0]);
         assert!(!at_x.is_finished() && !at_y.is_finished());
 
         scope.spawn(|| pass(&mut b, "y"));
@@ -73,7 +75,7 @@ fn a_member_that_times_out_makes_way_for_another_barrier() {
     let (barriers, [mut a, mut b]) = seats();
     thread::scope(|scope| {
         let first = scope.spawn(|| {
-            assert_eq!(missing(a.wait_timeout("x", 5 * BRIEF)), [1]);
+            assert_eq!(missing(a.wait("x", 5 * BRIEF)), [1]);
             pass(&mut a, "y")
         });
         until_waiting(&barriers, 1);
@@ -84,9 +86,9 @@ fn a_member_that_times_out_makes_way_for_another_barrier() {
 #[test]
 fn a_member_that_timed_out_is_no_longer_counted() {
     let (barriers, [mut a, mut b]) = seats();
-    assert_eq!(missing(a.wait_timeout("x", Duration::ZERO)), [1]);
+    assert_eq!(missing(a.wait("x", Duration::ZERO)), [1]);
     assert_eq!(barriers.open(), []);
-    assert_eq!(missing(b.wait_timeout("x", Duration::ZERO)), [0]);
+    assert_eq!(missing(b.wait("x", Duration::ZERO)), [0]);
     assert_eq!(each(&mut [a, b], |seat| pass(seat, "x").0), [[0, 1]; 2]);
 }
 
@@ -94,9 +96,9 @@ fn a_member_that_timed_out_is_no_longer_counted() {
 fn members_that_time_out_together_blame_only_the_absent() {
     let (barriers, [mut a, mut b, _absent]) = seats();
     thread::scope(|scope| {
-        let longer = scope.spawn(|| missing(a.wait_timeout("x", 25 * BRIEF)));
+        let longer = scope.spawn(|| missing(a.wait("x", 25 * BRIEF)));
         until_waiting(&barriers, 1);
-        assert_eq!(missing(b.wait_timeout("x", Duration::ZERO)), [2]);
+        assert_eq!(missing(b.wait("x", Duration::ZERO)), [2]);
         assert_eq!(longer.join().unwrap(), [2]);
     });
 }
@@ -127,15 +129,15 @@ fn departures_between_rounds_add_up() {
 fn an_evicted_waiter_is_told_and_cannot_unseat_its_successor() {
     let (barriers, [mut a, mut b]) = seats();
     thread::scope(|scope| {
-        let waiter = scope.spawn(|| cause(b.wait("x")));
+        let waiter = scope.spawn(|| cause(b.wait("x", HANG)));
         until_waiting(&barriers, 1);
         barriers.evict(1).unwrap();
         assert!(matches!(waiter.join().unwrap(), CollectiveError::Evicted { rank: 1, .. }));
     });
     let _successor = barriers.join(1).unwrap();
-    assert!(matches!(cause(b.wait("x")), CollectiveError::Evicted { .. }));
+    assert!(matches!(cause(b.wait("x", HANG)), CollectiveError::Evicted { .. }));
     drop(b);
-    assert_eq!(missing(a.wait_timeout("x", Duration::ZERO)), [1]);
+    assert_eq!(missing(a.wait("x", Duration::ZERO)), [1]);
 }
 
 #[test]
@@ -145,7 +147,7 @@ fn a_newcomer_is_awaited_by_those_who_already_wait() {
         let waiter = scope.spawn(|| pass(&mut a, "x").0);
         until_waiting(&barriers, 1);
         let mut newcomer = barriers.join(70).unwrap();
-        assert_eq!(missing(b.wait_timeout("x", BRIEF)), [70]);
+        assert_eq!(missing(b.wait("x", BRIEF)), [70]);
         each(&mut [&mut b, &mut newcomer], |seat| pass(seat, "x"));
         assert_eq!(waiter.join().unwrap(), [0, 1, 70]);
     });
@@ -176,7 +178,7 @@ fn all_agree_on_each_round_while_members_come_go_and_time_out() {
                 let (mut log, mut disturbed) = (Vec::new(), 0);
                 while log.len() < 500 || disturbed < 20 {
                     let timeout = Duration::from_micros(rng.u64(..200));
-                    if let Ok(round) = seat.wait_timeout("x", timeout) {
+                    if let Ok(round) = seat.wait("x", timeout) {
                         disturbed += usize::from(!round.departures().is_empty());
                         log.push((round.ranks().to_vec(), exits(round.departures())));
                     }
@@ -187,7 +189,7 @@ fn all_agree_on_each_round_while_members_come_go_and_time_out() {
         let mut rng = fastrand::Rng::with_seed(9);
         while !steady.is_finished() {
             let mut visitor = barriers.join(3).unwrap();
-            let _ = visitor.wait_timeout("x", Duration::from_micros(rng.u64(..200)));
+            let _ = visitor.wait("x", Duration::from_micros(rng.u64(..200)));
             if rng.bool() {
                 barriers.evict(3).unwrap();
             }

@@ -2,7 +2,7 @@ use std::thread;
 use std::time::Duration;
 
 use paceline::collective::{
-    Algorithm, CollectiveError, Exit, Group, LinkState, Member, Reduce, Topology,
+    Algorithm, CollectiveError, Exit, Group, LinkStatus, Member, Reduce, Topology,
 };
 
 use crate::{ALGORITHMS, BRIEF, cause, each, exits, missing, panic_holding, topologies};
@@ -18,8 +18,8 @@ fn roll_call(member: &mut Member, len: usize) -> paceline::Result<u32> {
     let outcome = member.all_reduce(&mut values, Reduce::Sum);
     let expected = if outcome.is_ok() { values[0] } else { own };
     assert!(values.iter().all(|value| *value == expected), "half-changed values");
-    outcome.map(|count| {
-        assert_eq!((expected as u32).count_ones() as usize, count);
+    outcome.map(|round| {
+        assert_eq!(expected as u32, round.ranks().iter().map(|rank| 1 << rank).sum::<u32>());
         expected as u32
     })
 }
@@ -98,7 +98,7 @@ fn a_mean_is_over_those_who_remain() {
         let mut values = [member.rank() as f32];
         let error = member.all_reduce(&mut values, Reduce::Mean).unwrap_err();
         assert_eq!(error.to_string(), "rank 2 left; call again to go on with the rest");
-        assert_eq!(member.all_reduce(&mut values, Reduce::Mean).unwrap(), 2);
+        assert_eq!(member.all_reduce(&mut values, Reduce::Mean).unwrap().ranks().len(), 2);
         assert_eq!(values, [0.5]);
     });
 }
@@ -229,7 +229,8 @@ fn interruptions_midway_give_everyone_the_same_outcome_and_never_a_wrong_sum() {
                 let timeout =
                     if hasty { Duration::from_micros(rng.u64(..100)) } else { 500 * BRIEF };
                 member.set_timeout(timeout);
-                let count = member.all_reduce(&mut values, Reduce::Sum).ok();
+                let count =
+                    member.all_reduce(&mut values, Reduce::Sum).ok().map(|it| it.ranks().len());
                 let expected = count.map_or(own, |count| 3.0 * own + (count - 3) as f32 / 2.0);
                 assert!(values.iter().all(|value| *value == expected));
                 sums += usize::from(count.is_some());
@@ -246,9 +247,9 @@ fn interruptions_midway_give_everyone_the_same_outcome_and_never_a_wrong_sum() {
                 let visit = scope.spawn(move || {
                     (0..4).for_each(|_| drop(visitor.all_reduce(&mut [0.5; 5000], Reduce::Sum)));
                 });
-                for state in [LinkState::Failed, LinkState::Active] {
+                for state in [LinkStatus::Failed, LinkStatus::Active] {
                     (0..rng.u8(..20)).for_each(|_| thread::yield_now());
-                    group.set_link_state(0, 1, state).unwrap();
+                    group.set_link_status(0, 1, state).unwrap();
                 }
                 if rng.bool() {
                     // It may have left already.

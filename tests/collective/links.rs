@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use paceline::clock::ManualClock;
 use paceline::collective::{
-    CollectiveError, Group, Link, LinkState, Message, MessageKind, Reduce, Topology,
+    CollectiveError, Group, Link, LinkStatus, Message, MessageKind, Reduce, Topology,
 };
 
 use crate::{cause, each, refused_setting};
@@ -41,43 +41,44 @@ fn latency_and_bandwidth_are_measured() {
 fn a_link_shows_each_state() {
     let builder = Group::builder(Topology::mesh(2).unwrap()).mailbox_capacity(1);
     let (group, mut members) = builder.build().unwrap();
-    let states = || Vec::from_iter(group.links().iter().map(|link| link.state));
+    let statuses = || Vec::from_iter(group.links().iter().map(|link| link.status));
     members[0].send(1, message()).unwrap();
-    assert_eq!(states(), [LinkState::Congested, LinkState::Active]);
+    assert_eq!(statuses(), [LinkStatus::Congested, LinkStatus::Active]);
     members[1].receive().unwrap();
-    for state in [LinkState::Failed, LinkState::Maintenance] {
-        group.set_link_state(1, 0, state).unwrap();
-        assert_eq!(states(), [state; 2]);
+    for status in [LinkStatus::Failed, LinkStatus::Maintenance] {
+        group.set_link_status(1, 0, status).unwrap();
+        assert_eq!(statuses(), [status; 2]);
         assert!(matches!(cause(members[0].send(1, message())), CollectiveError::LinkDown { .. }));
         assert!(members[1].neighbors().is_empty());
     }
-    group.set_link_state(0, 1, LinkState::Active).unwrap();
-    assert_eq!(refused_setting(group.set_link_state(0, 1, LinkState::Congested)), "link state");
+    group.set_link_status(0, 1, LinkStatus::Active).unwrap();
+    assert_eq!(refused_setting(group.set_link_status(0, 1, LinkStatus::Congested)), "link status");
     assert!(matches!(
-        cause(group.set_link_state(0, 2, LinkState::Failed)),
+        cause(group.set_link_status(0, 2, LinkStatus::Failed)),
         CollectiveError::NotLinked { .. }
     ));
-    assert_eq!(states(), [LinkState::Active; 2]);
+    assert_eq!(statuses(), [LinkStatus::Active; 2]);
 
     members.pop();
-    assert_eq!(states(), [LinkState::Failed; 2]);
+    assert_eq!(statuses(), [LinkStatus::Failed; 2]);
     let _back = group.join(1).unwrap();
-    assert_eq!(states(), [LinkState::Active; 2]);
+    assert_eq!(statuses(), [LinkStatus::Active; 2]);
 }
 
 #[test]
 fn collectives_avoid_links_that_are_down_and_fail_if_they_cannot() {
     let (group, mut members) = Group::builder(Topology::ring(4).unwrap()).build().unwrap();
-    let mut sum = || each(&mut members, |member| member.all_reduce(&mut [1.0; 4000], Reduce::Sum));
-    group.set_link_state(0, 1, LinkState::Maintenance).unwrap();
+    let mut sum =
+        || each(&mut members, |member| member.all_reduce(&mut [1.0; 4000], Reduce::Sum).map(drop));
+    group.set_link_status(0, 1, LinkStatus::Maintenance).unwrap();
     assert!(sum().iter().all(Result::is_ok));
     let idle = group.links().into_iter().filter(|link| link.transfers == 0);
     assert_eq!(Vec::from_iter(idle.map(|link| (link.from, link.to))), [(0, 1), (1, 0)]);
 
-    group.set_link_state(2, 3, LinkState::Failed).unwrap();
+    group.set_link_status(2, 3, LinkStatus::Failed).unwrap();
     for outcome in sum() {
         assert_eq!(cause(outcome).to_string(), "no links lead from rank 0 to ranks [1, 2]");
     }
-    group.set_link_state(0, 1, LinkState::Active).unwrap();
+    group.set_link_status(0, 1, LinkStatus::Active).unwrap();
     assert!(sum().iter().all(Result::is_ok));
 }

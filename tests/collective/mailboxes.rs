@@ -5,7 +5,7 @@ use std::time::Duration;
 use paceline::Error;
 use paceline::Priority;
 use paceline::collective::{
-    CollectiveError, Group, LinkState, Member, Message, MessageKind, Topology,
+    CollectiveError, Group, LinkStatus, Member, Message, MessageKind, Received, Topology,
 };
 
 use crate::{BRIEF, cause, each, panic_holding};
@@ -32,7 +32,8 @@ fn messages_come_by_priority_and_then_in_order() {
     .map(|(kind, priority)| Message::new(kind, format!("{kind:?}")).priority(priority));
     sent.iter().for_each(|message| members[0].try_send(1, message.clone()).unwrap());
     for at in [2, 4, 1, 3, 0] {
-        assert_eq!(members[1].try_receive().unwrap(), Some((0, sent[at].clone())));
+        let received = members[1].try_receive().unwrap().unwrap();
+        assert_eq!((received.from, &received.message), (0, &sent[at]));
     }
     assert_eq!(members[1].try_receive().unwrap(), None);
 }
@@ -51,7 +52,7 @@ fn a_full_mailbox_hands_the_message_back_and_still_takes_other_priorities() {
         "timed out after 20ms waiting for room in the mailbox of rank 1"
     );
     members[2].try_send(1, refused.value.priority(Priority::High)).unwrap();
-    assert_eq!(members[1].receive().unwrap().1.payload, 3);
+    assert_eq!(members[1].receive().unwrap().message.payload, 3);
 }
 
 #[test]
@@ -74,7 +75,8 @@ fn only_a_living_neighbour_can_be_sent_to() {
         cause(members[0].send(3, data(""))),
         CollectiveError::RankVacant { rank: 3, .. }
     ));
-    assert_eq!(members[0].receive().unwrap(), (3, data("last words")));
+    let received = members[0].receive().unwrap();
+    assert_eq!((received.from, received.message), (3, data("last words")));
 }
 
 #[test]
@@ -84,7 +86,7 @@ fn a_waiting_sender_gets_its_message_back_when_the_way_closes() {
         (|_, rest| panic_holding(rest.remove(0)), "no member holds rank 1"),
         (|group, _| group.evict(0).unwrap(), "this member, rank 0, has been evicted"),
         (
-            |group, _| group.set_link_state(1, 0, LinkState::Failed).unwrap(),
+            |group, _| group.set_link_status(1, 0, LinkStatus::Failed).unwrap(),
             "the link from rank 0 to rank 1 is down",
         ),
     ];
@@ -107,9 +109,9 @@ fn an_evicted_member_gets_what_it_had_and_its_successor_starts_empty() {
     group.evict(1).unwrap();
     let successor = group.join(1).unwrap();
     members[0].send(1, data(2)).unwrap();
-    assert_eq!(members[1].receive().unwrap().1.payload, 1);
+    assert_eq!(members[1].receive().unwrap().message.payload, 1);
     assert!(matches!(cause(members[1].receive()), CollectiveError::Evicted { .. }));
-    assert_eq!(successor.receive().unwrap().1.payload, 2);
+    assert_eq!(successor.receive().unwrap().message.payload, 2);
 }
 
 #[test]
@@ -123,7 +125,7 @@ fn no_message_is_lost_or_reordered_under_pressure() {
         }
         let mut next = [0; 3];
         for _ in 0..2 * COUNT {
-            let (from, message) = member.receive().unwrap();
+            let Received { from, message, .. } = member.receive().unwrap();
             assert_eq!(message.payload, next[from]);
             next[from] += 1;
         }

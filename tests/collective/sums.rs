@@ -20,7 +20,8 @@ fn bits(values: &[f32]) -> Vec<u32> {
 
 fn reduced(member: &mut Member, len: usize, reduce: Reduce) -> Vec<f32> {
     let mut values = input(member.rank(), len);
-    assert_eq!(member.all_reduce(&mut values, reduce).unwrap(), member.group().topology().size());
+    let size = member.group().topology().size();
+    assert_eq!(member.all_reduce(&mut values, reduce).unwrap().ranks().len(), size);
     values
 }
 
@@ -88,7 +89,10 @@ fn every_algorithm_on_every_topology_broadcasts_from_every_root() {
                 each(&mut group(&topology, algorithm).1, |member| {
                     for (root, len) in (0..size).flat_map(|root| lengths.map(|len| (root, len))) {
                         let mut values = input(member.rank(), len);
-                        assert_eq!(member.broadcast(&mut values, root).unwrap(), size);
+                        assert_eq!(
+                            member.broadcast(&mut values, root).unwrap().ranks().len(),
+                            size
+                        );
                         assert_eq!(
                             bits(&values),
                             bits(&input(root, len)),

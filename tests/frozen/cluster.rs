@@ -9,9 +9,9 @@ use crate::harness::never_held_up;
 
 #[test]
 fn samples_of_one_node_and_totals() {
-    let cluster = Cluster::builder().phi_accrual().quantiles(true).build().unwrap();
+    let cluster = Cluster::builder().phi_accrual(8.0).quantiles(true).build().unwrap();
     let node = cluster.register("a", NodeSpec::new().gpu_memory_bytes(8)).unwrap();
-    let sample = Sample::new().latency(Duration::from_millis(1)).delivery(1.0).throughput(1.0);
+    let sample = Sample::observed().latency(Duration::from_millis(1)).delivery(1.0).throughput(1.0);
     cluster.view();
     let round = || {
         node.heartbeat().unwrap();
@@ -30,7 +30,7 @@ fn sweeps_views_verdicts_and_registrations() {
     let cluster = Cluster::builder().clock(time.clock()).event_capacity(8).build().unwrap();
     let node = cluster.register("a", NodeSpec::new()).unwrap();
     let round = || {
-        let events = cluster.events();
+        let mut events = cluster.events();
         let passing = cluster.register("b", NodeSpec::new()).unwrap();
         time.advance(Duration::from_secs(60));
         cluster.sweep();
@@ -39,7 +39,7 @@ fn sweeps_views_verdicts_and_registrations() {
         node.recover().unwrap();
         passing.remove();
         assert!(cluster.view().roster().find("a").is_some() && cluster.census().total() > 0);
-        assert!(cluster.last_view().roster().find("a").is_some() && events.count() > 0);
+        assert!(cluster.last_view().roster().find("a").is_some() && events.try_iter().count() > 0);
     };
     never_held_up(|_| &round);
 }

@@ -12,7 +12,7 @@ fn seats_and_the_deadline_of_a_barrier() {
     never_held_up(|thread| {
         move || {
             let mut seat = barriers.join(thread).unwrap();
-            let _ = seat.wait_timeout("x", Duration::ZERO);
+            let _ = seat.wait("x", Duration::ZERO);
             let _evicted = barriers.join(thread + 2).unwrap();
             barriers.evict(thread + 2).unwrap();
             assert!(barriers.open().len() <= 1);

@@ -106,7 +106,7 @@ fn statistics_captures_and_workers() {
 fn submissions_to_an_applier() {
     let store = builder(1).build().unwrap();
     let applier = Applier::with_capacity(&store, 64).unwrap();
-    let round = || drop(applier.submit(store.gradients().unwrap()));
+    let round = || drop(applier.submit(store.new_gradients().unwrap()));
     never_held_up(|_| &round);
 }
 

@@ -118,7 +118,7 @@ fn a_full_device_node_or_store_is_bound_by_memory_whatever_the_phases_say() {
         assert_eq!(verdict(&run(Monitor::builder().fleet(&fleet)).unwrap()), expected);
     }
     let (cluster, nodes) = cluster(3);
-    nodes[1].record(Sample::new().gpu_used_bytes(100)).unwrap();
+    nodes[1].record(Sample::observed().gpu_used_bytes(100)).unwrap();
     let full = run(Monitor::builder().cluster(&cluster)).unwrap();
     assert_eq!(verdict(&full), (Bottleneck::Memory, 100, Severity::Critical, None));
 

@@ -41,7 +41,7 @@ fn samples_older_than_the_retention_are_forgotten() {
 #[test]
 fn each_subject_keeps_its_own_history_as_others_come_and_go() {
     let (cluster, nodes) = cluster(3);
-    let used = |node: &Node, bytes| node.record(Sample::new().gpu_used_bytes(bytes)).unwrap();
+    let used = |node: &Node, bytes| node.record(Sample::observed().gpu_used_bytes(bytes)).unwrap();
     nodes.iter().zip([25, 50, 75]).for_each(|(node, bytes)| used(node, bytes));
     let rig = Rig::new(Monitor::builder().cluster(&cluster));
     cluster.remove("n0");
@@ -62,7 +62,7 @@ fn the_cap_holds_at_100_000_nodes_and_the_summaries_still_cover_them_all() {
     const CAP: usize = 256 << 10;
     let ((cluster, nodes), fleet) = (cluster(100_000), Fleet::new());
     fleet.register("gpu", DeviceSpec::new()).unwrap();
-    nodes[99_999].record(Sample::new().gpu_used_bytes(99)).unwrap();
+    nodes[99_999].record(Sample::observed().gpu_used_bytes(99)).unwrap();
     let builder = Monitor::builder().cluster(&cluster).fleet(&fleet);
     let rig = Rig::new(builder.retention(20 * SECOND).max_history_bytes(CAP));
     (0..30).for_each(|_| rig.tick());

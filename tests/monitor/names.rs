@@ -30,7 +30,7 @@ pub fn everything() -> Monitor {
     fleet.place(&Job::new(())).unwrap().finish();
     std::thread::scope(|scope| {
         for mut member in members {
-            scope.spawn(move || member.all_reduce(&mut [1.0; 8], Reduce::Sum).unwrap());
+            scope.spawn(move || _ = member.all_reduce(&mut [1.0; 8], Reduce::Sum).unwrap());
         }
     });
     rig.tick();

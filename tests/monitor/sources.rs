@@ -1,8 +1,8 @@
 //! Each metric has the value of what it measures.
 
-use paceline::collective::{Group, LinkState, Reduce, Topology};
+use paceline::collective::{Group, LinkStatus, Reduce, Topology};
 use paceline::pod::FailureKind;
-use paceline::scheduler::{DeviceState, Job};
+use paceline::scheduler::{DeviceStatus, Job};
 
 use super::*;
 
@@ -48,7 +48,7 @@ fn nodes() {
     let rig = Rig::on(&time, Monitor::builder().cluster(&cluster));
     let sample = Sample::heartbeat().latency(2 * SECOND).delivery(0.75).throughput(7.0);
     slow.record(sample.gpu_used_bytes(40)).unwrap();
-    dead.record(Sample::new().gpu_used_bytes(100)).unwrap();
+    dead.record(Sample::observed().gpu_used_bytes(100)).unwrap();
     dead.fail().unwrap();
     cluster.sweep();
     rig.tick();
@@ -88,7 +88,7 @@ fn devices() {
         "d",
         [(Metric::DeviceTemperatureCelsius, 70.0), (Metric::DevicePowerWatts, 200.0)],
     );
-    device.set_state(DeviceState::Offline).unwrap();
+    device.set_status(DeviceStatus::Offline).unwrap();
     rig.tick();
     expect(&rig, "d", [(Metric::DeviceUp, 0.0)]);
     assert_eq!(rig.value(Metric::MemoryPressure, ""), None);
@@ -100,12 +100,14 @@ fn links() {
     let rig = Rig::new(Monitor::builder().group(&group));
     let _members = std::thread::scope(|scope| {
         let threads = members.into_iter().map(|mut member| {
-            scope.spawn(|| member.all_reduce(&mut [1.0; 300], Reduce::Sum).map(|_| member))
+            scope.spawn(|| {
+                member.all_reduce(&mut [1.0; 300], Reduce::Sum).map(drop).map(|()| member)
+            })
         });
         let threads: Vec<_> = threads.collect();
         threads.into_iter().map(|it| it.join().unwrap().unwrap()).collect::<Vec<_>>()
     });
-    group.set_link_state(1, 2, LinkState::Maintenance).unwrap();
+    group.set_link_status(1, 2, LinkStatus::Maintenance).unwrap();
     rig.tick();
     expect(&rig, "0>1", [(Metric::LinkUp, 1.0)]);
     expect(&rig, "2>1", [(Metric::LinkUp, 0.0)]);

@@ -10,7 +10,7 @@ use crate::{fingerprint, pair, values};
 fn added_tensors_train_and_old_ids_buffers_and_snapshots_stay_good() {
     let store = pair().build().unwrap();
     let (a, before, gradients) =
-        (store.id("a").unwrap(), store.snapshot(), store.gradients().unwrap());
+        (store.id("a").unwrap(), store.snapshot(), store.new_gradients().unwrap());
     let begun = store.prepare();
     let many =
         (0..300).fold(Store::builder(), |more, i| more.tensor(i.to_string(), [], [i as f32]));

@@ -9,7 +9,7 @@ use paceline::params::{Applier, Gradients, Outcome, Store, Ticket};
 use crate::{HANG, pair, values};
 
 fn filled(store: &Store, value: f32) -> Gradients {
-    let mut gradients = store.gradients().unwrap();
+    let mut gradients = store.new_gradients().unwrap();
     gradients.as_mut_slice().fill(value);
     gradients
 }
@@ -41,7 +41,10 @@ fn a_full_applier_hands_the_buffer_back() {
         drop(release);
         applier.flush(HANG).unwrap();
         assert_eq!((store.version() - before, applier.in_flight()), (capacity as u64, 0));
-        assert_eq!(ticket.try_wait().unwrap().0.unwrap().receipt().unwrap().version(), before + 1);
+        assert_eq!(
+            ticket.try_wait().unwrap().outcome.unwrap().receipt().unwrap().version(),
+            before + 1
+        );
         assert!(matches!(ticket.wait(HANG), Err(Error::Setting { name: "ticket", .. })));
     }
     assert!(Applier::with_capacity(&store, 0).is_err());
@@ -53,9 +56,9 @@ fn each_ticket_learns_its_outcome_and_one_buffer_can_go_round() {
     let (applier, mut buffer) = (Applier::with_capacity(&store, 1).unwrap(), filled(&store, 2.0));
     for n in 0..2000 {
         let ticket = applier.submit_with(buffer, move |push| push.keys([(0, n / 2)]).scale(0.5));
-        let outcome;
-        (outcome, buffer) = ticket.unwrap().wait(HANG).unwrap();
-        assert_eq!(outcome.unwrap() == Outcome::Duplicate, n % 2 == 1);
+        let pushed = ticket.unwrap().wait(HANG).unwrap();
+        assert_eq!(pushed.outcome.unwrap() == Outcome::Duplicate, n % 2 == 1);
+        buffer = pushed.gradients;
     }
     assert_eq!(values(&store, "a"), [-1000.0; 2]);
 }
@@ -66,7 +69,7 @@ fn a_refusal_reaches_its_ticket_or_else_the_flush() {
     let applier = Applier::new(&store).unwrap();
     let mut kept = applier.submit(filled(&store, f32::NAN)).unwrap();
     applier.flush(HANG).unwrap();
-    assert!(matches!(kept.try_wait().unwrap().0, Err(Error::NonFinite { .. })));
+    assert!(matches!(kept.try_wait().unwrap().outcome, Err(Error::NonFinite { .. })));
 
     drop(applier.submit_with(filled(&store, 1.0), |_| panic!("in the options")).unwrap());
     drop(applier.submit(filled(&store, 1.0)).unwrap());
@@ -86,5 +89,5 @@ fn nothing_accepted_is_lost_at_shutdown() {
     });
     drop((release, applier));
     assert_eq!((accepted, values(&store, "a")), (299, vec![-300.0; 2]));
-    assert!(ticket.try_wait().unwrap().0.is_ok());
+    assert!(ticket.try_wait().unwrap().outcome.is_ok());
 }

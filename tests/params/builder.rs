@@ -107,7 +107,7 @@ fn a_tensor_of_any_type_is_built_from_its_bytes() {
     let builder = Store::builder().tensor_bytes("w", [], F32, &1.5f32.to_ne_bytes());
     let snapshot = builder.tensor_bytes("n", [3], I16, b"abcdef").build().unwrap().snapshot();
     assert_eq!(snapshot.get("w").unwrap(), [1.5]);
-    assert_eq!(snapshot.bytes("n").unwrap(), b"abcdef");
+    assert_eq!(snapshot.tensor_bytes("n").unwrap(), b"abcdef");
     assert!(snapshot.tensors().iter().map(|it| it.is_frozen()).eq([false, true]));
 
     for (data_type, shape) in [(I16, [1, 3]), (F32, [1, 2]), (I16, [usize::MAX, 2])] {

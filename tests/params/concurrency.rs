@@ -50,7 +50,7 @@ fn push(store: &Store, seed: u64) -> Receipt {
 
 fn digest(snapshot: &Snapshot) -> (u64, u32) {
     let mut hasher = crc32fast::Hasher::new();
-    snapshot.tensors().iter().for_each(|it| hasher.update(snapshot.bytes(it.id()).unwrap()));
+    snapshot.tensors().iter().for_each(|it| hasher.update(snapshot.tensor_bytes(it.id()).unwrap()));
     hasher.update(format!("{:?}", snapshot.ledger()).as_bytes());
     (snapshot.version(), hasher.finalize())
 }

@@ -33,14 +33,14 @@ fn values(store: &Store, tensor: &str) -> Vec<f32> {
 /// the step counts too.
 fn fingerprint(store: &Store) -> (u64, Vec<u8>) {
     let copy = store.to_builder().build().unwrap();
-    let mut gradients = copy.gradients().unwrap();
+    let mut gradients = copy.new_gradients().unwrap();
     gradients.as_mut_slice().fill(0.25);
     copy.push(&gradients).unwrap();
     let bytes = [store.snapshot(), copy.snapshot()].into_iter().flat_map(|snapshot| {
         snapshot
             .tensors()
             .iter()
-            .map(|it| snapshot.bytes(it.id()).unwrap())
+            .map(|it| snapshot.tensor_bytes(it.id()).unwrap())
             .collect::<Vec<_>>()
             .concat()
     });

@@ -228,7 +228,7 @@ fn a_gradient_buffer_covers_the_trained_tensors() {
     let builder =
         pair().tensor("frozen", [1], [9.0]).tensor("none", [0], []).tensor("c", [], [0.0]);
     let store = builder.freeze(["frozen"]).build().unwrap();
-    let mut gradients = store.gradients().unwrap();
+    let mut gradients = store.new_gradients().unwrap();
     let [c, none, a] = gradients.get_disjoint_mut(["c", "none", "a"]).unwrap();
     (c[0], a[1]) = (3.0, 1.0 + none.len() as f32);
     gradients.get_mut(store.id("b").unwrap()).unwrap()[0] = 2.0;

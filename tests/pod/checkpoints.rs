@@ -77,7 +77,7 @@ fn shutdown_gives_up_on_a_batch_that_never_comes() {
     let [mut worker] = join(&pod);
     let late = RUN.take(&mut worker).unwrap();
     pod.shutdown().unwrap();
-    assert_eq!((cause(worker.commit(late)), pod.step()), (PodError::ShutDown, 0));
+    assert_eq!((cause(worker.commit(late)), pod.store().version()), (PodError::ShutDown, 0));
     assert_eq!(cause(pod.save()), PodError::NoCheckpoint);
 }
 
@@ -102,6 +102,7 @@ fn it_saves_in_the_background_and_warns_when_it_cannot() {
     std::fs::write(&path, "in the way").unwrap();
     RUN.work(&mut worker, 2);
     until(&|| !pod.warnings().is_empty());
+    assert_eq!(pod.warnings()[0].kind, WarningKind::Save);
     assert!(pod.check().is_ok() && pod.shutdown().is_err());
 }
 
@@ -116,7 +117,8 @@ fn a_damaged_checkpoint_is_passed_over_and_one_of_other_batches_changes_nothing(
     });
     std::fs::write(newest, "damaged").unwrap();
     let resumed = saving(Mode::default(), 1, &folder);
-    assert_eq!((resumed.step(), resumed.warnings().len()), (2, 1));
+    assert_eq!((resumed.store().version(), resumed.warnings().len()), (2, 1));
+    assert_eq!(resumed.warnings()[0].kind, WarningKind::Checkpoint);
 
     let store = RUN.store();
     let other = Pod::builder(&store, RUN.shards(1).seed(9)).checkpoints(Folder::new(folder.path()));

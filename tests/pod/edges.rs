@@ -30,7 +30,8 @@ fn a_silent_worker_can_still_be_failed_and_the_cause_is_kept() {
     pod.sweep();
     pod.fail(0, FailureKind::Hardware, "its GPU fell off the bus").unwrap();
     assert!(matches!(cause(worker.commit(lease)), PodError::Dismissed { .. }));
-    assert!(pod.failures().len() == 1 && pod.warnings()[0].contains("fell off the bus"));
+    assert!(pod.failures().len() == 1 && pod.warnings()[0].message.contains("fell off the bus"));
+    assert_eq!(pod.warnings()[0].kind, WarningKind::Worker);
 }
 
 #[test]
@@ -91,7 +92,7 @@ fn a_worker_that_waits_at_a_barrier_keeps_its_lease() {
 #[test]
 fn a_nan_that_loses_to_another_offer_of_its_batch_is_only_a_duplicate() {
     let time = ManualClock::new();
-    let pod = RUN.pod(Mode::sync(2), 2, &time).retries(0, OnRefusal::Stop).build().unwrap();
+    let pod = RUN.pod(Mode::sync(2), 2, &time).refusal_retries(0, OnRefusal::Stop).build().unwrap();
     let [mut slow, mut quick] = join(&pod);
     let mut late = RUN.take(&mut slow).unwrap();
     time.advance(SILENCE);

@@ -137,7 +137,7 @@ fn a_rollback_returns_to_the_last_checkpoint_and_refuses_what_was_in_flight() {
         let [mut worker] = join(&pod);
         run.work(&mut worker, 6);
         pod.rollback().unwrap();
-        assert_eq!(pod.step(), 0, "the start is saved when a rollback may need it");
+        assert_eq!(pod.store().version(), 0, "the start is saved when a rollback may need it");
 
         run.work(&mut worker, 6);
         worker.save().unwrap();
@@ -160,4 +160,22 @@ fn a_rollback_that_fails_stops_the_run() {
     std::fs::remove_dir_all(folder.path()).unwrap();
     panic_with(pod.join(0));
     assert!(matches!(cause(pod.check()), PodError::Rollback { .. }));
+}
+
+#[test]
+fn only_the_latest_failures_are_kept_and_a_vacancy_outlives_its_own() {
+    let time = ManualClock::new();
+    let pod = Run::singles(9).pod(Mode::default(), 3, &time).failure_limit(2000).build().unwrap();
+    let _workers = join::<2>(&pod);
+    pod.fail(1, FailureKind::Software, "the first").unwrap();
+    for _ in 0..1100 {
+        let _worker = pod.join(2).unwrap();
+        pod.fail(2, FailureKind::Timeout, "again").unwrap();
+    }
+    let numbers = Vec::from_iter(pod.failures().iter().map(|it| it.number));
+    assert_eq!((pod.failure_count(), numbers), (1101, Vec::from_iter(77..1101)));
+    assert_eq!(pod.vacancies(), [1]);
+    time.advance(3600 * SECOND);
+    pod.sweep();
+    assert!(!pod.vacancies().contains(&1));
 }

@@ -12,13 +12,13 @@ mod threads;
 use std::task::Poll;
 use std::time::Duration;
 
-use paceline::Error;
 use paceline::checkpoint::Folder;
 use paceline::clock::ManualClock;
 use paceline::optim::{Adagrad, AdamW};
 use paceline::params::Store;
 use paceline::pod::*;
 use paceline::shards::{self, Shards, ShardsBuilder};
+use paceline::{BoxError, Error};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// Just past the default lease timeout.

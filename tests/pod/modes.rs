@@ -20,7 +20,11 @@ fn a_step_is_the_mean_weighted_by_sample_count() {
             lease.gradients_mut().as_mut_slice()[0] = gradient;
             assert_eq!(worker.commit(lease).unwrap(), commit);
         }
-        assert_eq!((store.snapshot().get("w").unwrap()[0], pod.step()), (-10.0, 1), "{mode:?}");
+        assert_eq!(
+            (store.snapshot().get("w").unwrap()[0], pod.store().version()),
+            (-10.0, 1),
+            "{mode:?}"
+        );
     }
 }
 
@@ -30,7 +34,7 @@ fn one_worker_takes_the_number_of_steps_that_the_mode_predicts() {
     for (mode, steps) in all_modes().into_iter().zip([9, 11, 7, 21, 21]) {
         let pod = run.pod(mode, 1, &ManualClock::new()).build().unwrap();
         run.train(&mut pod.join(0).unwrap()).unwrap();
-        assert_eq!((pod.step(), mode.steps(7, 3), pod.epoch()), (steps, steps, 3));
+        assert_eq!((pod.store().version(), mode.steps(7, 3), pod.epoch()), (steps, steps, 3));
         assert_eq!((miscounted(&pod), pod.workers()[0].shard.samples), (vec![], 60));
     }
 }
@@ -49,7 +53,7 @@ fn in_sync_an_overdue_batch_is_redone_and_the_late_offer_lands_nowhere() {
     time.advance(20 * SECOND);
     assert_eq!(run.work(&mut fast, 2), [0, 2]);
     assert_eq!(slow.commit(late).unwrap(), Commit::Duplicate);
-    assert_eq!((pod.step(), run.work(&mut fast, 9)), (1, vec![3]));
+    assert_eq!((pod.store().version(), run.work(&mut fast, 9)), (1, vec![3]));
     assert_eq!(bits(&pod), run.reference(Mode::sync(2)));
 }
 
@@ -63,7 +67,7 @@ fn a_quorum_closes_on_the_first_gradients_and_the_late_batch_is_redone() {
     assert_eq!(workers[1].commit(second).unwrap(), Commit::Applied);
     assert_eq!(workers[0].commit(late).unwrap(), Commit::Redo);
     assert_eq!(run.work(&mut workers[1], 9), [0, 3, 4]);
-    assert_eq!((miscounted(&pod), pod.step()), (vec![], 3));
+    assert_eq!((miscounted(&pod), pod.store().version()), (vec![], 3));
 }
 
 #[test]
@@ -192,7 +196,7 @@ fn gradient_buffers_are_reused() {
         while let Some(mut lease) = run.take(&mut worker) {
             addresses.insert(lease.gradients_mut().as_slice().as_ptr());
             worker.commit(lease).unwrap();
-            fillers.push(worker.pod().store().gradients().unwrap());
+            fillers.push(worker.pod().store().new_gradients().unwrap());
         }
         assert!(addresses.len() <= 3, "{mode:?}: {}", addresses.len());
     }

@@ -38,8 +38,11 @@ fn a_refusal_within_the_retries_leaves_no_trace() {
 fn a_batch_that_is_always_refused_is_skipped_alone_and_reported_after_a_resume_too() {
     let run = Run::singles(9);
     for (mode, poison) in all_modes().into_iter().flat_map(|mode| POISONS.map(|it| (mode, it))) {
-        let pod =
-            run.pod(mode, 1, &ManualClock::new()).retries(4, OnRefusal::Skip).build().unwrap();
+        let pod = run
+            .pod(mode, 1, &ManualClock::new())
+            .refusal_retries(4, OnRefusal::Skip)
+            .build()
+            .unwrap();
         assert!(matches!(poisoned(run, &pod, poison, 99), (Ok(()), 5)), "{mode:?} {poison}");
         assert_eq!(miscounted(&pod), Vec::from_iter(pod.batch(4).unwrap().samples()));
         assert_eq!((pod.batches_done(), pod.workers()[0].shard.batches), (9, 8));
@@ -69,7 +72,8 @@ fn skips_go_on_when_the_ledger_has_no_room_to_list_them() {
     let run = Run::singles(9);
     let store =
         run.store().to_builder().ledger(paceline::ledger::Ledger::with_max_runs(2).unwrap());
-    let pod = Pod::builder(&store.build().unwrap(), run.shards(1)).retries(0, OnRefusal::Skip);
+    let pod =
+        Pod::builder(&store.build().unwrap(), run.shards(1)).refusal_retries(0, OnRefusal::Skip);
     let [mut worker] = join(&pod.build().unwrap());
     while let Some(mut lease) = worker.take().unwrap() {
         let odd = lease.batch().number() % 2 == 1;

@@ -27,7 +27,7 @@ fn the_status_and_the_time_in_each_phase_follow_the_workers() {
         (PodStatus::Computing, vec![Phase::Backward, Phase::Waiting])
     );
     first.commit(lease).unwrap();
-    assert_eq!((pod.status(), pod.step()), (PodStatus::Synchronizing, 1));
+    assert_eq!((pod.status(), pod.store().version()), (PodStatus::Synchronizing, 1));
 
     drop((first, second));
     time.advance(9 * SECOND);
@@ -101,7 +101,7 @@ fn workers_meet_at_barriers_which_a_failure_releases_and_waiting_is_no_silence()
     std::thread::scope(|scope| {
         let waits = [&mut first, &mut second].map(|worker| {
             run.work(worker, 1);
-            scope.spawn(|| worker.barrier("x", 60 * SECOND).unwrap())
+            scope.spawn(|| worker.barrier("x", 60 * SECOND).unwrap().ranks().to_vec())
         });
         while pod.workers()[..2].iter().any(|worker| worker.phase != Phase::Waiting) {}
         time.advance(SILENCE);
@@ -117,7 +117,7 @@ fn jobs_run_on_the_device_that_fits_and_a_bad_one_fails_no_worker() {
     let devices = [1, 8].map(|gib| DeviceSpec::new().memory_bytes(gib << 30));
     let pod = run.pod(Mode::default(), 2, &ManualClock::new()).devices(devices).build().unwrap();
     let (sender, ran) = channel();
-    let task = Task::new(move |device| Ok(sender.send(device.name().to_owned())?));
+    let task = Task::new(move |it| Ok(sender.send(it.device().name().to_owned())?));
     let large = pod.scheduler().submit(Job::new(task).memory_bytes(4 << 30)).unwrap();
     let [mut first, mut second] = join(&pod);
     run.work(&mut first, 1);
@@ -132,9 +132,26 @@ fn jobs_run_on_the_device_that_fits_and_a_bad_one_fails_no_worker() {
         run.work(&mut second, 1);
     }
     assert_eq!((bad.status(), pod.failures()), (JobStatus::Failed, vec![]));
-    assert!(pod.warnings()[0].contains("no kernel"));
+    assert!(pod.warnings()[0].message.contains("no kernel"));
+    assert_eq!(pod.warnings()[0].kind, WarningKind::Job);
 
     let never = pod.scheduler().submit(Job::new(Task::new(|_| Ok(())))).unwrap();
+    assert!(!pod.scheduler().is_closed());
     pod.shutdown().unwrap();
-    assert_eq!(never.status(), JobStatus::Cancelled);
+    assert_eq!((never.status(), pod.scheduler().is_closed()), (JobStatus::Cancelled, true));
+}
+
+#[test]
+fn a_running_task_can_tell_that_it_has_timed_out() {
+    let (run, time) = (Run::singles(2), ManualClock::new());
+    let pod = run.pod(Mode::default(), 1, &time).devices([DeviceSpec::new()]).build().unwrap();
+    let (sender, wanted) = channel();
+    let task = Task::new(move |attempt| {
+        let before = attempt.is_wanted();
+        time.advance(2 * SECOND);
+        Ok(sender.send([before, attempt.is_wanted()])?)
+    });
+    let ticket = pod.scheduler().submit(Job::new(task).timeout(SECOND)).unwrap();
+    run.work(&mut pod.join(0).unwrap(), 1);
+    assert_eq!((wanted.try_recv().unwrap(), ticket.status()), ([true, false], JobStatus::TimedOut));
 }

@@ -1,6 +1,6 @@
 use paceline::Error;
 use paceline::scheduler::{
-    ComputeType, DeviceSpec, DeviceState, Fleet, Job, Misfit, Policy, Scheduler, SchedulerError,
+    ComputeType, DeviceSpec, DeviceStatus, Fleet, Job, Misfit, Policy, Scheduler, SchedulerError,
     Telemetry,
 };
 
@@ -77,15 +77,15 @@ fn a_job_that_could_never_run_is_refused_with_the_reason() {
 
 #[test]
 fn states_and_weights_decide_who_takes_jobs() {
-    use DeviceState::*;
+    use DeviceStatus::*;
     let (_, fleet, [device]) = equal(Policy::default());
     let held = place(&fleet, 1);
-    assert_eq!(device.state(), Computing);
+    assert_eq!(device.status(), Computing);
     drop(held);
-    for state in [Computing, Waiting, Communicating, Error, Offline, Idle] {
-        device.set_state(state).unwrap();
-        assert_eq!(device.state(), state);
-        assert_eq!(fleet.place(&Job::new(())).is_err(), matches!(state, Error | Offline));
+    for status in [Computing, Waiting, Communicating, Error, Offline, Idle] {
+        device.set_status(status).unwrap();
+        assert_eq!(device.status(), status);
+        assert_eq!(fleet.place(&Job::new(())).is_err(), matches!(status, Error | Offline));
     }
     for policy in presets() {
         let (_, fleet, [drained, other]) = equal(policy);
@@ -99,11 +99,11 @@ fn a_replaced_device_refuses_changes() {
     let (_, fleet, [old]) = equal(Policy::default());
     let new = fleet.register("0", DeviceSpec::new()).unwrap();
     for result in
-        [old.set_state(DeviceState::Idle), old.set_weight(2.0), old.record(Telemetry::new())]
+        [old.set_status(DeviceStatus::Idle), old.set_weight(2.0), old.record(Telemetry::new())]
     {
         assert!(matches!(cause(&result.unwrap_err()), SchedulerError::Removed { .. }));
     }
-    assert!(old.is_removed() && old.state() == DeviceState::Offline);
+    assert!(old.is_removed() && old.status() == DeviceStatus::Offline);
     assert_eq!((fleet.find("0"), fleet.devices()), (Some(new.clone()), vec![new]));
 }
 

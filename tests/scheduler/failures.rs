@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex};
 
 use paceline::cluster::{Cluster, NodeSpec};
 use paceline::scheduler::{
-    DeviceSpec, DeviceState, Fleet, Job, JobStatus, Misfit, Policy, Scheduler, SchedulerError,
+    DeviceSpec, DeviceStatus, Fleet, Job, JobStatus, Misfit, Policy, Scheduler, SchedulerError,
 };
 
 use crate::simulation::presets;
@@ -77,8 +77,8 @@ fn the_job_of_a_lost_device_goes_to_another_once() {
         match loss {
             0 => assert!(fleet.remove("0")),
             1 => drop(fleet.register("0", DeviceSpec::new().weight(0.0))),
-            2 => lost.set_state(DeviceState::Error).unwrap(),
-            3 => lost.set_state(DeviceState::Offline).unwrap(),
+            2 => lost.set_status(DeviceStatus::Error).unwrap(),
+            3 => lost.set_status(DeviceStatus::Offline).unwrap(),
             _ => {
                 node.fail().unwrap();
                 time.advance(ms(50));
@@ -98,11 +98,11 @@ fn the_job_of_a_lost_device_goes_to_another_once() {
 fn a_device_follows_its_node() {
     let node = Cluster::new().register("node", NodeSpec::new()).unwrap();
     let (_, fleet, [device]) = fleet_of(Fleet::builder(), [DeviceSpec::new().node(&node)]);
-    let state = || (device.state(), fleet.place(&Job::new(())).is_ok());
+    let status = || (device.status(), fleet.place(&Job::new(())).is_ok());
     node.fail().unwrap();
-    assert_eq!(state(), (DeviceState::Offline, false));
+    assert_eq!(status(), (DeviceStatus::Offline, false));
     node.recover().unwrap();
-    assert_eq!(state(), (DeviceState::Idle, true));
+    assert_eq!(status(), (DeviceStatus::Idle, true));
 }
 
 #[test]
@@ -202,9 +202,9 @@ fn a_probe_that_loses_a_race_is_not_spent() {
     time.advance(ms(100));
 
     let same = device.clone();
-    meanwhile.send(Box::new(move || same.set_state(DeviceState::Offline).unwrap())).unwrap();
+    meanwhile.send(Box::new(move || same.set_status(DeviceStatus::Offline).unwrap())).unwrap();
     assert!(fleet.place(&Job::new(())).is_err());
-    device.set_state(DeviceState::Idle).unwrap();
+    device.set_status(DeviceStatus::Idle).unwrap();
     assert!(!device.is_resting());
 
     let scheduler = Scheduler::new(&fleet);

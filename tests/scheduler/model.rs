@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use paceline::Priority;
 use paceline::scheduler::JobStatus::{self, *};
-use paceline::scheduler::{DeviceSpec, DeviceState, Fleet, Job, Policy, Scheduler};
+use paceline::scheduler::{DeviceSpec, DeviceStatus, Fleet, Job, Policy, Scheduler};
 
 use crate::simulation::presets;
 use crate::{fleet_of, ms};
@@ -136,8 +136,8 @@ fn run(seed: u64, policy: Policy) {
             }
             12 => {
                 let (device, down) = (random.usize(..3), random.u8(..4) == 0);
-                let state = if down { DeviceState::Offline } else { DeviceState::Idle };
-                devices[device].set_state(state).unwrap();
+                let status = if down { DeviceStatus::Offline } else { DeviceStatus::Idle };
+                devices[device].set_status(status).unwrap();
                 scheduler.sweep();
                 model.down[device] = down;
                 let mut lost = model.holds.clone();

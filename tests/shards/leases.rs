@@ -120,7 +120,7 @@ fn the_next_epoch_does_not_wait_for_a_straggler() {
 
 #[test]
 fn a_wait_in_which_nothing_moves_times_out() {
-    let shards = singles(1).wait_timeout(Duration::from_millis(5)).build().unwrap();
+    let shards = singles(1).take_timeout(Duration::from_millis(5)).build().unwrap();
     let [first, second] = join(&shards);
     let _held = lease(&first);
     assert!(matches!(second.take(), Err(Error::Timeout { .. })));

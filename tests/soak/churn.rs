@@ -49,7 +49,7 @@ impl World {
         let fleet = Fleet::builder().policy(Policy::predictive()).build().unwrap();
         fleet.register("resident", DeviceSpec::new()).unwrap();
         Self {
-            cluster: Cluster::builder().quantiles(true).phi_accrual().build().unwrap(),
+            cluster: Cluster::builder().quantiles(true).phi_accrual(8.0).build().unwrap(),
             scheduler: Scheduler::new(&fleet),
             store: store(),
             snapshots: Mutex::default(),
@@ -73,7 +73,7 @@ impl World {
 
     fn nodes_and_jobs(&self, name: &str, number: u64) {
         let Self { cluster, scheduler, .. } = self;
-        let events = cluster.events();
+        let mut events = cluster.events();
         cluster.register(name, NodeSpec::new()).unwrap();
         let node = cluster.register(name, NodeSpec::new().label("rack", name)).unwrap();
         node.record(Sample::heartbeat().latency(Duration::from_micros(number))).unwrap();
@@ -92,7 +92,7 @@ impl World {
         std::iter::from_fn(|| scheduler.try_take()).for_each(|it| _ = it.finish());
 
         cluster.sweep();
-        assert!(events.count() >= 2);
+        assert!(events.try_iter().count() >= 2);
         assert!(scheduler.fleet().remove(name) && node.remove());
     }
 

@@ -15,7 +15,7 @@ use crate::report::{Report, Target};
 use crate::{Result, limits};
 
 fn whole_gradient(store: &Store) -> Result<Gradients> {
-    let mut gradients = store.gradients()?;
+    let mut gradients = store.new_gradients()?;
     let values = gradients.as_mut_slice();
     values.copy_from_slice(&random(values.len()));
     Ok(gradients)

@@ -65,7 +65,7 @@ pub fn tensors(report: &mut Report) -> Result {
         let build = || model(count, 1 << 10).build();
         let (mut stores, bytes) = make(copies, || {
             let store = build()?;
-            let mut gradients = store.gradients()?;
+            let mut gradients = store.new_gradients()?;
             gradients.as_mut_slice().fill(0.5);
             (0..2).try_for_each(|_| store.push(&gradients).map(drop))?;
             Ok((store, gradients))

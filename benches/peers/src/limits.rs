@@ -53,7 +53,7 @@ pub fn copy(bytes: usize) -> impl FnMut(u64) -> f64 {
 
 /// `len` floats, laid out as the library's own are: aligned, staggered and on huge pages.
 fn floats(len: usize) -> Gradients {
-    let mut floats = model(1, len).build().and_then(|store| store.gradients()).unwrap();
+    let mut floats = model(1, len).build().and_then(|store| store.new_gradients()).unwrap();
     floats.as_mut_slice().fill(1.0);
     floats
 }

@@ -103,10 +103,10 @@ fn scrape(server: &Server) -> Result {
 
 /// The seconds a batch over `time`, which begins with a scrape if there is a server.
 fn pace(pod: &Pod, server: Option<&Server>, time: Duration) -> Result<f64> {
-    let (before, start) = (pod.step(), Instant::now());
+    let (before, start) = (pod.store().version(), Instant::now());
     server.map(scrape).transpose()?;
     std::thread::sleep(time.saturating_sub(start.elapsed()));
-    Ok(start.elapsed().as_secs_f64() / (pod.step() - before).max(1) as f64)
+    Ok(start.elapsed().as_secs_f64() / (pod.store().version() - before).max(1) as f64)
 }
 
 /// The processor time so far of the monitor's threads, and of all the others. Linux only.

@@ -79,7 +79,7 @@ fn rank() -> Result {
         };
         let bare = |reduce: bool| -> Result<_> {
             let store = model(1, len).build()?;
-            let (mut gradients, begin, ranks) = (store.gradients()?, &begin, &ranks);
+            let (mut gradients, begin, ranks) = (store.new_gradients()?, &begin, &ranks);
             Ok(move |count| {
                 let step = |_| {
                     begin(gradients.as_mut_slice());

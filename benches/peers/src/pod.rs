@@ -24,7 +24,7 @@ fn tiny() -> Result<Store> {
 
 pub fn overhead(report: &mut Report) -> Result {
     let store = tiny()?;
-    let (mut reader, mut gradients) = (store.worker("bare")?, store.gradients()?);
+    let (mut reader, mut gradients) = (store.worker("bare")?, store.new_gradients()?);
     let mut bare = repeat(|| {
         reader.pull();
         gradients.as_mut_slice().fill(0.5);

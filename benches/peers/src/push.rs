@@ -64,7 +64,7 @@ pub fn against_step(report: &mut Report) -> Result {
 pub fn overheads(report: &mut Report) -> Result {
     let (count, len) = (300, 256);
     let store = model(count, len).build()?;
-    let mut gradients = store.gradients()?;
+    let mut gradients = store.new_gradients()?;
     gradients.as_mut_slice().copy_from_slice(&random(count * len));
     let flat = model(1, count * len).build()?;
     let [ours, arithmetic] =
@@ -130,14 +130,14 @@ pub fn large(report: &mut Report) -> Result {
 pub fn submit(report: &mut Report) -> Result {
     let store = model(1, 1 << 20).build()?;
     let (applier, mut push) = (Applier::new(&store)?, pusher(&store)?);
-    let mut gradients = store.gradients()?;
+    let mut gradients = store.new_gradients()?;
     gradients.as_mut_slice().copy_from_slice(&random(1 << 20));
     let (mut submits, mut pushes) = (Vec::new(), Vec::new());
     for _ in 0..2000 {
         pushes.push(seconds(&mut push));
         let mut ticket = None;
         submits.push(seconds(|| ticket = applier.submit(gradients).ok()));
-        gradients = ticket.ok_or("the applier was full")?.wait(Duration::from_secs(10))?.1;
+        gradients = ticket.ok_or("the applier was full")?.wait(Duration::from_secs(10))?.gradients;
     }
     let (submit, push) = (quantile(&mut submits, 0.99), quantile(&mut pushes, 0.99));
     report.time("submit, 1M, p99", submit, "push, p99", push, Target::Ahead(50.0));

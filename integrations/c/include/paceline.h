@@ -227,7 +227,7 @@ typedef int32_t PacelinePolicy;
 #define PACELINE_MIN_DELIVERY 205
 
 // A setting of a cluster: the silence after which a node is degraded.
-#define PACELINE_MAX_LATENESS_SECONDS 206
+#define PACELINE_MAX_SILENCE_SECONDS 206
 
 // A setting of a cluster: how far inside its limits a node recovers. The default is 0.2.
 #define PACELINE_HYSTERESIS 207

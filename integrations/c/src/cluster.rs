@@ -45,7 +45,7 @@ pub const PACELINE_MAX_LATENCY_SECONDS: PacelineKey = 204;
 /// A setting of a cluster: the average delivery ratio below which a node is degraded.
 pub const PACELINE_MIN_DELIVERY: PacelineKey = 205;
 /// A setting of a cluster: the silence after which a node is degraded.
-pub const PACELINE_MAX_LATENESS_SECONDS: PacelineKey = 206;
+pub const PACELINE_MAX_SILENCE_SECONDS: PacelineKey = 206;
 /// A setting of a cluster: how far inside its limits a node recovers. The default is 0.2.
 pub const PACELINE_HYSTERESIS: PacelineKey = 207;
 /// A setting of a node, and a metric of it and of the cluster.
@@ -111,7 +111,7 @@ pub extern "C" fn paceline_cluster_new(
                 Ok(match field.key {
                     PACELINE_HEARTBEAT_TIMEOUT_SECONDS => builder
                         .heartbeat_timeout(field.seconds("PACELINE_HEARTBEAT_TIMEOUT_SECONDS")?),
-                    PACELINE_PHI_THRESHOLD => builder.phi_threshold(field.value),
+                    PACELINE_PHI_THRESHOLD => builder.phi_accrual(field.value),
                     PACELINE_SWEEP_INTERVAL_SECONDS => {
                         builder.sweep_interval(field.seconds("PACELINE_SWEEP_INTERVAL_SECONDS")?)
                     }
@@ -120,8 +120,8 @@ pub extern "C" fn paceline_cluster_new(
                         builder.max_latency(field.seconds("PACELINE_MAX_LATENCY_SECONDS")?)
                     }
                     PACELINE_MIN_DELIVERY => builder.min_delivery(field.value),
-                    PACELINE_MAX_LATENESS_SECONDS => {
-                        builder.max_lateness(field.seconds("PACELINE_MAX_LATENESS_SECONDS")?)
+                    PACELINE_MAX_SILENCE_SECONDS => {
+                        builder.max_silence(field.seconds("PACELINE_MAX_SILENCE_SECONDS")?)
                     }
                     PACELINE_HYSTERESIS => builder.hysteresis(field.value),
                     key => return Err(unknown(key, "a cluster's settings")),
@@ -280,7 +280,7 @@ pub extern "C" fn paceline_node_record(
     fields: In<PacelineField>,
     count: usize,
 ) -> PacelineStatus {
-    guard(|| record(node, Sample::new(), fields, count))
+    guard(|| record(node, Sample::observed(), fields, count))
 }
 
 /// Gives a node's status.

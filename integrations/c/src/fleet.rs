@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 
 use paceline::scheduler::{
-    Device, DeviceSpec, DeviceState, Fleet, Job, JobKind, Policy, Reservation, Telemetry,
+    Device, DeviceSpec, DeviceStatus, Fleet, Job, JobKind, Policy, Reservation, Telemetry,
 };
 
 use crate::cluster::{PACELINE_THROUGHPUT, PacelineNode};
@@ -286,8 +286,8 @@ pub extern "C" fn paceline_device_set_online(
     online: i32,
 ) -> PacelineStatus {
     guard(|| {
-        let state = if online == 0 { DeviceState::Offline } else { DeviceState::Idle };
-        Ok(device.get("device")?.0.set_state(state)?)
+        let status = if online == 0 { DeviceStatus::Offline } else { DeviceStatus::Idle };
+        Ok(device.get("device")?.0.set_status(status)?)
     })
 }
 

@@ -16,9 +16,10 @@ use std::time::Instant;
 use candle_core::{DType, Device, Module, Tensor};
 use candle_nn::{Linear, VarBuilder, VarMap, linear, loss};
 use clap::{Parser, value_parser};
+use paceline::BoxError;
 use paceline::checkpoint::{self, Folder};
 use paceline::optim::{AdamW, Schedule};
-use paceline::pod::{BoxError, Mode, Pod, Worker};
+use paceline::pod::{Mode, Pod, Worker};
 use paceline::shards::Shards;
 use paceline_candle::{Replica, store_builder};
 
@@ -127,7 +128,7 @@ fn train(options: &Options, on_start: impl FnOnce(Pod) -> Result<()>) -> Result<
     Replica::new(&model.vars, &store)?;
     let (snapshot, mut checksum) = (store.snapshot(), crc32fast::Hasher::new());
     for tensor in snapshot.tensors() {
-        checksum.update(snapshot.bytes(tensor.id())?);
+        checksum.update(snapshot.tensor_bytes(tensor.id())?);
     }
     if let Some(file) = &flags.export {
         checkpoint::export(&snapshot, file)?;
@@ -138,7 +139,7 @@ fn train(options: &Options, on_start: impl FnOnce(Pod) -> Result<()>) -> Result<
         samples: counted() - before,
         version: snapshot.version(),
         checksum: checksum.finalize(),
-        failures: pod.failures().len(),
+        failures: pod.failure_count(),
         finished: pod.batches_done() == pod.batches(),
     })
 }

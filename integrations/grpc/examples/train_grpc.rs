@@ -19,10 +19,11 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use paceline::BoxError;
 use paceline::checkpoint::{self, Folder};
 use paceline::optim::{AdamW, Schedule};
 use paceline::params::Store;
-use paceline::pod::{BoxError, Commit, Pod};
+use paceline::pod::{Commit, Pod};
 use paceline::shards::Shards;
 use paceline_grpc::{Client, ClientBuilder, Plan, Server, Weights};
 
@@ -76,7 +77,7 @@ fn work(options: &Options, data: &Dataset, client: ClientBuilder) -> Result<Summ
     let untrained = model::new(data, flags.seed).build()?;
     client.initialize(&untrained.snapshot())?;
 
-    let mut gradients = untrained.gradients()?;
+    let mut gradients = untrained.new_gradients()?;
     let (mut mlp, mut batch, mut samples) = (Mlp::default(), Samples::default(), 0);
     let start = Instant::now();
     while let Some(lease) = client.take()? {

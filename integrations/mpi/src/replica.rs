@@ -83,7 +83,7 @@ impl<'w> Replica<'w> {
     /// This rank's gradients, to fill before each step. A step overwrites them with the mean.
     ///
     /// Tensors added to the store later are not in it, so are not trained until every rank
-    /// replaces it with a new [`Store::gradients`].
+    /// replaces it with a new [`Store::new_gradients`].
     pub fn gradients_mut(&mut self) -> &mut Gradients {
         &mut self.gradients
     }
@@ -188,7 +188,7 @@ impl<'w> Replica<'w> {
         self.check_versions()?;
         let (snapshot, mut hasher) = (self.store.snapshot(), crc32fast::Hasher::new());
         for tensor in snapshot.tensors() {
-            hasher.update(snapshot.bytes(tensor.id())?);
+            hasher.update(snapshot.tensor_bytes(tensor.id())?);
         }
         let (checksum, mut all) = (hasher.finalize(), vec![0; self.world.size()]);
         self.world.gather_words(&[checksum.into()], &mut all);

@@ -39,7 +39,7 @@ pub(crate) fn copy(
     agree(world, moved.map(|()| ((), 0)))?;
     let built = checkpoint::load(&path).and_then(|builder| adjust(builder).build());
     // Nothing that can fail may follow the last agreement.
-    let built = built.and_then(|store| store.gradients().map(|gradients| (store, gradients)));
+    let built = built.and_then(|store| store.new_gradients().map(|gradients| (store, gradients)));
     Ok(agree(world, built.map(|both| (both, 0)).map_err(BoxError::from))?.0)
 }
 

@@ -13,7 +13,7 @@ use crate::model;
 fn seats<const N: usize>(names: &[&str]) -> (Barriers, [Seat; N]) {
     let barriers = Barriers::new();
     let mut first = barriers.join(0).unwrap();
-    names.iter().for_each(|name| assert!(first.wait(name).is_ok()));
+    names.iter().for_each(|name| assert!(first.wait(name, Duration::MAX).is_ok()));
     let mut first = Some(first);
     let seat = |rank| first.take().unwrap_or_else(|| barriers.join(rank).unwrap());
     let seats = std::array::from_fn(seat);
@@ -22,7 +22,9 @@ fn seats<const N: usize>(names: &[&str]) -> (Barriers, [Seat; N]) {
 
 /// The ranks that took part and the number that had gone, unless the wait failed.
 fn pass(seat: &mut Seat, name: &str) -> Option<(Vec<usize>, usize)> {
-    seat.wait(name).ok().map(|round| (round.ranks().to_vec(), round.departures().len()))
+    seat.wait(name, Duration::MAX)
+        .ok()
+        .map(|round| (round.ranks().to_vec(), round.departures().len()))
 }
 
 /// Runs `work` on another thread, which then hands the seat back.
@@ -119,7 +121,7 @@ fn two_departures_against_a_waiter_going_to_sleep() {
 fn timeout_against_the_last_arrival() {
     model(3, || {
         let (_, [mut a, b]) = seats(&["x"]);
-        let hasty = |seat: &mut Seat| seat.wait_timeout("x", Duration::ZERO).is_ok();
+        let hasty = |seat: &mut Seat| seat.wait("x", Duration::ZERO).is_ok();
         let other = spawn(b, hasty);
         assert_eq!(hasty(&mut a), other.join().unwrap().0);
     });
@@ -130,7 +132,7 @@ fn withdrawal_against_a_waiter_at_another_name() {
     model(2, || {
         let (_, [mut a, b]) = seats(&["x", "y"]);
         let other = spawn(b, |seat| pass(seat, "y"));
-        assert!(a.wait_timeout("x", Duration::ZERO).is_err());
+        assert!(a.wait("x", Duration::ZERO).is_err());
         assert_eq!(pass(&mut a, "y"), Some((vec![0, 1], 0)));
         drop(other.join().unwrap());
     });

@@ -124,7 +124,7 @@ fn a_full_mailbox_against_an_empty_one() {
             (1..=2).for_each(|number| a.send(1, Message::new(MessageKind::Data, number)).unwrap());
             a
         });
-        assert_eq!([(); 2].map(|()| b.receive().unwrap().1.payload), [1, 2]);
+        assert_eq!([(); 2].map(|()| b.receive().unwrap().message.payload), [1, 2]);
         drop(sender.join().unwrap());
     });
 }

@@ -35,7 +35,7 @@ fn race(
         move |(_, cluster, node)| first(cluster, node),
         move |(_, cluster, node)| second(cluster, node),
         move |(events, cluster, node), (), ()| {
-            let statuses = Vec::from_iter(events.borrow_mut().by_ref().map(|it| it.status()));
+            let statuses = Vec::from_iter(events.borrow_mut().try_iter().map(|it| it.status()));
             check(cluster, node, &statuses);
         },
     );
@@ -97,7 +97,7 @@ fn a_late_verdict_against_a_recovery() {
 #[test]
 fn memory_against_a_change_of_status() {
     race(
-        |_, node| node.record(Sample::new().gpu_used_bytes(3)).unwrap(),
+        |_, node| node.record(Sample::observed().gpu_used_bytes(3)).unwrap(),
         |_, node| {
             node.fail().unwrap();
             node.recover().unwrap();
@@ -143,8 +143,8 @@ fn two_registrations_of_one_name() {
 #[test]
 fn no_delivery_is_lost() {
     race(
-        |_, node| node.record(Sample::new().delivery(0.0)).unwrap(),
-        |_, node| node.record(Sample::new().delivery(1.0)).unwrap(),
+        |_, node| node.record(Sample::observed().delivery(0.0)).unwrap(),
+        |_, node| node.record(Sample::observed().delivery(1.0)).unwrap(),
         |_, node, _| assert_eq!(node.delivery(), Some(0.5)),
     );
 }
@@ -154,7 +154,7 @@ fn a_latency_covers_the_samples_that_it_counts() {
     race(
         |_, node| {
             for nanos in [10, 30] {
-                node.record(Sample::new().latency(Duration::from_nanos(nanos))).unwrap();
+                node.record(Sample::observed().latency(Duration::from_nanos(nanos))).unwrap();
             }
         },
         |_, node| {
@@ -177,7 +177,7 @@ fn a_heartbeat_does_not_undo_a_removal() {
 #[test]
 fn a_late_refresh_never_hides_a_failure() {
     race(
-        |_, node| node.record(Sample::new().gpu_used_bytes(3)).unwrap(),
+        |_, node| node.record(Sample::observed().gpu_used_bytes(3)).unwrap(),
         |cluster, node| {
             node.fail().unwrap();
             assert_eq!(cluster.census().failed, 1);
@@ -190,7 +190,7 @@ fn a_late_refresh_never_hides_a_failure() {
 fn an_event_shows_in_the_status() {
     race(
         |_, node| node.fail().unwrap(),
-        |cluster, node| assert!(cluster.events().next().is_none() || node.status() == Failed),
+        |cluster, node| assert!(cluster.events().try_wait().is_none() || node.status() == Failed),
         |_, _, events| assert_eq!(events, [Failed]),
     );
 }

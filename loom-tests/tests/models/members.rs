@@ -54,7 +54,7 @@ fn a_late_vacating_of_a_rank_spares_its_next_worker() {
         // The report may have come so late that it was about the next worker.
         |_, (), next| {
             if let Some(mut next) = next.filter(|next| next.heartbeat().is_ok()) {
-                assert_eq!(next.barrier("x", Duration::ZERO).unwrap(), [0]);
+                assert_eq!(next.barrier("x", Duration::ZERO).unwrap().ranks(), [0]);
             }
         },
     );

@@ -6,7 +6,7 @@ use std::time::Duration;
 use loom::thread::spawn;
 use paceline_loom::clock::ManualClock;
 use paceline_loom::scheduler::{
-    Assignment, DeviceSpec, DeviceState, Fleet, Job, JobStatus, Order, Scheduler, Ticket,
+    Assignment, DeviceSpec, DeviceStatus, Fleet, Job, JobStatus, Order, Scheduler, Ticket,
 };
 
 use crate::{Note, model};
@@ -230,7 +230,7 @@ fn a_claim_against_a_loss_against_the_sweep_of_a_third_thread() {
         let world = Rc::new(World::new(Setup { devices: 2, jobs: 1 }));
         let lost = world.fleet.find("0").unwrap();
         let (device, theirs) = (lost.clone(), Rc::clone(&world));
-        let loser = spawn(move || device.set_state(DeviceState::Error).unwrap());
+        let loser = spawn(move || device.set_status(DeviceStatus::Error).unwrap());
         let third = spawn(move || theirs.scheduler.try_take());
         let taken = [world.scheduler.try_take(), third.join().unwrap()];
         loser.join().unwrap();

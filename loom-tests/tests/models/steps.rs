@@ -35,7 +35,7 @@ fn finish(worker: &mut Worker) {
 }
 
 fn state(pod: &Pod) -> (f32, u64) {
-    (pod.store().snapshot().get("w").unwrap()[0], pod.step())
+    (pod.store().snapshot().get("w").unwrap()[0], pod.store().version())
 }
 
 #[test]

@@ -192,12 +192,12 @@ fn submit_against_flush_and_shutdown() {
     model(2, || {
         let store = store(&["a"], 0.0);
         let applier = Applier::with_capacity(&store, 1).unwrap();
-        let mut first = applier.submit(store.gradients().unwrap()).unwrap();
-        let (_, buffer) = first.wait(FOREVER).unwrap();
+        let mut first = applier.submit(store.new_gradients().unwrap()).unwrap();
+        let buffer = first.wait(FOREVER).unwrap().gradients;
         drop(applier.submit(buffer).expect("an outcome comes with its room"));
         applier.flush(FOREVER).unwrap();
         assert_eq!(store.version(), 2);
-        drop(applier.submit(store.gradients().unwrap()).unwrap());
+        drop(applier.submit(store.new_gradients().unwrap()).unwrap());
         drop(applier);
         assert_eq!(store.version(), 3);
     });
@@ -208,7 +208,7 @@ fn a_flush_shows_the_room_that_it_has_made() {
     model(2, || {
         let store = store(&["a"], 0.0);
         let applier = Applier::with_capacity(&store, 1).unwrap();
-        let _ticket = applier.submit(store.gradients().unwrap()).unwrap();
+        let _ticket = applier.submit(store.new_gradients().unwrap()).unwrap();
         applier.flush(FOREVER).unwrap();
         assert_eq!(applier.in_flight(), 0);
     });
@@ -219,7 +219,7 @@ fn two_submitters_want_the_last_place() {
     model(1, || {
         let store = store(&["a"], 0.0);
         let applier = Rc::new(Applier::with_capacity(&store, 1).unwrap());
-        let (theirs, buffers) = (applier.clone(), [(); 2].map(|()| store.gradients().unwrap()));
+        let (theirs, buffers) = (applier.clone(), [(); 2].map(|()| store.new_gradients().unwrap()));
         let [first, second] = buffers;
         let other = spawn(move || theirs.submit(second).is_ok());
         let accepted = u64::from(applier.submit(first).is_ok()) + u64::from(other.join().unwrap());

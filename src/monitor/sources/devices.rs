@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::clock::Time;
 use crate::monitor::Metric;
 use crate::monitor::frame::{Section, ratio};
-use crate::scheduler::{Device, DeviceState, Fleet};
+use crate::scheduler::{Device, DeviceStatus, Fleet};
 
 const METRICS: [Metric; 8] = [
     Metric::DeviceUp,
@@ -83,7 +83,7 @@ impl Load {
 /// In the order of `METRICS`.
 fn values(device: &Device, load: &Load) -> [f64; METRICS.len()] {
     let reported = device.telemetry();
-    let up = !matches!(device.state(), DeviceState::Error | DeviceState::Offline);
+    let up = !matches!(device.status(), DeviceStatus::Error | DeviceStatus::Offline);
     let used = reported.memory_used_bytes.unwrap_or(0).max(device.reserved_bytes());
     [
         up.into(),

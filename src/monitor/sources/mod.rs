@@ -14,7 +14,7 @@ use super::frame::{Frame, Section};
 use super::window::Window;
 use crate::clock::Time;
 use crate::cluster::Cluster;
-use crate::collective::{Link, LinkState};
+use crate::collective::{Link, LinkStatus};
 use crate::params::Store;
 use crate::pod::Pod;
 use crate::scheduler::Fleet;
@@ -92,7 +92,7 @@ impl Sources {
 
 fn links(links: &[Link]) -> Section {
     let names = links.iter().map(|link| format!("{}>{}", link.from, link.to).into());
-    let up = |link: &Link| matches!(link.state, LinkState::Active | LinkState::Congested);
+    let up = |link: &Link| matches!(link.status, LinkStatus::Active | LinkStatus::Congested);
     let latency = |link: &Link| link.latency.map_or(f64::NAN, |it| it.as_secs_f64());
     Section::of("link", names.collect())
         .with(Metric::LinkUp, links.iter().map(|link| up(link).into()))

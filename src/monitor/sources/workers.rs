@@ -11,7 +11,7 @@ pub(super) fn read(pod: &Pod, workers: &[WorkerStats], window: &Window) -> [Sect
     let progress = Section::whole([
         (Metric::Batches, pod.batches() as f64),
         (Metric::BatchesDone, pod.batches_done() as f64),
-        (Metric::WorkerFailures, pod.failures().len() as f64),
+        (Metric::WorkerFailures, pod.failure_count() as f64),
     ]);
 
     let recent = window.recent();

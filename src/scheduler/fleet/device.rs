@@ -18,10 +18,10 @@ use crate::scheduler::{Job, SchedulerError};
 use crate::sync::Ordering::Relaxed;
 use crate::table::{Pinned, Row};
 
-/// What a device is doing. In the first four states it takes jobs.
+/// What a device is doing. In the first four statuses it takes jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum DeviceState {
+pub enum DeviceStatus {
     /// It has no job.
     Idle,
     /// It has a job.
@@ -36,7 +36,7 @@ pub enum DeviceState {
     Offline,
 }
 
-impl DeviceState {
+impl DeviceStatus {
     pub(super) const ALL: [Self; 6] = [
         Self::Idle,
         Self::Computing,
@@ -99,18 +99,18 @@ impl Device {
         &self.0
     }
 
-    /// Its state. One set to idle reads as computing while it has a job.
-    pub fn state(&self) -> DeviceState {
+    /// Its status. One set to idle reads as computing while it has a job.
+    pub fn status(&self) -> DeviceStatus {
         let word = self.load().word();
-        match word.state().filter(|_| self.node_is_up()) {
-            Some(DeviceState::Idle) if word.jobs() > 0 => DeviceState::Computing,
-            state => state.unwrap_or(DeviceState::Offline),
+        match word.status().filter(|_| self.node_is_up()) {
+            Some(DeviceStatus::Idle) if word.jobs() > 0 => DeviceStatus::Computing,
+            status => status.unwrap_or(DeviceStatus::Offline),
         }
     }
 
-    /// Sets its state.
-    pub fn set_state(&self, state: DeviceState) -> Result<()> {
-        self.changed(self.load().set_state(Some(state)), !self.load().word().is_up())
+    /// Sets its status.
+    pub fn set_status(&self, status: DeviceStatus) -> Result<()> {
+        self.changed(self.load().set_status(Some(status)), !self.load().word().is_up())
     }
 
     /// Its weight.
@@ -132,7 +132,7 @@ impl Device {
 
     /// Whether it has been removed, or replaced by another of its name.
     pub fn is_removed(&self) -> bool {
-        self.load().word().state().is_none()
+        self.load().word().status().is_none()
     }
 
     /// Whether it is [resting](super::FleetBuilder::rest) after failures, or being probed.
@@ -312,6 +312,6 @@ pub(super) fn duration(seconds: f64) -> Duration {
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Device").field(&self.name()).field(&self.state()).finish()
+        f.debug_tuple("Device").field(&self.name()).field(&self.status()).finish()
     }
 }

@@ -8,13 +8,13 @@
 //! | 0 to 27 | memory, in the device's units |
 //! | 28 to 43 | cores |
 //! | 44 to 60 | jobs |
-//! | 61 to 63 | the `DeviceState`, or `REMOVED` |
+//! | 61 to 63 | the `DeviceStatus`, or `REMOVED` |
 //!
 //! The other words of a [`Load`] only advise policies and statistics, and are relaxed.
 
 use std::time::Duration;
 
-use super::{DeviceSpec, DeviceState};
+use super::{DeviceSpec, DeviceStatus};
 use crate::clock::{Clock, Time, nanos};
 use crate::scheduler::job::Needs;
 use crate::sync::AtomicU64;
@@ -23,9 +23,9 @@ use crate::table::{Cell, Value};
 
 const CORES: u32 = 28;
 const JOBS: u32 = 44;
-const STATE: u32 = 61;
+const STATUS: u32 = 61;
 pub(super) const MAX_CORES: u32 = (1 << (JOBS - CORES)) - 1;
-pub(super) const MAX_JOBS: u32 = (1 << (STATE - JOBS)) - 1;
+pub(super) const MAX_JOBS: u32 = (1 << (STATUS - JOBS)) - 1;
 const REMOVED: u64 = 7;
 
 /// A value of the load word, or an amount to add to it.
@@ -49,13 +49,13 @@ impl Word {
     }
 
     /// `None` once the device is removed.
-    pub(super) fn state(self) -> Option<DeviceState> {
-        DeviceState::ALL.get((self.0 >> STATE) as usize).copied()
+    pub(super) fn status(self) -> Option<DeviceStatus> {
+        DeviceStatus::ALL.get((self.0 >> STATUS) as usize).copied()
     }
 
     #[inline]
     pub(super) fn is_up(self) -> bool {
-        self.0 >> STATE < DeviceState::Error as u64
+        self.0 >> STATUS < DeviceStatus::Error as u64
     }
 }
 
@@ -153,11 +153,11 @@ impl Load {
         self.moved.store(now.pack(), Relaxed);
     }
 
-    /// Sets the state, or with `None` marks the device removed. Fails once it is removed.
-    pub(super) fn set_state(&self, state: Option<DeviceState>) -> bool {
-        let code = state.map_or(REMOVED, |state| state as u64);
+    /// Sets the status, or with `None` marks the device removed. Fails once it is removed.
+    pub(super) fn set_status(&self, status: Option<DeviceStatus>) -> bool {
+        let code = status.map_or(REMOVED, |status| status as u64);
         let set =
-            |word| (word >> STATE != REMOVED).then_some((code << STATE) | (word % (1 << STATE)));
+            |word| (word >> STATUS != REMOVED).then_some((code << STATUS) | (word % (1 << STATUS)));
         // Relaxed: the order of writes to this one word is all that `reserve` needs.
         self.word.fetch_update(Relaxed, Relaxed, set).is_ok()
     }

@@ -16,7 +16,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::FleetBuilder;
-pub use device::{Device, DeviceData, DeviceState};
+pub use device::{Device, DeviceData, DeviceStatus};
 pub use policy::{Candidate, Policy};
 pub(super) use record::Count;
 pub use record::{FleetStats, JobCounts};
@@ -213,7 +213,7 @@ impl Fleet {
         // The roster is read after the lineup that it replaces, so the lineup never goes back.
         let devices = || self.0.table.roster().iter().cloned().map(Device).collect();
         self.0.lineup.update(|_| Lineup::new(devices()));
-        self.0.core.announce(gone.is_some_and(|device| device.load().set_state(None)));
+        self.0.core.announce(gone.is_some_and(|device| device.load().set_status(None)));
     }
 
     #[cold]
@@ -230,14 +230,22 @@ impl Fleet {
         now: Time,
         count: impl FnOnce(&Device),
     ) -> Option<Reservation> {
+        let turn = self.0.core.counters.placed();
+        let began = turn.is_multiple_of(TIMED).then(|| Clock::system().now());
         loop {
             let lineup = self.0.lineup.load();
-            if let Ok(seat) = self.try_reserve(&lineup, work, now) {
+            if let Ok(seat) = self.try_reserve(&lineup, work, now, turn) {
                 let device = &seat?.device;
+                began.inspect(|&began| self.decided(began));
                 count(device);
                 return Some(Reservation::new(device, work, now));
             }
         }
+    }
+
+    #[cold]
+    fn decided(&self, began: Time) {
+        self.0.core.decisions.add(Clock::system().now().since(began));
     }
 
     fn try_reserve<'a>(
@@ -245,10 +253,9 @@ impl Fleet {
         lineup: &'a Lineup,
         work: &'a Work,
         now: Time,
+        turn: u64,
     ) -> Result<Option<&'a Seat>, Raced> {
         let core = &*self.0.core;
-        let turn = core.counters.placed();
-        let began = turn.is_multiple_of(TIMED).then(|| Clock::system().now());
         let Some(seat) = (Choice { core, lineup, work, now }).make(turn) else { return Ok(None) };
         let (load, limits) = (&*seat.load, &seat.device.0.data().limits);
         if !Rest::let_in(load, now) {
@@ -258,7 +265,6 @@ impl Fleet {
             Rest::let_out(load, now);
             return Err(Raced);
         }
-        began.inspect(|&began| core.decisions.add(Clock::system().now().since(began)));
         Ok(Some(seat))
     }
 

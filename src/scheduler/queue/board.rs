@@ -149,11 +149,9 @@ impl<T> Board<T> {
         }
     }
 
-    /// Shows `visit` every job that has not ended, and its state.
+    /// Shows `visit` every job that has not ended, and its state, lane by lane.
     pub(super) fn for_each_job(&self, mut visit: impl FnMut((Arc<Entry<T>>, State))) {
-        for lane in &self.lanes[1..] {
-            lane.for_each(|item| item.open().into_iter().for_each(&mut visit));
-        }
+        self.lanes[1..].iter().for_each(|lane| lane.for_each_kept(&mut visit));
     }
 
     /// Claims the first waiting job that has room: on the device `only`, or by the policy.
@@ -251,18 +249,23 @@ impl<T> Board<T> {
     pub(super) fn sweep(&self, now: Time) {
         // SeqCst: pairs with the fence in `Search::try_job`.
         fence(SeqCst);
+        let count = |state: State| {
+            move || state.device().into_iter().for_each(|id| self.fleet.count(id, Count::Failed))
+        };
+        let mut lost = Vec::new();
         self.for_each_job(|(entry, state)| {
             if self.expire(&entry, state, now) {
                 return;
             }
-            let (needs, device) = (&entry.job.work.needs, state.device());
-            let count = || device.into_iter().for_each(|id| self.fleet.count(id, Count::Failed));
+            let needs = &entry.job.work.needs;
             if needs.device.is_some() && self.fleet.misfit(needs).is_some() {
-                self.end_counting(&entry, state, JobStatus::Failed, count);
-            } else if device.is_some_and(|id| !self.fleet.is_up(id)) {
-                self.retry(&entry, state, count);
+                self.end_counting(&entry, state, JobStatus::Failed, count(state));
+            } else if state.device().is_some_and(|id| !self.fleet.is_up(id)) {
+                lost.push((entry, state));
             }
         });
+        lost.sort_unstable_by_key(|(entry, _)| entry.id);
+        lost.iter().for_each(|(entry, state)| self.retry(entry, *state, count(*state)));
     }
 
     #[inline]

@@ -23,7 +23,7 @@
 
 use std::sync::{Arc, Weak};
 
-use super::log::Item;
+use super::log::{Item, Which};
 use crate::clock::Time;
 use crate::scheduler::Job;
 use crate::simd::prefetch_address;
@@ -167,22 +167,17 @@ impl<T> Waiting<T> {
     pub(super) fn new(entry: &Arc<Entry<T>>, state: State) -> Self {
         Self(Arc::downgrade(entry), state)
     }
-
-    /// The job and its state, unless it is over.
-    #[inline]
-    pub(super) fn open(&self) -> Option<(Arc<Entry<T>>, State)> {
-        let entry = self.0.upgrade()?;
-        let state = entry.state();
-        (!state.is_over()).then_some((entry, state))
-    }
 }
 
 impl<T> Item for Waiting<T> {
-    type Live = (Arc<Entry<T>>, State);
+    type Found = (Arc<Entry<T>>, State);
 
     #[inline]
-    fn live(&self) -> Option<Self::Live> {
-        self.open().filter(|(_, state)| *state == self.1)
+    fn get(&self, which: Which) -> Option<Self::Found> {
+        let entry = self.0.upgrade()?;
+        let state = entry.state();
+        let outlasts = matches!(which, Which::Kept) && self.1 == State::waiting(0);
+        (state == self.1 || outlasts && !state.is_over()).then_some((entry, state))
     }
 
     #[inline]
@@ -192,10 +187,6 @@ impl<T> Item for Waiting<T> {
         for line in 0..=size_of::<Entry<()>>().div_ceil(64) {
             prefetch_address(start.wrapping_add(64 * line));
         }
-    }
-
-    fn is_kept(&self) -> bool {
-        self.open().is_some_and(|(_, state)| self.1 == State::waiting(0) || self.1 == state)
     }
 }
 

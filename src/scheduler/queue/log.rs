@@ -4,6 +4,8 @@
 //! nowhere to put it back. Here nothing is taken out: an item goes stale by itself, when its job
 //! moves on, and never becomes live again.
 //!
+//! An item may be kept for longer than it is live, and a second kind of walk finds those.
+//!
 //! An append sets the first empty slot of the page, so the filled slots are always a prefix, and a
 //! full page never changes. Whoever finds it full swaps in a new one that starts with the items
 //! still kept. No step waits for another thread.
@@ -15,22 +17,28 @@ use crate::sync::{Arc, AtomicUsize, CachePadded, LOOM, OnceBox, Swap};
 /// The room in a new page, besides twice its items.
 const SPARE: usize = if LOOM { 2 } else { 128 };
 
+/// The items that a walk is for. One that has left either set never comes back to it.
+#[derive(Clone, Copy)]
+pub(super) enum Which {
+    Live,
+    /// Those, and the others that move on to a new page.
+    Kept,
+}
+
 pub(super) trait Item: Clone {
-    /// What a live item gives.
-    type Live;
-    /// `None` once the item is stale.
-    fn live(&self) -> Option<Self::Live>;
-    /// Whether it moves on to a new page: while it is live, or for longer.
-    fn is_kept(&self) -> bool;
+    /// What a walk is shown.
+    type Found;
+    /// `None` unless the item is one of `which`.
+    fn get(&self, which: Which) -> Option<Self::Found>;
     /// Starts to bring what it points to into the cache.
     fn prefetch(&self);
 }
 
 struct Page<I> {
     slots: Box<[OnceBox<I>]>,
-    /// All slots from `i` up to `skips[i]` are stale, if that is larger. Relaxed: any value that
-    /// was ever written stays true.
-    skips: Box<[AtomicUsize]>,
+    /// For each kind of walk, it can pass all slots from `i` up to `skips[i]`, if that is larger.
+    /// Relaxed: any value that was ever written stays true.
+    skips: [Box<[AtomicUsize]>; 2],
     /// All slots before this one are filled.
     tail: CachePadded<AtomicUsize>,
 }
@@ -41,7 +49,7 @@ impl<I> Page<I> {
         let slots = items.into_iter().map(|item| OnceBox::with_value(Box::new(item)));
         Self {
             slots: slots.chain((filled..room).map(|_| OnceBox::new())).collect(),
-            skips: (0..room).map(|_| AtomicUsize::new(0)).collect(),
+            skips: [(); 2].map(|()| (0..room).map(|_| AtomicUsize::new(0)).collect()),
             tail: AtomicUsize::new(filled).into(),
         }
     }
@@ -66,61 +74,63 @@ impl<I: Item> Log<I> {
                     Err(back) => item = back,
                 }
             }
-            let kept = page.items().filter(|item| item.is_kept()).cloned().collect();
+            let mut kept = Vec::new();
+            page.walk(Which::Kept, |item, _| -> Option<()> {
+                kept.push(item.clone());
+                None
+            });
             self.0.compare_and_swap(&page, Arc::new(Page::new(kept)));
         }
     }
 
     /// Shows `visit` the live items, oldest first, until it gives a result.
     #[inline]
-    pub(super) fn find<R>(&self, visit: impl FnMut(I::Live) -> Option<R>) -> Option<R> {
-        self.0.load().walk(visit)
+    pub(super) fn find<R>(&self, mut visit: impl FnMut(I::Found) -> Option<R>) -> Option<R> {
+        self.0.load().walk(Which::Live, |_, found| visit(found))
     }
 
-    /// Shows `visit` every item that is kept, and some that no longer are, oldest first.
-    pub(super) fn for_each(&self, visit: impl FnMut(&I)) {
-        self.0.load().items().for_each(visit);
+    /// Shows `visit` every item that is kept, oldest first.
+    pub(super) fn for_each_kept(&self, mut visit: impl FnMut(I::Found)) {
+        self.0.load().walk(Which::Kept, |_, found| -> Option<()> {
+            visit(found);
+            None
+        });
     }
 }
 
 impl<I: Item> Page<I> {
-    /// Another thread wrote the items, so each costs a chain of cache misses unless asked for early.
     #[inline]
-    fn prefetch_after(&self, at: usize) {
-        // Under loom these loads would only add interleavings.
-        let item =
-            |ahead: usize| self.slots.get(at + ahead).filter(|_| !LOOM).and_then(OnceBox::get);
-        item(1).inspect(|next| next.prefetch());
-        item(2).inspect(|later| prefetch_address::<I>(*later));
-    }
-
-    fn items(&self) -> impl Iterator<Item = &I> {
-        self.slots.iter().map_while(OnceBox::get)
-    }
-
-    #[inline]
-    fn walk<R>(&self, mut visit: impl FnMut(I::Live) -> Option<R>) -> Option<R> {
-        let mut from = 0;
+    fn walk<R>(&self, which: Which, mut visit: impl FnMut(&I, I::Found) -> Option<R>) -> Option<R> {
+        let (skips, mut from) = (&self.skips[which as usize], 0);
         loop {
-            let skip = self.skips.get(from)?;
+            let skip = skips.get(from)?;
             let known = skip.load(Relaxed).max(from);
             let mut at = known;
             let found = loop {
                 let Some(item) = self.slots.get(at).and_then(OnceBox::get) else { break None };
-                match item.live() {
-                    Some(live) => break Some(live),
-                    None => at = self.skips[at].load(Relaxed).max(at + 1),
+                match item.get(which) {
+                    Some(found) => break Some((item, found)),
+                    None => at = skips[at].load(Relaxed).max(at + 1),
                 }
             };
             if at > known {
                 skip.store(at, Relaxed);
             }
-            let live = found?;
+            let (item, found) = found?;
             self.prefetch_after(at);
-            if let Some(result) = visit(live) {
+            if let Some(result) = visit(item, found) {
                 return Some(result);
             }
             from = at + 1;
         }
+    }
+
+    /// Another thread wrote the items, so each costs a chain of cache misses unless asked for early.
+    #[inline]
+    fn prefetch_after(&self, at: usize) {
+        // Under loom these loads would only add interleavings.
+        let item = |ahead: usize| self.slots.get(at + ahead).filter(|_| !LOOM)?.get();
+        item(1).inspect(|next| next.prefetch());
+        item(2).inspect(|later| prefetch_address::<I>(*later));
     }
 }

@@ -130,6 +130,11 @@ impl<T> Scheduler<T> {
         self.board().close();
     }
 
+    /// Whether it has been [closed](Self::close), so that no more jobs will come.
+    pub fn is_closed(&self) -> bool {
+        self.board().is_closed()
+    }
+
     /// The jobs that are running on `device`, oldest first.
     pub fn running_on(&self, device: &Device) -> Vec<Ticket<T>> {
         let (board, mut tickets) = (self.board(), Vec::new());
@@ -158,7 +163,7 @@ impl<T> Scheduler<T> {
     }
 
     fn wait_where(&self, only: Option<u64>, timeout: Duration) -> Result<Assignment<T>> {
-        let poll = || match self.board().is_closed() {
+        let poll = || match self.is_closed() {
             true => Some(Err(SchedulerError::Closed.into())),
             false => self.take_where(only).map(Ok),
         };

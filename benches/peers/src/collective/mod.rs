@@ -13,6 +13,8 @@ use crate::Result;
 use crate::measure::{race, seconds};
 use crate::report::{Report, Target};
 
+const TIMEOUT: Duration = Duration::from_secs(30);
+
 pub fn barriers(report: &mut Report) -> Result {
     for threads in [2, 8] {
         let barriers = Barriers::new();
@@ -21,7 +23,7 @@ pub fn barriers(report: &mut Report) -> Result {
         let standard = Barrier::new(threads);
         let mut hurdles = vec![hurdles::Barrier::new(threads)];
         (1..threads).for_each(|_| hurdles.push(hurdles[0].clone()));
-        let wait = |seat: &mut Seat| assert!(seat.wait("step").is_ok());
+        let wait = |seat: &mut Seat| assert!(seat.wait("step", TIMEOUT).is_ok());
         let [ours, standard, hurdles] = race([
             &mut |count| together(&mut seats, count, wait),
             &mut |count| together(&mut vec![&standard; threads], count, |it| _ = it.wait()),
@@ -38,7 +40,7 @@ pub fn barriers(report: &mut Report) -> Result {
 
     let barriers = Barriers::new();
     let (mut waiter, absent) = (barriers.join(0)?, barriers.join(1)?);
-    let waiter = thread::spawn(move || waiter.wait("step").is_ok());
+    let waiter = thread::spawn(move || waiter.wait("step", TIMEOUT).is_ok());
     while barriers.open().is_empty() {
         thread::yield_now();
     }

@@ -81,7 +81,7 @@ static void silence(void) {
   PacelineSweeper *sweeper;
   PacelineNode *silent, *patient;
   OK(paceline_cluster_new(
-      FIELDS({PACELINE_HEARTBEAT_TIMEOUT_SECONDS, 0.02}, {PACELINE_MAX_LATENESS_SECONDS, 0.01},
+      FIELDS({PACELINE_HEARTBEAT_TIMEOUT_SECONDS, 0.02}, {PACELINE_MAX_SILENCE_SECONDS, 0.01},
              {PACELINE_SWEEP_INTERVAL_SECONDS, 0.005}),
       &cluster));
   OK(paceline_cluster_register(cluster, "patient",

@@ -72,7 +72,7 @@ fn a_replica_may_have_any_precision() {
         assert_eq!(floats(&w), floats(&tensor(&[0.1, 3.0]).to_dtype(dtype).unwrap()));
 
         let gradient = gradients([(&w, tensor(&[0.0, 0.5]).to_dtype(dtype).unwrap())]);
-        let mut buffer = store.gradients().unwrap();
+        let mut buffer = store.new_gradients().unwrap();
         replica.fill(&mut buffer, &gradient).unwrap();
         replica.push(&gradient).unwrap();
         assert_eq!((buffer.as_slice(), stored(&store, "w")), (&[0.0, 0.5][..], vec![0.1, 2.5]));
@@ -84,7 +84,8 @@ fn gradients_may_be_transposed_narrowed_or_broadcast() {
     for view in views() {
         let w = Var::zeros((3, 4), DType::F32, CPU).unwrap();
         let (store, replica) = descent(&var_map([("w", &w)]));
-        let (mut buffer, gradient) = (store.gradients().unwrap(), gradients([(&w, view.clone())]));
+        let (mut buffer, gradient) =
+            (store.new_gradients().unwrap(), gradients([(&w, view.clone())]));
         replica.fill(&mut buffer, &gradient).unwrap();
         assert_eq!(buffer.as_slice(), floats(&view));
         replica.push(&gradient).unwrap();
@@ -173,7 +174,7 @@ fn a_model_that_does_not_fit_the_store_is_refused_and_left_alone() {
 fn a_snapshot_or_a_buffer_that_lacks_a_tensor_is_refused_whole() {
     let (a, b) = (var(&[1.0]), var(&[0.0]));
     let (store, _) = descent(&var_map([("a", &a)]));
-    let (early, mut buffer) = (store.snapshot(), store.gradients().unwrap());
+    let (early, mut buffer) = (store.snapshot(), store.new_gradients().unwrap());
     store.push([("a", &[1.0])]).unwrap();
     store.add_tensors(Store::builder().tensor("b", [1], [2.0])).unwrap();
     let mut replica = Replica::new(&var_map([("a", &a), ("b", &b)]), &store).unwrap();

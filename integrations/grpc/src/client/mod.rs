@@ -92,7 +92,8 @@ impl Client {
     /// trainer can call this. After a lost reply it gives `false` too.
     pub fn initialize(&mut self, model: &Snapshot) -> Result<bool> {
         let tensors = model.tensors().iter();
-        let data = tensors.clone().map(|it| model.bytes(it.id())).collect::<Result<Vec<_>, _>>()?;
+        let data =
+            tensors.clone().map(|it| model.tensor_bytes(it.id())).collect::<Result<Vec<_>, _>>()?;
         let header = proto::InitializeHeader { tensors: tensors.map(proto::Tensor::of).collect() };
         let call = async |stub: &mut Stub| upload(&header, &data, |it| stub.initialize(it)).await;
         Ok(self.link.call(call)?.created)

@@ -57,7 +57,7 @@ impl AsRef<[u8]> for Piece {
 }
 
 fn bytes_of(snapshot: &Snapshot, id: TensorId) -> &[u8] {
-    snapshot.bytes(id).expect("the id is from this snapshot")
+    snapshot.tensor_bytes(id).expect("the id is from this snapshot")
 }
 
 /// The bytes of all tensors.

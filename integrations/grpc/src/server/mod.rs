@@ -195,7 +195,7 @@ impl Shared {
         }
         if let Some(pod) = self.run.pod() {
             (stats.batches, stats.batches_done) = (pod.batches(), pod.batches_done());
-            stats.failures = pod.failures().len() as u64;
+            stats.failures = pod.failure_count() as u64;
             for worker in pod.workers() {
                 stats.samples += worker.shard.samples;
                 stats.workers += u64::from(is_live(worker.shard.status));

@@ -29,7 +29,7 @@ use paceline::optim::Sgd;
 use paceline::params::{Store, StoreBuilder};
 use paceline_grpc::{Client, ErrorKind, Server, ServerBuilder};
 
-type Result<T> = std::result::Result<T, paceline::pod::BoxError>;
+type Result<T> = std::result::Result<T, paceline::BoxError>;
 
 /// Long enough for any machine. It only turns a hang into a failure.
 const HANG: Duration = Duration::from_secs(120);

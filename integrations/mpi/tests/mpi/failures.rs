@@ -100,7 +100,7 @@ fn a_store_that_one_rank_changes_alone_is_found_out() {
 
         let (mut replica, longer) = (zeros(world, 1), zeros(world, 2));
         if odd {
-            *replica.gradients_mut() = longer.store().gradients().unwrap();
+            *replica.gradients_mut() = longer.store().new_gradients().unwrap();
         }
         assert_eq!(what(replica.step(1.0).unwrap_err()), "gradients' lengths");
     });

@@ -42,7 +42,7 @@ fn every_rank_has_the_bits_of_one_process_that_sums_in_rank_order() {
                 assert!(bits(replica.gradients().as_slice()) == bits(&mean), "{len}");
                 assert!(bits(&weights(&replica)) == bits(alone.snapshot().get("w").unwrap()));
             }
-            let checksum = crc32fast::hash(alone.snapshot().bytes("w").unwrap());
+            let checksum = crc32fast::hash(alone.snapshot().tensor_bytes("w").unwrap());
             assert_eq!(replica.verify().unwrap().checksum, checksum);
         }
     });
@@ -192,7 +192,7 @@ fn an_added_tensor_is_trained_once_the_gradients_are_replaced() {
         let mut replica = zeros(world, 1);
         replica.store().add_tensors(Store::builder().tensor("new", [1], [0.0])).unwrap();
         assert!(replica.gradients_mut().get_mut("new").is_err());
-        *replica.gradients_mut() = replica.store().gradients().unwrap();
+        *replica.gradients_mut() = replica.store().new_gradients().unwrap();
         fill(&mut replica, 1.0);
         replica.step(1.0).unwrap();
         assert_eq!(replica.store().snapshot().get("new").unwrap(), [-1.0]);

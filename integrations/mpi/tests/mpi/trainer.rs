@@ -87,6 +87,7 @@ fn the_export_holds_the_final_weights() {
     let summary = summary(2, &["--export", file.to_str().unwrap()]);
     let snapshot = paceline::checkpoint::load(&file).unwrap().build().unwrap().snapshot();
     let names = ["fc1.weight", "fc1.bias", "fc2.weight", "fc2.bias"];
-    let checksum = crc32fast::hash(&names.map(|name| snapshot.bytes(name).unwrap()).concat());
+    let checksum =
+        crc32fast::hash(&names.map(|name| snapshot.tensor_bytes(name).unwrap()).concat());
     assert_eq!(summary["checksum"], format!("{checksum:08x}"));
 }

@@ -40,7 +40,7 @@ fn run(flags: Flags) -> Result<()> {
     let (settings, folder) = (flags.training.settings()?, flags.folder());
     if let Some(folder) = &folder {
         // A folder that cannot be used is refused now, and not when the first client comes.
-        drop(folder.watch(&Store::builder().build()?)?);
+        drop(folder.start_saver(&Store::builder().build()?)?);
     }
 
     let (started, savers) = mpsc::channel();
@@ -51,7 +51,7 @@ fn run(flags: Flags) -> Result<()> {
         if let Some(folder) = &folder {
             // A model that a client brought would otherwise be lost in an early crash.
             awaited.then(|| folder.save(&Checkpoint::new().store(&store))).transpose()?;
-            let _ = started.send(folder.watch(&store)?);
+            let _ = started.send(folder.start_saver(&store)?);
         }
         Ok(store)
     };
