@@ -26,7 +26,7 @@
 use std::time::{Duration, Instant};
 
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicU64, CachePadded, LOOM, spin_loop, thread};
+use crate::sync::{AtomicU64, CachePadded, LOOM, home, spin_loop, thread};
 
 /// Writers beyond this many at once go without claims.
 const SEATS: usize = if LOOM { 2 } else { 128 };
@@ -75,8 +75,7 @@ impl Seats {
     /// A token for a write that has had `revoked` others.
     pub(super) fn token(&self, revoked: u32) -> Token<'_> {
         // Each thread starts at a seat of its own, which then stays in its core's cache.
-        thread_local!(static HOME: usize = crate::sync::unique() as usize % SEATS);
-        let home = if LOOM { 0 } else { HOME.with(|home| *home) };
+        let home = home() % SEATS;
         let marks = TAKEN | (u64::from(revoked.min(DOUBLINGS)) * REVOKED);
         let take = |word| (word & TAKEN == 0).then_some(word | marks);
         let mut seats = (0..SEATS).map(|step| &self.0[(home + step) % SEATS]);

@@ -37,6 +37,15 @@ impl<T> Swap<T> {
     }
 }
 
+/// A number of the calling thread's own, by which threads can keep to different cache lines.
+#[inline]
+pub(crate) fn home() -> usize {
+    static NEXT: Statistic = Statistic::new(0);
+    // Relaxed: only the atomicity matters.
+    thread_local!(static HOME: usize = NEXT.fetch_add(1, Ordering::Relaxed) as usize);
+    if LOOM { 0 } else { HOME.with(|home| *home) }
+}
+
 /// A number that no other call in this process returns.
 pub(crate) fn unique() -> u64 {
     static NEXT: Statistic = Statistic::new(1);

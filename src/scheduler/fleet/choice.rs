@@ -159,7 +159,7 @@ impl<'a> Choice<'a> {
         self.lineup.seats.len() > self.core.sample_size.saturating_mul(SCAN_FACTOR)
     }
 
-    /// Random positions in the lineup. The time sets apart threads that read the same turn.
+    /// Random positions in the lineup. The time sets apart threads that are at the same turn.
     #[inline]
     fn sample(&self, turn: u64) -> impl Iterator<Item = usize> {
         let (size, seats) = (self.core.sample_size as u64, self.lineup.seats.len());

@@ -34,7 +34,7 @@ use crate::table::{Cells, Column, Roster, Table, Value};
 use choice::{Choice, Lineup, Seat};
 use load::{Limits, Load};
 use predictor::{Accuracy, Model, Rates, Shape};
-use record::{Counters, Record};
+use record::{Record, Striped};
 use rest::Rest;
 use spec::Abilities;
 use telemetry::Gauges;
@@ -73,7 +73,7 @@ struct Core {
     losses: AtomicU64,
     largest_share: AtomicU64,
     cursor: CachePadded<AtomicU64>,
-    counters: CachePadded<Counters>,
+    counters: Striped,
     accuracy: CachePadded<Accuracy>,
     /// The rates of all devices together.
     rates: CachePadded<Rates>,
@@ -127,7 +127,7 @@ impl Fleet {
             losses: AtomicU64::new(0),
             largest_share: AtomicU64::new(0),
             cursor: CachePadded::default(),
-            counters: CachePadded::default(),
+            counters: Striped::default(),
             accuracy: CachePadded::default(),
             rates: CachePadded::default(),
             decisions: CachePadded::default(),
@@ -230,7 +230,7 @@ impl Fleet {
         now: Time,
         count: impl FnOnce(&Device),
     ) -> Option<Reservation> {
-        let turn = self.0.core.counters.placed();
+        let turn = self.0.core.counters.own().get(Count::Placed);
         let began = turn.is_multiple_of(TIMED).then(|| Clock::system().now());
         loop {
             let lineup = self.0.lineup.load();
@@ -303,7 +303,7 @@ impl Fleet {
     pub(super) fn count(&self, id: u64, count: Count) {
         match self.0.lineup.load().find(id) {
             Some(device) => device.count(count),
-            None => self.0.core.counters.add(count),
+            None => self.0.core.counters.own().add(count),
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::scheduler::Timing;
 use crate::scheduler::timing::Total;
-use crate::sync::{AtomicU64, Average, Ordering::Relaxed};
+use crate::sync::{AtomicU64, Average, CachePadded, LOOM, Ordering::Relaxed, home};
 use crate::table::Cell;
 
 /// The weight of a new time in a device's moving averages.
@@ -59,13 +59,36 @@ impl Counters {
     }
 
     #[inline]
-    pub(super) fn placed(&self) -> u64 {
-        self.0[Count::Placed as usize].load(Relaxed)
+    pub(super) fn get(&self, count: Count) -> u64 {
+        self.0[count as usize].load(Relaxed)
     }
 
     pub(super) fn read(&self) -> JobCounts {
-        let [placed, finished, failed, timed_out] = self.0.each_ref().map(|it| it.load(Relaxed));
-        JobCounts { placed, finished, failed, timed_out }
+        JobCounts::of(|count| self.get(count))
+    }
+}
+
+/// A fleet's counters, in stripes, so that threads do not pass one cache line back and forth.
+#[derive(Default)]
+pub(super) struct Striped([CachePadded<Counters>; if LOOM { 1 } else { 16 }]);
+
+impl Striped {
+    /// The calling thread's stripe.
+    #[inline]
+    pub(super) fn own(&self) -> &Counters {
+        &self.0[home() % self.0.len()]
+    }
+
+    pub(super) fn read(&self) -> JobCounts {
+        JobCounts::of(|count| self.0.iter().map(|stripe| stripe.get(count)).sum())
+    }
+}
+
+impl JobCounts {
+    fn of(get: impl Fn(Count) -> u64) -> Self {
+        use Count::*;
+        let [placed, finished, failed, timed_out] = [Placed, Finished, Failed, TimedOut].map(get);
+        Self { placed, finished, failed, timed_out }
     }
 }
 
