@@ -47,3 +47,18 @@ fn a_bag_of_any_length_adds_its_rows_in_order() {
         assert_eq!(out, std::array::from_fn::<f32, 19, _>(column), "{len} rows");
     }
 }
+
+#[test]
+fn a_bag_of_any_size_is_summed_in_order() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut values = vec![[0.0; 3]; 40];
+    values.as_flattened_mut().fill_with(|| rng.f32() * 10_f32.powi(rng.i32(-4..4)));
+    let fill = |row: usize, to: &mut [f32]| to.copy_from_slice(&values[row]);
+    let table = Embedding::builder(40, 3).weights_with(fill).build().unwrap();
+    for len in 0..40 {
+        let (rows, mut out) = (Vec::from_iter((0..len).map(|_| rng.usize(..40))), [9.0; 3]);
+        table.gather(Bags::sum(&rows, &[0]), &mut out).unwrap();
+        let sum = |at: usize| rows.iter().fold(0.0, |sum, &row| sum + values[row][at]);
+        assert_eq!(out, [0, 1, 2].map(sum), "{len} rows");
+    }
+}

@@ -1,7 +1,10 @@
 //! Reading rows. A vector load over atomics would be a data race, so each value is its own load.
 
+use std::ops::Range;
+
 use super::{Bags, Embedding, Inner};
 use crate::error::Result;
+use crate::sync::AtomicF32;
 use crate::sync::Ordering::Relaxed;
 
 /// How many rows ahead of their use to ask for.
@@ -20,40 +23,55 @@ impl Embedding {
 impl Inner {
     fn gather(&self, bags: Bags<'_>, out: &mut [f32]) -> Result<()> {
         bags.check(self, "output", out.len())?;
-        let visit = |position: usize| {
-            if let Some(&later) = bags.rows.get(position + AHEAD) {
-                self.weights.prefetch(later, self.width);
-            }
-            // Relaxed: as every access to `Cells`.
-            self.weights.row(bags.rows[position], self.width).iter().map(|cell| cell.load(Relaxed))
-        };
         for (bag, out) in out.chunks_exact_mut(self.width).enumerate() {
             let mut span = bags.span(bag);
             let share = bags.share(span.len());
-            if span.is_empty() {
-                out.fill(0.0);
-            } else if span.len().is_multiple_of(4) {
-                // Adding to negative zero changes nothing, not even the sign of a zero.
-                out.fill(-0.0);
-            } else {
-                out.iter_mut().zip(visit(span.start)).for_each(|(to, it)| *to = it);
-                span.start += 1;
-            }
-            // Four rows at once keep the sum in a register. The order of the additions is the same.
-            while span.len() >= 4 {
-                let [a, b, c, d] = [0, 1, 2, 3].map(|row| visit(span.start + row));
-                for (sum, (((a, b), c), d)) in out.iter_mut().zip(a.zip(b).zip(c).zip(d)) {
-                    *sum = *sum + a + b + c + d;
+            match span.len() {
+                0 => out.fill(0.0),
+                1 => {
+                    let row = self.visit(bags.rows, span.start);
+                    // Relaxed: as every access to `Cells`.
+                    out.iter_mut().zip(row).for_each(|(to, cell)| *to = cell.load(Relaxed));
                 }
-                span.start += 4;
-            }
-            for position in span {
-                out.iter_mut().zip(visit(position)).for_each(|(sum, it)| *sum += it);
+                _ => {
+                    // Adding to negative zero changes nothing, not even the sign of a zero.
+                    out.fill(-0.0);
+                    self.add::<8>(bags.rows, &mut span, out);
+                    self.add::<3>(bags.rows, &mut span, out);
+                    self.add::<1>(bags.rows, &mut span, out);
+                }
             }
             if share != 1.0 {
                 out.iter_mut().for_each(|sum| *sum *= share);
             }
         }
         Ok(())
+    }
+
+    /// Takes rows off the front of `span`, `N` at a time, and adds them to `sums`. Several at once
+    /// keep a sum in a register; the order of the additions is the same.
+    #[inline(always)]
+    fn add<const N: usize>(&self, rows: &[usize], span: &mut Range<usize>, sums: &mut [f32]) {
+        while span.len() >= N {
+            // A plain loop, and lengths that the compiler knows, keep bounds checks out of the next.
+            let mut group = [&[][..]; N];
+            for (at, row) in group.iter_mut().enumerate() {
+                *row = &self.visit(rows, span.start + at)[..sums.len()];
+            }
+            for (at, sum) in sums.iter_mut().enumerate() {
+                // Relaxed: as every access to `Cells`.
+                *sum = group.iter().fold(*sum, |sum, row| sum + row[at].load(Relaxed));
+            }
+            span.start += N;
+        }
+    }
+
+    /// The row at `position` in `rows`. It asks for a later one.
+    #[inline(always)]
+    fn visit(&self, rows: &[usize], position: usize) -> &[AtomicF32] {
+        if let Some(&later) = rows.get(position + AHEAD) {
+            self.weights.prefetch(later, self.width);
+        }
+        self.weights.row(rows[position], self.width)
     }
 }
