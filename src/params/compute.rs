@@ -19,11 +19,14 @@ use crate::optim::{
     check_rate,
 };
 use crate::simd::STAGGERED;
-use crate::sync::Arc;
+use crate::sync::{Arc, LOOM, Swap};
 
 /// A push that writes this many values or more writes them past the cache. They would not fit in
 /// it, and it saves reading the lines that are about to be overwritten.
 const STREAM_FROM: usize = 6 << 20;
+
+/// Above this many values a tensor, holding each by itself costs little beside its pass.
+const LARGE: usize = if LOOM { 1 } else { 16 << 10 };
 
 pub(super) struct Computation<'a> {
     push: &'a Push<'a>,
@@ -254,6 +257,18 @@ impl Change<'_> {
 impl Write for Computation<'_> {
     fn tensors(&self) -> impl Iterator<Item = usize> {
         self.changes.iter().map(|change| change.tensor.id.index)
+    }
+
+    /// Holding a root through a long pass would keep other writers from reusing their buffers: each
+    /// would go round three sets instead of two, and drive the others out of the cache.
+    fn work_ahead(&mut self, current: &Swap<Root>, token: &Token<'_>) -> Result<()> {
+        let elements = || self.changes.iter().map(|change| change.tensor.len).sum::<usize>();
+        let count = self.changes.len();
+        if count == self.push.model.slots.len() || elements() <= count * LARGE {
+            return Ok(());
+        }
+        let own = current.load().only(self.changes.iter().map(|change| change.tensor.id.index));
+        self.push.admit(&own.weights)?.map_or(Ok(()), |_| self.update(&own, token))
     }
 
     fn build(&mut self, root: &Root, token: &Token<'_>) -> Result<Option<Root>> {

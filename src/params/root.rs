@@ -84,6 +84,18 @@ impl Root {
         }
     }
 
+    /// This root with only the tensors at `indices`, which ascend: it keeps no others alive.
+    pub(super) fn only(&self, indices: impl Iterator<Item = usize> + Clone) -> Self {
+        let values = self.weights.values.only(indices.clone());
+        Self {
+            weights: Arc::new(Weights { values, ..(*self.weights).clone() }),
+            progress: self.progress.only(indices),
+            model: self.model.clone(),
+            history: History::default(),
+            ..*self
+        }
+    }
+
     /// The learning rate of `group`, before the schedule. A rate that was set replaces the default
     /// group's, and the other groups keep their proportion to it.
     pub(super) fn learning_rate(&self, group: usize) -> f64 {

@@ -70,6 +70,12 @@ impl<T: Clone> Tree<T> {
         Self { top, shift: self.shift }
     }
 
+    /// A copy with only the items at `indices`, which ascend.
+    pub(super) fn only(&self, indices: impl Iterator<Item = usize>) -> Self {
+        let empty = Self { top: None, shift: self.shift };
+        empty.with(0, indices.map(|index| (index, self.at(index).clone())))
+    }
+
     /// Drops the tree, handing `each` the items of those nodes that no other tree shares.
     pub(super) fn dismantle(self, mut each: impl FnMut(usize, T)) {
         dismantle(self.top, 0, self.shift, &mut each);

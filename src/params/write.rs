@@ -10,7 +10,7 @@ use super::claim::Token;
 use super::root::{Model, Root};
 use super::store::Store;
 use crate::error::Result;
-use crate::sync::{Arc, Ordering};
+use crate::sync::{Arc, Ordering, Swap};
 
 /// A writer that has lost this many swaps to writers of other tensors asks them to hold back. One
 /// whose root takes long to build would otherwise never get in between quick ones.
@@ -39,6 +39,11 @@ pub(super) fn reach(_: Stage) {}
 pub(super) trait Write {
     /// The indices of the tensors to claim, ascending.
     fn tensors(&self) -> impl Iterator<Item = usize>;
+
+    /// Does ahead what it can of `build`, without holding the whole root meanwhile.
+    fn work_ahead(&mut self, _current: &Swap<Root>, _token: &Token<'_>) -> Result<()> {
+        Ok(())
+    }
 
     /// The root that should follow `root`, or none if nothing is to change.
     fn build(&mut self, root: &Root, token: &Token<'_>) -> Result<Option<Root>>;
@@ -74,6 +79,7 @@ impl Store {
             reach(Stage::Claimed);
 
             shared.pool.visit(&model.slots).sweep();
+            write.work_ahead(&shared.root, token)?;
             let root = shared.root.load_full();
             reach(Stage::Loaded);
             let Some(next) = write.build(&root, token)? else { return Ok(None) };

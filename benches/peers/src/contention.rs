@@ -8,11 +8,11 @@ use std::thread;
 use paceline::optim::Schedule;
 use paceline::params::{Gradients, Store};
 
+use crate::Result;
 use crate::measure::{beside, quantile, race, repeat, seconds};
 use crate::optim::random;
 use crate::push::{model, pusher};
 use crate::report::{Report, Target};
-use crate::{Result, limits};
 
 fn whole_gradient(store: &Store) -> Result<Gradients> {
     let mut gradients = store.new_gradients()?;
@@ -41,30 +41,30 @@ fn team(mut members: Vec<impl FnMut() + Send>) -> impl FnMut(u64) -> f64 {
     }
 }
 
-/// A team with a pusher for each of `tensors`. They share one gradient.
-fn pushing(store: &Store, tensors: &[usize]) -> impl FnMut(u64) -> f64 {
-    let snapshot = store.snapshot();
-    let gradient = Arc::new(random(snapshot.tensors()[0].elements()));
-    team(Vec::from_iter(tensors.iter().map(|&index| {
-        let (id, gradient) = (snapshot.tensors()[index].id(), gradient.clone());
+/// A team with a pusher for each of `tensors`, given by store and index. They share one gradient.
+fn pushing(tensors: &[(&Store, usize)]) -> impl FnMut(u64) -> f64 + use<> {
+    let gradient = Arc::new(random(tensors[0].0.snapshot().tensors()[0].elements()));
+    team(Vec::from_iter(tensors.iter().map(|&(store, index)| {
+        let (store, gradient) = (store.clone(), gradient.clone());
+        let id = store.snapshot().tensors()[index].id();
         move || _ = store.push([(id, &*gradient)]).unwrap()
     })))
 }
 
 pub fn pushers(report: &mut Report) -> Result {
-    let store = model(1, 1 << 20).build()?;
-    let [eight, one] = race([&mut pushing(&store, &[0; 8]), &mut pushing(&store, &[0])]);
+    let store = &model(1, 1 << 20).build()?;
+    let [eight, one] = race([&mut pushing(&[(store, 0); 8]), &mut pushing(&[(store, 0)])]);
     report.time("8 pushers on one 1M model, a push", eight, "one pusher", one, Target::Ahead(0.75));
 
-    let store = model(2, 1 << 19).build()?;
-    let [two, one, passes] = race([
-        &mut pushing(&store, &[0, 1]),
-        &mut pushing(&store, &[0]),
-        &mut team(Vec::from([1 << 19; 2].map(limits::pass_to_copy))),
+    let (store, other) = (&model(2, 1 << 19).build()?, &model(2, 1 << 19).build()?);
+    let [two, one, apart] = race([
+        &mut pushing(&[(store, 0), (store, 1)]),
+        &mut pushing(&[(store, 0)]),
+        &mut pushing(&[(store, 0), (other, 1)]),
     ]);
     let work = "2 pushers on separate halves, a push";
     report.time(work, two, "one pusher", one, Target::Ahead(1.4));
-    report.limit(work, two, "two threads' passes that only add", passes);
+    report.limit(work, two, "two stores that share nothing", apart);
 
     let store = model(64, 1 << 14).build()?;
     let (gradients, mut one_tensor) = (whole_gradient(&store)?, pusher(&store)?);

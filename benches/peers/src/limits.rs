@@ -72,9 +72,9 @@ pub fn pass_in_place(len: usize) -> impl FnMut(u64) -> f64 {
 }
 
 /// The traffic of a push: the same, from the buffers of one version into those of the next.
-pub fn pass_to_copy(len: usize) -> impl FnMut() + Send {
+pub fn pass_to_copy(len: usize) -> impl FnMut(u64) -> f64 {
     let (gradient, [mut old, mut new]) = (floats(len), [[len; 3]; 2].map(|it| it.map(floats)));
-    move || {
+    repeat(move || {
         let [w, m, v] = old.each_ref().map(Gradients::as_slice);
         let from = gradient.as_slice().iter().zip(w).zip(m).zip(v);
         let [w, m, v] = black_box(&mut new).each_mut().map(Gradients::as_mut_slice);
@@ -88,7 +88,7 @@ pub fn pass_to_copy(len: usize) -> impl FnMut() + Send {
             },
         );
         std::mem::swap(&mut old, &mut new);
-    }
+    })
 }
 
 /// Reads `values` once.

@@ -49,7 +49,7 @@ pub fn against_step(report: &mut Report) -> Result {
         let [push, step, pass] = race([
             &mut repeat(pusher(&store)?),
             &mut repeat(|| state.step(&mut weights, &gradient).unwrap()),
-            &mut repeat(limits::pass_to_copy(len)),
+            &mut limits::pass_to_copy(len),
         ]);
         let work = format!("push, AdamW, {size}");
         report.time(&work, push, "`step`", step, Target::Within(1.3));

@@ -31,6 +31,23 @@ fn weight(store: &Store, name: &str) -> f32 {
     store.snapshot().get(name).unwrap()[0]
 }
 
+/// Tensors of two values count as large, so the push to one works ahead on that one alone.
+#[test]
+fn a_push_that_works_ahead_against_one_to_every_tensor() {
+    model(3, || {
+        let builder = Store::builder().optimizer(Sgd::new(1.0).momentum(0.5));
+        let store = builder.tensor("a", [2], [0.0; 2]).tensor("b", [], [0.0]).build().unwrap();
+        let other = on(&store, |store| store.push([("a", &[8.0; 2])]).unwrap().version());
+        let own = store.push([("a", &[2.0; 2][..]), ("b", &[1.0])]).unwrap().version();
+        // The first gradient counts one and a half times.
+        let expected = if own < other.join().unwrap() { -11.0 } else { -14.0 };
+        assert_eq!(
+            (weight(&store, "a"), weight(&store, "b"), store.version()),
+            (expected, -1.0, 2)
+        );
+    });
+}
+
 #[test]
 fn push_against_push_with_claim_takeover() {
     model(3, || {
