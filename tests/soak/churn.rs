@@ -7,7 +7,9 @@ use std::sync::Mutex;
 use std::task::Poll;
 use std::time::Duration;
 
+use paceline::clock::ManualClock;
 use paceline::cluster::{Cluster, NodeSpec, Sample};
+use paceline::monitor::Monitor;
 use paceline::optim::AdamW;
 use paceline::params::{Snapshot, Store};
 use paceline::pod::{self, FailureKind, Mode, Pod, Task};
@@ -26,6 +28,8 @@ pub struct World {
     snapshots: Mutex<VecDeque<Snapshot>>,
     shards: Shards,
     pods: [Pod; 3],
+    /// Its clock gains a second a sample, so the history is full within the warm-up.
+    monitor: (Monitor, ManualClock),
     /// Workers that stay while the others come and go.
     _residents: Mutex<[pod::Worker; 3]>,
 }
@@ -48,10 +52,16 @@ impl World {
         });
         let fleet = Fleet::builder().policy(Policy::predictive()).build().unwrap();
         fleet.register("resident", DeviceSpec::new()).unwrap();
+        let cluster = Cluster::builder().quantiles(true).phi_accrual(8.0).build().unwrap();
+        let (store, time) = (store(), ManualClock::new());
+        let monitor =
+            Monitor::builder().pod(&pods[0]).store(&store).cluster(&cluster).fleet(&fleet);
+        let monitor = monitor.clock(time.clock()).interval(None).retention(Duration::from_secs(8));
         Self {
-            cluster: Cluster::builder().quantiles(true).phi_accrual(8.0).build().unwrap(),
+            monitor: (monitor.build().unwrap(), time),
+            cluster,
             scheduler: Scheduler::new(&fleet),
-            store: store(),
+            store,
             snapshots: Mutex::default(),
             shards: endless().build().unwrap(),
             _residents: Mutex::new(pods.each_ref().map(|pod| pod.join(2).unwrap())),
@@ -72,7 +82,7 @@ impl World {
     }
 
     fn nodes_and_jobs(&self, name: &str, number: u64) {
-        let Self { cluster, scheduler, .. } = self;
+        let Self { cluster, scheduler, monitor: (monitor, time), .. } = self;
         let mut events = cluster.events();
         cluster.register(name, NodeSpec::new()).unwrap();
         let node = cluster.register(name, NodeSpec::new().label("rack", name)).unwrap();
@@ -92,6 +102,8 @@ impl World {
         std::iter::from_fn(|| scheduler.try_take()).for_each(|it| _ = it.finish());
 
         cluster.sweep();
+        time.advance(Duration::from_secs(1));
+        monitor.sample();
         assert!(events.try_iter().count() >= 2);
         assert!(scheduler.fleet().remove(name) && node.remove());
     }
