@@ -84,3 +84,19 @@ fn every_job_ends_once_among_takers_cancels_and_losses() {
     assert_eq!(fleet.stats().counts.finished, stats.finished);
     assert!(fleet.devices().iter().all(|device| device.jobs() == 0));
 }
+
+#[test]
+fn threads_that_each_place_one_job_spread_them_over_equal_devices() {
+    for (devices, least_used) in [(8, 6), (100, 12)] {
+        let time = paceline::clock::ManualClock::new();
+        let fleet = Fleet::builder().clock(time.clock()).build().unwrap();
+        (0..devices).for_each(|it| _ = fleet.register(&it.to_string(), DeviceSpec::new()).unwrap());
+        for _ in 0..32 {
+            let place = || fleet.place(&Job::new(())).unwrap().finish();
+            std::thread::scope(|scope| _ = scope.spawn(place));
+        }
+        let placed = Vec::from_iter(fleet.devices().iter().map(|it| it.counts().placed));
+        assert_eq!(fleet.stats().counts.placed, 32);
+        assert!(placed.iter().filter(|jobs| **jobs > 0).count() >= least_used, "{placed:?}");
+    }
+}

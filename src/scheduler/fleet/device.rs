@@ -270,7 +270,7 @@ impl Device {
             Count::Placed => _ = self.load().placed.fetch_add(1, Relaxed),
             _ => self.history().counters.add(count),
         }
-        self.core().counters.own().add(count);
+        self.core().counters.add(count);
     }
 
     fn changed(&self, registered: bool, lost: bool) -> Result<()> {

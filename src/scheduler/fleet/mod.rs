@@ -230,7 +230,7 @@ impl Fleet {
         now: Time,
         count: impl FnOnce(&Device),
     ) -> Option<Reservation> {
-        let turn = self.0.core.counters.own().get(Count::Placed);
+        let turn = self.0.core.counters.turn();
         let began = turn.is_multiple_of(TIMED).then(|| Clock::system().now());
         loop {
             let lineup = self.0.lineup.load();
@@ -303,7 +303,7 @@ impl Fleet {
     pub(super) fn count(&self, id: u64, count: Count) {
         match self.0.lineup.load().find(id) {
             Some(device) => device.count(count),
-            None => self.0.core.counters.own().add(count),
+            None => self.0.core.counters.add(count),
         }
     }
 

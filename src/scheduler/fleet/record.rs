@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::scheduler::Timing;
 use crate::scheduler::timing::Total;
-use crate::sync::{AtomicU64, Average, CachePadded, LOOM, Ordering::Relaxed, home};
+use crate::sync::{AtomicU64, Average, CachePadded, LOOM, Ordering::Relaxed, Statistic, home};
 use crate::table::Cell;
 
 /// The weight of a new time in a device's moving averages.
@@ -59,7 +59,7 @@ impl Counters {
     }
 
     #[inline]
-    pub(super) fn get(&self, count: Count) -> u64 {
+    fn get(&self, count: Count) -> u64 {
         self.0[count as usize].load(Relaxed)
     }
 
@@ -70,17 +70,48 @@ impl Counters {
 
 /// A fleet's counters, in stripes, so that threads do not pass one cache line back and forth.
 #[derive(Default)]
-pub(super) struct Striped([CachePadded<Counters>; if LOOM { 1 } else { 16 }]);
+pub(super) struct Striped {
+    stripes: [CachePadded<Stripe>; if LOOM { 1 } else { 16 }],
+    /// The stripes that have taken a turn.
+    used: Statistic,
+}
+
+#[derive(Default)]
+struct Stripe {
+    counters: Counters,
+    /// One more than the stripes that took a turn before this one did, or zero.
+    rank: Statistic,
+}
 
 impl Striped {
+    /// Between the turns of one stripe and the next. As a Fibonacci number plus one, it moves the
+    /// winner of ties as far as one turn does, and gives other samples.
+    const STRIDE: u64 = 832_041;
+
     /// The calling thread's stripe.
     #[inline]
-    pub(super) fn own(&self) -> &Counters {
-        &self.0[home() % self.0.len()]
+    fn own(&self) -> &Stripe {
+        &self.stripes[home() % self.stripes.len()]
+    }
+
+    #[inline]
+    pub(super) fn add(&self, count: Count) {
+        self.own().counters.add(count);
+    }
+
+    /// A number that moves with each placement, and differs between threads. Stripes are ranked by
+    /// first use, so a lone thread always gets the same turns.
+    #[inline]
+    pub(super) fn turn(&self) -> u64 {
+        let Stripe { counters, rank } = self.own();
+        if rank.load(Relaxed) == 0 {
+            rank.store(self.used.fetch_add(1, Relaxed) + 1, Relaxed);
+        }
+        counters.get(Count::Placed) + (rank.load(Relaxed) - 1) * Self::STRIDE
     }
 
     pub(super) fn read(&self) -> JobCounts {
-        JobCounts::of(|count| self.0.iter().map(|stripe| stripe.get(count)).sum())
+        JobCounts::of(|count| self.stripes.iter().map(|it| it.counters.get(count)).sum())
     }
 }
 
