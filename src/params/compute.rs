@@ -261,14 +261,22 @@ impl Write for Computation<'_> {
 
     /// Holding a root through a long pass would keep other writers from reusing their buffers: each
     /// would go round three sets instead of two, and drive the others out of the cache.
-    fn work_ahead(&mut self, current: &Swap<Root>, token: &Token<'_>) -> Result<()> {
-        let elements = || self.changes.iter().map(|change| change.tensor.len).sum::<usize>();
-        let count = self.changes.len();
-        if count == self.push.model.slots.len() || elements() <= count * LARGE {
-            return Ok(());
+    ///
+    /// `build` keeps each result whose `basis` is still good, as after a lost swap.
+    fn work_ahead(&mut self, current: &Swap<Root>, token: &Token<'_>) -> Result<bool> {
+        let stepped = || self.changes.iter().filter(|change| !change.terms.is_empty());
+        let elements = || stepped().map(|change| change.tensor.len).sum::<usize>();
+        if self.changes.len() == self.push.model.slots.len()
+            || elements() <= stepped().count() * LARGE
+        {
+            return Ok(false);
         }
-        let own = current.load().only(self.changes.iter().map(|change| change.tensor.id.index));
-        self.push.admit(&own.weights)?.map_or(Ok(()), |_| self.update(&own, token))
+        let own = current.load().only(stepped().map(|change| change.tensor.id.index));
+        let admitted = self.push.admit(&own.weights)?.is_some();
+        if admitted {
+            self.update(&own, token)?;
+        }
+        Ok(admitted)
     }
 
     fn build(&mut self, root: &Root, token: &Token<'_>) -> Result<Option<Root>> {

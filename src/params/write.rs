@@ -40,9 +40,10 @@ pub(super) trait Write {
     /// The indices of the tensors to claim, ascending.
     fn tensors(&self) -> impl Iterator<Item = usize>;
 
-    /// Does ahead what it can of `build`, without holding the whole root meanwhile.
-    fn work_ahead(&mut self, _current: &Swap<Root>, _token: &Token<'_>) -> Result<()> {
-        Ok(())
+    /// Does ahead what it can of `build`, without holding the whole root meanwhile. Says
+    /// whether that was anything.
+    fn work_ahead(&mut self, _current: &Swap<Root>, _token: &Token<'_>) -> Result<bool> {
+        Ok(false)
     }
 
     /// The root that should follow `root`, or none if nothing is to change.
@@ -62,7 +63,7 @@ impl Store {
     ) -> Result<Option<u64>> {
         let shared = &*self.0;
         let mut token: Option<Token<'_>> = None;
-        let (mut losses, mut tokens) = (0, 0..u32::MAX);
+        let (mut losses, mut tokens, mut requeued) = (0, 0..u32::MAX, false);
         loop {
             // No root is held while waiting, so a queue of writers pins no memory.
             let held = token.take().filter(Token::is_live).unwrap_or_else(|| {
@@ -79,7 +80,12 @@ impl Store {
             reach(Stage::Claimed);
 
             shared.pool.visit(&model.slots).sweep();
-            write.work_ahead(&shared.root, token)?;
+            // Revoked meanwhile, it queues again before any second pass. But only once between two
+            // swaps, since a writer with no seat is never live.
+            requeued = write.work_ahead(&shared.root, token)? && !requeued && !token.is_live();
+            if requeued {
+                continue;
+            }
             let root = shared.root.load_full();
             reach(Stage::Loaded);
             let Some(next) = write.build(&root, token)? else { return Ok(None) };

@@ -9,6 +9,7 @@ mod concurrency;
 mod keys;
 mod ledger;
 mod memory;
+mod overtaken;
 mod push;
 mod worker;
 

@@ -1,9 +1,8 @@
 //! What readers and steady pushers ask of the allocator.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Barrier};
 
-use paceline::optim::{AdamW, Clip, Schedule, Sgd, State};
+use paceline::optim::{AdamW, Clip, State};
 use paceline::params::Store;
 
 use crate::allocations::largest_block;
@@ -65,31 +64,4 @@ fn a_steady_push_allocates_and_frees_no_tensor() {
 fn a_step_in_place_allocates_nothing() {
     let (mut state, mut weights) = (State::new(AdamW::new(0.01), LEN).unwrap(), [1.0; LEN]);
     assert_eq!(largest_block(|| _ = state.step(&mut weights, &[1.0; LEN]).unwrap()), 0);
-}
-
-#[test]
-fn a_push_to_a_large_tensor_pins_no_other_while_it_computes() {
-    const LARGE: usize = 20_000;
-    let (gate, first) = (Arc::new(Barrier::new(2)), AtomicBool::new(true));
-    let theirs = gate.clone();
-    // The first push stands still in its schedule, from one meeting to the next.
-    let schedule = Schedule::custom(move |_| {
-        if first.swap(false, Ordering::Relaxed) {
-            (0..2).for_each(|_| _ = theirs.wait());
-        }
-        1.0
-    });
-    let (builder, ones) = (Store::builder().optimizer(Sgd::new(1.0)), vec![1.0; LARGE]);
-    let builder = builder.tensor("a", [LARGE], &ones).tensor("b", [LARGE], &ones);
-    let store = builder.schedule(schedule).build().unwrap();
-    let pinned = std::thread::scope(|scope| {
-        scope.spawn(|| store.push([("a", &ones)]).unwrap());
-        gate.wait();
-        let pinned = store.push([("b", &ones)]).map(|_| store.stats().memory.pinned_bytes);
-        gate.wait();
-        pinned.unwrap()
-    });
-    let snapshot = store.snapshot();
-    assert_eq!((pinned, snapshot.version()), (0, 2));
-    assert!(["a", "b"].iter().all(|name| snapshot.get(name).unwrap() == vec![0.0; LARGE]));
 }

@@ -37,7 +37,8 @@ impl Inner {
                     // Adding to negative zero changes nothing, not even the sign of a zero.
                     out.fill(-0.0);
                     self.add::<8>(bags.rows, &mut span, out);
-                    self.add::<3>(bags.rows, &mut span, out);
+                    self.add::<4>(bags.rows, &mut span, out);
+                    self.add::<2>(bags.rows, &mut span, out);
                     self.add::<1>(bags.rows, &mut span, out);
                 }
             }
@@ -53,7 +54,7 @@ impl Inner {
     #[inline(always)]
     fn add<const N: usize>(&self, rows: &[usize], span: &mut Range<usize>, sums: &mut [f32]) {
         while span.len() >= N {
-            // A plain loop, and lengths that the compiler knows, keep bounds checks out of the next.
+            // Lengths that the compiler knows keep bounds checks out of the sum.
             let mut group = [&[][..]; N];
             for (at, row) in group.iter_mut().enumerate() {
                 *row = &self.visit(rows, span.start + at)[..sums.len()];
