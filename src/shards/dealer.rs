@@ -93,7 +93,7 @@ impl Dealer {
         }
     }
 
-    /// Polls until there is a result. It gives up once `done` has stood still for the wait timeout.
+    /// Polls until there is a result. It gives up once `done` has stood still for `take_timeout`.
     pub(crate) fn wait<T>(
         &self,
         done: impl Fn() -> u64,

@@ -202,7 +202,7 @@ typedef int32_t PacelinePolicy;
 // Beating, and within every limit.
 #define PACELINE_NODE_ACTIVE 31
 
-// Alive, but past a limit on latency, delivery or lateness.
+// Alive, but past a limit on latency, delivery or silence.
 #define PACELINE_NODE_DEGRADED 32
 
 // Silent for too long, failed by hand, or removed.

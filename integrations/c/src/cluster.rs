@@ -27,7 +27,7 @@ pub type PacelineNodeStatus = i32;
 
 /// Beating, and within every limit.
 pub const PACELINE_NODE_ACTIVE: PacelineNodeStatus = 31;
-/// Alive, but past a limit on latency, delivery or lateness.
+/// Alive, but past a limit on latency, delivery or silence.
 pub const PACELINE_NODE_DEGRADED: PacelineNodeStatus = 32;
 /// Silent for too long, failed by hand, or removed.
 pub const PACELINE_NODE_FAILED: PacelineNodeStatus = 33;

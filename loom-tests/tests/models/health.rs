@@ -58,6 +58,22 @@ fn heartbeat_against_the_sweep_that_would_fail_it() {
     );
 }
 
+/// A node that was marked silent takes the slow way, as all do under phi accrual.
+#[test]
+fn a_returning_heartbeat_does_not_undo_a_removal() {
+    crate::race(
+        2,
+        || {
+            let (_, cluster, node) = overdue();
+            cluster.sweep();
+            node
+        },
+        |node| _ = node.heartbeat(),
+        |node| node.remove(),
+        |node, (), removed| assert!(removed && node.is_removed()),
+    );
+}
+
 #[test]
 fn two_sweeps_make_one_event() {
     race(sweep, sweep, |_, node, events| {
