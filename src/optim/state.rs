@@ -198,7 +198,16 @@ impl State {
         let shaping = Shaping::new(self.scale, self.clip, norm);
         let gradient = Gradient::new(&terms);
         let (mode, places) = (Mode::InPlace, Default::default());
-        let step = Update { mode, formula, shaping, gradient, places, measure: false, copy: None };
+        let step = Update {
+            mode,
+            formula,
+            shaping,
+            gradient,
+            places,
+            measure: false,
+            distant: None,
+            copy: None,
+        };
         let [m, v] = Optimizer::split_mut(&mut self.moments, len);
 
         if guarded {

@@ -4,9 +4,13 @@ use super::clip::Shaping;
 use super::formula::{Arithmetic, Formula, Kind};
 use super::gradient::{BLOCK, CHUNK, Gradient, Squares};
 use crate::simd::{
-    Doubled, Isa, Kernel, Lanes, MAX_LANES, Scalar, StreamFence, ValuesMut, dispatch, prefetch,
+    Doubled, Isa, Kernel, Lanes, MAX_LANES, Scalar, StreamFence, ValuesMut, WritePrefetch,
+    dispatch, prefetch,
 };
 use crate::sync::Pass;
+
+/// How many values ahead of their use to ask for.
+const AHEAD: usize = 256;
 
 /// Where a pass reads and writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,12 +69,21 @@ impl Place<'_> {
             // SAFETY: only `Update::blocks` gets here. It writes each value once, reads none back
             // in this mode, and drops a `StreamFence` before its borrow of `to` ends.
             STREAM => unsafe { values.stream(&mut self.to[at..at + I::LANES]) },
-            _ => {
-                if MODE == COPY {
-                    prefetch(self.to, at + 256);
-                }
-                values.store(&mut self.to[at..at + I::LANES]);
+            _ => values.store(&mut self.to[at..at + I::LANES]),
+        }
+    }
+
+    /// Asks for the lines that `MODE` uses at `at`.
+    #[inline(always)]
+    fn prefetch<const MODE: u8>(&self, at: usize, distant: Option<WritePrefetch>) {
+        match (MODE, distant) {
+            (IN_PLACE, _) => prefetch(self.to, at),
+            (STREAM, _) => prefetch(self.from, at),
+            (COPY, Some(to_write)) => {
+                prefetch(self.from, at);
+                to_write.prefetch(self.to, at);
             }
+            _ => {}
         }
     }
 }
@@ -86,6 +99,8 @@ pub(crate) struct Update<'a> {
     pub(crate) places: [Place<'a>; 3],
     /// Whether to sum the gradient's squares on the way.
     pub(crate) measure: bool,
+    /// Set if the buffers are worth asking for ahead. Only for [`Mode::Copy`].
+    pub(crate) distant: Option<WritePrefetch>,
     /// Receives the new weights too. Only for [`Mode::InPlace`].
     pub(crate) copy: Option<ValuesMut<'a>>,
 }
@@ -127,8 +142,8 @@ impl Update<'_> {
     #[inline(always)]
     fn blocks<I: Isa, A: Arithmetic, const MODE: u8>(&mut self, isa: I, rule: A) -> Findings {
         let _fence = if MODE == STREAM { Some(StreamFence) } else { None };
-        let step =
-            Step { rule, shaping: self.shaping, l2: self.formula.l2, floor: self.formula.floor };
+        let Self { shaping, formula: Formula { l2, floor, .. }, distant, .. } = *self;
+        let step = Step { rule, shaping, l2, floor, distant };
         let (mut stage, mut squares) = (None, 0.0);
         let wide = Doubled(isa);
         let (mut flaws, mut tail_flaws) = (wide.splat(0.0), 0.0);
@@ -186,6 +201,7 @@ struct Step<A> {
     shaping: Shaping,
     l2: f32,
     floor: f32,
+    distant: Option<WritePrefetch>,
 }
 
 impl<A: Arithmetic> Step<A> {
@@ -244,9 +260,13 @@ impl<A: Arithmetic> Step<A> {
             third = [second[0], self.rule.divisor(isa, second[1])];
             if at + I::LANES <= len {
                 // The caller's buffers are mostly in small pages, where the hardware's prefetcher stops.
-                prefetch(gradient, at + 256);
-                if MODE == IN_PLACE {
-                    prefetch(w.to, at + 256);
+                prefetch(gradient, at + AHEAD);
+                w.prefetch::<MODE>(at + AHEAD, self.distant);
+                if A::MOMENTS > 0 {
+                    m.prefetch::<MODE>(at + AHEAD, self.distant);
+                }
+                if A::MOMENTS > 1 {
+                    v.prefetch::<MODE>(at + AHEAD, self.distant);
                 }
                 let g = isa.load(&gradient[at..at + I::LANES]);
                 let mut g = self.shaping.apply::<I, PLAIN>(isa, g);

@@ -12,7 +12,7 @@ use super::store::{Inner, Store};
 use crate::error::{Error, Result};
 use crate::ledger::Ledger;
 use crate::optim::{Clip, Optimizer, Schedule};
-use crate::simd::{Buffer, InstructionSet};
+use crate::simd::{Buffer, InstructionSet, WritePrefetch};
 use crate::sync::{self, Arc, AtomicU64, Swap, Threads};
 
 /// The tensors and settings of a store: new, [loaded from a file](crate::checkpoint::load), or
@@ -235,6 +235,7 @@ impl StoreBuilder {
             schedule,
             threads,
             workers: Swap::new(Default::default()),
+            write_prefetch: WritePrefetch::detect(),
             tally: Default::default(),
         })))
     }

@@ -21,6 +21,10 @@ use crate::optim::{
 use crate::simd::STAGGERED;
 use crate::sync::{Arc, LOOM, Swap};
 
+/// A push to this many weights or more asks for its buffers ahead. They do not fit its core's own
+/// cache, and may lie in that of the last pusher's. Below it, asking costs more than it saves.
+const DISTANT_FROM: usize = 128 << 10;
+
 /// A push that writes this many values or more writes them past the cache. They would not fit in
 /// it, and it saves reading the lines that are about to be overwritten.
 const STREAM_FROM: usize = 6 << 20;
@@ -151,11 +155,15 @@ impl<'a> Computation<'a> {
                 gradient: Gradient::new(&self.terms[change.terms.clone()]),
                 places: change.ready(root, progress, &mut pool)?,
                 measure,
+                distant: None,
                 copy: None,
             };
             updates.push((at, update));
         }
         drop(pool);
+        if elements >= DISTANT_FROM {
+            updates.iter_mut().for_each(|(_, update)| update.distant = shared.write_prefetch);
+        }
         if written >= STREAM_FROM {
             // Streaming into buffers that are too small to be staggered is slower than not.
             let large = updates.iter_mut().filter(|(_, update)| update.gradient.len() >= STAGGERED);

@@ -15,6 +15,7 @@ use super::worker::Roster;
 use crate::error::{Error, Result};
 use crate::optim::{Clip, Schedule};
 use crate::simd::Values;
+use crate::simd::WritePrefetch;
 use crate::sync::{AtomicU64, CachePadded, Deadline, Signal, Swap, Threads};
 
 /// Named tensors with their optimizer, shared between threads. Clones are the same store.
@@ -33,6 +34,7 @@ pub(super) struct Inner {
     pub(super) clip: Option<Clip>,
     pub(super) schedule: Schedule,
     pub(super) threads: Threads,
+    pub(super) write_prefetch: Option<WritePrefetch>,
     pub(super) workers: Swap<Roster>,
     pub(super) tally: Tally,
 }

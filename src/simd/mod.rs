@@ -12,6 +12,7 @@ mod buffer;
 mod half;
 mod pair;
 mod portable;
+mod prefetch;
 mod values;
 #[cfg(target_arch = "x86_64")]
 mod x86;
@@ -25,6 +26,7 @@ use crate::error::{Error, Result};
 pub(crate) use buffer::{Buffer, STAGGERED};
 pub(crate) use pair::Doubled;
 pub(crate) use portable::Scalar;
+pub(crate) use prefetch::{WritePrefetch, prefetch, prefetch_address};
 pub use values::{Values, ValuesMut};
 
 /// A vector of `f32`. That one exists proves that the CPU can run its operations.
@@ -52,19 +54,6 @@ pub(crate) trait Lanes:
     unsafe fn stream(self, to: &mut [f32]) {
         self.store(to);
     }
-}
-
-/// Asks for the cache line `ahead` values past the start of `values`, which need not lie in it.
-#[inline(always)]
-pub(crate) fn prefetch<T>(values: &[T], ahead: usize) {
-    prefetch_address(values.as_ptr().wrapping_add(ahead));
-}
-
-/// Asks for the cache line at any address.
-#[inline(always)]
-pub(crate) fn prefetch_address<T>(_address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    x86::prefetch(_address.cast());
 }
 
 /// When dropped, orders this thread's streaming stores before whatever it does next.

@@ -17,12 +17,6 @@ pub(super) fn store_fence() {
     unsafe { _mm_sfence() }
 }
 
-#[inline(always)]
-pub(super) fn prefetch(address: *const i8) {
-    // SAFETY: every x86-64 CPU has SSE, and a prefetch of any address is only a hint.
-    unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
-}
-
 /// Defines methods whose body is register-only intrinsics.
 macro_rules! on_registers {
     ($(fn $name:ident($this:ident $(, $other:ident)?) $body:block)*) => {$(

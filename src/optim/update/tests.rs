@@ -54,6 +54,7 @@ impl Case<'_> {
             gradient: Gradient::new(self.terms),
             places: std::array::from_fn(|_| places.next().unwrap_or_default()),
             measure: true,
+            distant: crate::simd::WritePrefetch::detect(),
             copy: None,
         };
         let findings = match mode {
