@@ -8,11 +8,11 @@ use std::thread;
 use paceline::optim::Schedule;
 use paceline::params::{Gradients, Store};
 
-use crate::Result;
 use crate::measure::{beside, quantile, race, repeat, seconds};
 use crate::optim::random;
 use crate::push::{model, pusher};
 use crate::report::{Report, Target};
+use crate::{Result, limits};
 
 fn whole_gradient(store: &Store) -> Result<Gradients> {
     let mut gradients = store.new_gradients()?;
@@ -53,8 +53,14 @@ fn pushing(tensors: &[(&Store, usize)]) -> impl FnMut(u64) -> f64 + use<> {
 
 pub fn pushers(report: &mut Report) -> Result {
     let store = &model(1, 1 << 20).build()?;
-    let [eight, one] = race([&mut pushing(&[(store, 0); 8]), &mut pushing(&[(store, 0)])]);
-    report.time("8 pushers on one 1M model, a push", eight, "one pusher", one, Target::Ahead(0.75));
+    let [eight, one, moved] = race([
+        &mut pushing(&[(store, 0); 8]),
+        &mut pushing(&[(store, 0)]),
+        &mut limits::on_each_core(limits::pass_to_copy(1 << 20)),
+    ]);
+    let work = "8 pushers on one 1M model, a push";
+    report.time(work, eight, "one pusher", one, Target::Ahead(0.75));
+    report.limit(work, eight, "a pass that only adds, on each core in turn", moved);
 
     let (store, other) = (&model(2, 1 << 19).build()?, &model(2, 1 << 19).build()?);
     let [two, one, apart] = race([

@@ -1,9 +1,9 @@
 //! What the hardware allows: the unavoidable part of some work, with all else left out.
 
 use std::hint::black_box;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
 use crossbeam_queue::ArrayQueue;
@@ -89,6 +89,30 @@ pub fn pass_to_copy(len: usize) -> impl FnMut(u64) -> f64 {
         );
         std::mem::swap(&mut old, &mut new);
     })
+}
+
+/// Two threads take turns at `work`, so that what it wrote last is always in the other's cache.
+pub fn on_each_core(work: impl FnMut(u64) -> f64 + Send) -> impl FnMut(u64) -> f64 {
+    let work = Mutex::new(work);
+    move |count| {
+        // Relaxed: the mutex orders the work.
+        let next = AtomicU64::new(0);
+        let take_turns = |first: u64| {
+            let turn = |number| {
+                while next.load(Relaxed) != number {
+                    std::hint::spin_loop();
+                }
+                let seconds = work.lock().unwrap()(1);
+                next.store(number + 1, Relaxed);
+                seconds
+            };
+            (first..count).step_by(2).map(turn).sum::<f64>()
+        };
+        std::thread::scope(|scope| {
+            let other = scope.spawn(|| take_turns(1));
+            take_turns(0) + other.join().unwrap()
+        })
+    }
 }
 
 /// Reads `values` once.

@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use crate::Result;
-use crate::measure::quantile;
+use crate::measure::{quantile, race};
 use crate::python::Python;
 use crate::report::{Report, Target};
+use crate::{Result, limits};
 
 /// Where Debian's `dataset-fashion-mnist` puts it. `FASHION_MNIST` names another folder.
 const FASHION_MNIST: &str = "/usr/share/datasets/fashion-mnist";
@@ -54,7 +54,16 @@ pub fn train(report: &mut Report) -> Result {
 }
 
 pub fn scale_async(report: &mut Report) -> Result {
-    scale(report, "async", 1.6)
+    scale(report, "async", 1.6)?;
+    // What two workers pay that one does not, at about the size of the trainer's model.
+    let len = 200_000;
+    let [moved, stayed] = race([
+        &mut limits::on_each_core(limits::pass_to_copy(len)),
+        &mut limits::pass_to_copy(len),
+    ]);
+    let work = "a bare pass over 200,000 weights, on each core in turn";
+    report.time(work, moved, "on one core", stayed, Target::None);
+    Ok(())
 }
 
 pub fn scale_sync(report: &mut Report) -> Result {
