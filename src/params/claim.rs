@@ -135,14 +135,13 @@ impl Token<'_> {
             }
             let ahead = self.rival(heir);
             let Some(word) = self.rival(holder).or(ahead) else {
-                if !first {
+                if first {
+                    let found = claim.holder.compare_exchange(holder, self.token, Relaxed, Relaxed);
+                    if found.is_err() {
+                        continue;
+                    }
+                } else {
                     claim.holder.store(self.token, Relaxed);
-                } else if claim
-                    .holder
-                    .compare_exchange(holder, self.token, Relaxed, Relaxed)
-                    .is_err()
-                {
-                    continue;
                 }
                 if heir == self.token {
                     claim.heir.store(NOBODY, Relaxed);
