@@ -259,14 +259,18 @@ impl<A: Arithmetic> Step<A> {
             }
             third = [second[0], self.rule.divisor(isa, second[1])];
             if at + I::LANES <= len {
-                // The caller's buffers are mostly in small pages, where the hardware's prefetcher stops.
-                prefetch(gradient, at + AHEAD);
-                w.prefetch::<MODE>(at + AHEAD, self.distant);
-                if A::MOMENTS > 0 {
-                    m.prefetch::<MODE>(at + AHEAD, self.distant);
-                }
-                if A::MOMENTS > 1 {
-                    v.prefetch::<MODE>(at + AHEAD, self.distant);
+                // The caller's buffers are mostly in small pages, where the hardware's prefetcher
+                // stops. A round of AVX-512 covers two cache lines, and must ask for both.
+                for line in 0..I::LANES.div_ceil(MAX_LANES) {
+                    let ahead = at + AHEAD + line * MAX_LANES;
+                    prefetch(gradient, ahead);
+                    w.prefetch::<MODE>(ahead, self.distant);
+                    if A::MOMENTS > 0 {
+                        m.prefetch::<MODE>(ahead, self.distant);
+                    }
+                    if A::MOMENTS > 1 {
+                        v.prefetch::<MODE>(ahead, self.distant);
+                    }
                 }
                 let g = isa.load(&gradient[at..at + I::LANES]);
                 let mut g = self.shaping.apply::<I, PLAIN>(isa, g);
