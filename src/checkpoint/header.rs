@@ -13,8 +13,8 @@ use serde::de::{self, Deserializer, MapAccess, Visitor};
 
 use crate::error::CheckpointError;
 
-/// The format that this release writes, and the latest that it reads.
-const FORMAT: u64 = 1;
+/// The latest format that this release reads.
+const LATEST: u64 = Format::Two as u64;
 /// The `safetensors` library's own limit.
 pub(super) const MAX_BYTES: u64 = 100_000_000;
 pub(super) const MAX_TENSORS: usize = 1_000_000;
@@ -29,8 +29,18 @@ const SEAL: &str = r#"{"__metadata__":{"paceline.checksum":""#;
 
 type Result<T> = std::result::Result<T, CheckpointError>;
 
+/// A file is written in the first format that can hold it, so that older releases read all they can.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Format {
+    #[default]
+    One = 1,
+    Two = 2,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Header {
+    /// Only for writing: one reader takes both formats.
+    pub(super) format: Format,
     /// In the order of the header, which need not be that of the data.
     pub(super) tensors: Vec<(String, TensorInfo)>,
     /// Without the marker and the checksums.
@@ -60,8 +70,8 @@ impl Header {
         fn json(value: impl serde::Serialize) -> String {
             serde_json::to_string(&value).expect("strings and integers serialize")
         }
-        let checksum = self.checksum.unwrap_or(0);
-        let mut rest = format!(r#"{checksum:08x}","{FORMAT_KEY}":"{FORMAT}""#);
+        let (checksum, format) = (self.checksum.unwrap_or(0), self.format as u64);
+        let mut rest = format!(r#"{checksum:08x}","{FORMAT_KEY}":"{format}""#);
         rest.extend(
             self.metadata.iter().map(|(key, value)| format!(",{}:{}", json(key), json(value))),
         );
@@ -99,9 +109,9 @@ impl Header {
         let marks = [FORMAT_KEY, CHECKSUM_KEY].map(|key| header.metadata.remove(key));
         match (checksum, marks[0].as_deref().map(str::parse)) {
             (None, _) if marks.iter().any(Option::is_some) => return Err(damaged),
-            (None, _) | (_, Some(Ok(FORMAT))) => {}
-            (_, Some(Ok(found @ 2..))) => {
-                return Err(CheckpointError::NewerFormat { found, supported: FORMAT });
+            (None, _) | (_, Some(Ok(1..=LATEST))) => {}
+            (_, Some(Ok(found))) if found > LATEST => {
+                return Err(CheckpointError::NewerFormat { found, supported: LATEST });
             }
             _ => return Err(CheckpointError::malformed("its format marker is no format number")),
         }

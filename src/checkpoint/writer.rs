@@ -8,7 +8,7 @@ use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
 
 use super::compress::{Coding, EXTENSION};
-use super::header::Header;
+use super::header::{Format, Header};
 use super::reader::{PIECE_BYTES, require_little_endian};
 use super::replace::Replacement;
 use crate::error::{Error, Result};
@@ -23,6 +23,8 @@ pub(super) struct Writer<'a> {
     tensors: Vec<(String, TensorInfo)>,
     sources: Vec<Source<'a>>,
     pub(super) metadata: BTreeMap<String, String>,
+    /// Raised by each section that writes what an earlier format does not have.
+    pub(super) format: Format,
 }
 
 impl<'a> Writer<'a> {
@@ -66,7 +68,8 @@ impl<'a> Writer<'a> {
             info.data_offsets = (end, end + bits / 8);
             end += bits / 8;
         }
-        let mut header = Header { tensors: self.tensors, metadata: self.metadata, checksum: None };
+        let Self { tensors, sources, metadata, format } = self;
+        let mut header = Header { format, tensors, metadata, checksum: None };
         let encode = |header: &Header| header.encode().map_err(|cause| cause.at(path));
         let unsealed = encode(&header)?;
 
@@ -79,7 +82,7 @@ impl<'a> Writer<'a> {
                 checksum.update(bytes);
                 file.write_all(bytes).map_err(failed)
             };
-            order.iter().try_for_each(|&index| self.sources[index](&mut emit))
+            order.iter().try_for_each(|&index| sources[index](&mut emit))
         };
         coding.write_data(&replacement.file, data, failed)?;
         header.checksum = Some(checksum.finalize());

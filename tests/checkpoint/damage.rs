@@ -122,10 +122,10 @@ fn a_newer_format_says_so_whatever_else_it_holds() {
     let scratch = Scratch::new();
     let [saved, _] = ours(&scratch);
     let (header, data) = parts(&saved);
-    let newer = header.replace(r#"format":"1""#, r#"format":"2""#).replace("F32", "F99");
+    let newer = header.replace(r#"format":"1""#, r#"format":"3""#).replace("F32", "F99");
     let error = load(&scratch, &resealed(&newer, data)).unwrap_err().to_string();
     assert!(
-        error.ends_with("it has format 2 and this release reads up to 1: upgrade paceline"),
+        error.ends_with("it has format 3 and this release reads up to 2: upgrade paceline"),
         "{error}"
     );
 }

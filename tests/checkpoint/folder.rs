@@ -71,7 +71,7 @@ fn it_resumes_from_the_newest_intact_file_and_says_what_it_skipped() {
 
     let (header, data) = parts(&intact);
     std::fs::write(&paths[1], &intact).unwrap();
-    std::fs::write(&paths[2], resealed(&header.replace(r#"format":"1""#, r#"format":"2""#), data))
+    std::fs::write(&paths[2], resealed(&header.replace(r#"format":"1""#, r#"format":"3""#), data))
         .unwrap();
     assert!(folder.resume().unwrap_err().to_string().contains("upgrade paceline"));
 }
