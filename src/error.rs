@@ -88,6 +88,18 @@ pub enum Error {
         /// The tensor's name.
         tensor: String,
     },
+    /// A tensor of floats or booleans was used as a counter.
+    #[non_exhaustive]
+    NotInteger {
+        /// The tensor's name.
+        tensor: String,
+    },
+    /// An increment would take a counter out of its type's range.
+    #[non_exhaustive]
+    CounterOverflow {
+        /// The tensor's name.
+        tensor: String,
+    },
     /// A gradient was computed on a snapshot too many versions old.
     #[non_exhaustive]
     Stale {
@@ -266,6 +278,12 @@ impl fmt::Display for Error {
             Self::Frozen { tensor } => write!(f, "{tensor:?} is frozen and takes no gradient"),
             Self::NotFloat { tensor } => {
                 write!(f, "{tensor:?} holds integers or booleans, expected floats")
+            }
+            Self::NotInteger { tensor } => {
+                write!(f, "{tensor:?} holds floats or booleans, expected integers")
+            }
+            Self::CounterOverflow { tensor } => {
+                write!(f, "the increment for {tensor:?} would take it out of its type's range")
             }
             Self::Stale { computed_on, version, limit } => write!(
                 f,

@@ -308,7 +308,7 @@ impl Write for Computation<'_> {
             staleness: self.push.staleness(old.version),
             scale: self.push.scale,
         };
-        Ok(Some(Root {
+        let mut next = Root {
             weights: Arc::new(Weights {
                 serial,
                 version,
@@ -321,7 +321,11 @@ impl Write for Computation<'_> {
             model: root.model.clone(),
             history: root.history.with(applied, norms.map(|(it, &sum)| (it.tensor.id.index, sum))),
             ..*root
-        }))
+        };
+        if !self.push.edits.is_empty() {
+            self.push.apply_edits(&mut next)?;
+        }
+        Ok(Some(next))
     }
 
     fn lost(&mut self, next: &Root) {

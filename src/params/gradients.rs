@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::{fmt, slice};
 
 use super::layout::{Layout, TensorId, TensorInfo, TensorKey};
+use super::snapshot::Snapshot;
 use super::store::Store;
 use crate::error::{Error, Result};
 use crate::simd::Buffer;
@@ -33,7 +34,14 @@ pub struct Gradients {
 impl Store {
     /// A gradient buffer for this store, all zero.
     pub fn new_gradients(&self) -> Result<Gradients> {
-        let layout = self.snapshot().0.layout.clone();
+        self.snapshot().new_gradients()
+    }
+}
+
+impl Snapshot {
+    /// A gradient buffer for the tensors of this version, all zero.
+    pub(crate) fn new_gradients(&self) -> Result<Gradients> {
+        let layout = self.0.layout.clone();
         let mut len = 0;
         let ends = layout.tensors.iter().map(|tensor| {
             len += if tensor.is_frozen() { 0 } else { tensor.len };
@@ -85,6 +93,13 @@ impl Gradients {
     /// Each tensor with its gradient, as a push takes them.
     pub fn iter(&self) -> GradientsIter<'_> {
         GradientsIter { gradients: self, tensors: self.layout.tensors.iter() }
+    }
+
+    /// Whether this has the layout that `snapshot` would give a new buffer.
+    #[allow(dead_code)]
+    #[inline]
+    pub(crate) fn fits(&self, snapshot: &Snapshot) -> bool {
+        Arc::ptr_eq(&self.layout, &snapshot.0.layout)
     }
 
     fn index(&self, tensor: impl TensorKey) -> Result<usize> {

@@ -12,7 +12,7 @@ pub struct TensorId {
     pub(super) index: usize,
 }
 
-/// The type of a tensor's elements. Only `F32` is trained; the others are carried unchanged.
+/// The type of a tensor's elements. Only `F32` is trained; the others can be assigned to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is named for its Rust type")]
@@ -79,7 +79,7 @@ impl TensorInfo {
         self.data_type
     }
 
-    /// Whether it takes no gradients. A frozen tensor of floats can still be assigned to.
+    /// Whether it takes no gradients. A frozen tensor can still be assigned to.
     pub fn is_frozen(&self) -> bool {
         self.group.is_none()
     }
@@ -89,6 +89,15 @@ impl TensorInfo {
         match self.data_type {
             DataType::F32 => Ok(self),
             _ => Err(Error::NotFloat { tensor: self.name.to_string() }),
+        }
+    }
+
+    pub(crate) fn require_integers(&self) -> Result<&Self> {
+        match self.data_type {
+            DataType::F32 | DataType::Bool => {
+                Err(Error::NotInteger { tensor: self.name.to_string() })
+            }
+            _ => Ok(self),
         }
     }
 

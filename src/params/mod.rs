@@ -25,6 +25,7 @@
 
 mod amend;
 mod applier;
+mod assign;
 mod builder;
 mod claim;
 mod compute;

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc as Shared;
 
+use super::assign::Edit;
 use super::compute::Computation;
-use super::layout::TensorKey;
+use super::layout::{TensorInfo, TensorKey};
 use super::root::{Model, Weights};
 use super::snapshot::Snapshot;
 use super::store::Store;
@@ -51,6 +52,8 @@ pub struct Push<'a> {
     pub(super) store: &'a Store,
     pub(super) model: Shared<Model>,
     pub(super) entries: Vec<Entry<'a>>,
+    /// By tensor index.
+    pub(super) edits: Vec<(usize, Edit<'a>)>,
     /// The number of gradient sets, and the sum of their weights.
     sets: usize,
     pub(super) total_weight: f64,
@@ -128,6 +131,7 @@ impl<'a> Push<'a> {
             store,
             model: store.0.root.load().model.clone(),
             entries: Vec::new(),
+            edits: Vec::new(),
             sets: 0,
             total_weight: 0.0,
             scale: 1.0,
@@ -165,7 +169,8 @@ impl<'a> Push<'a> {
     }
 
     /// Sets tensors to these values, leaving their moments and step counts as they are. Frozen
-    /// tensors, such as batch-norm statistics, can be assigned to.
+    /// tensors, such as batch-norm statistics, can be assigned to. The values must be finite:
+    /// [`assign_bytes`](Self::assign_bytes) takes those of a mask.
     pub fn assign<K: TensorKey, V: Into<Values<'a>>>(
         mut self,
         values: impl IntoIterator<Item = (K, V)>,
@@ -233,11 +238,24 @@ impl<'a> Push<'a> {
         Ok(self.commit()?.receipt().expect("only keys make a duplicate"))
     }
 
-    fn note(mut self, result: Result<()>) -> Self {
+    pub(super) fn note(mut self, result: Result<()>) -> Self {
         if let (None, Err(mistake)) = (&self.mistake, result) {
             self.mistake = Some(mistake);
         }
         self
+    }
+
+    #[inline]
+    pub(super) fn find(&mut self, key: impl TensorKey) -> Result<&TensorInfo> {
+        let index = match self.model.layout.find(&key) {
+            Ok(tensor) => tensor.id.index,
+            Err(_) => {
+                // It may have been added since this push was begun.
+                self.model = self.store.0.root.load().model.clone();
+                self.model.layout.find(&key)?.id.index
+            }
+        };
+        Ok(&self.model.layout.tensors[index])
     }
 
     fn add<K: TensorKey, V: Into<Values<'a>>>(
@@ -250,21 +268,15 @@ impl<'a> Push<'a> {
         let (least, most) = values.size_hint();
         self.entries.reserve(most.unwrap_or(least).min(self.model.slots.len()));
         for (key, values) in values {
-            let tensor = match self.model.layout.find(&key) {
-                Ok(tensor) => tensor,
-                Err(_) => {
-                    // It may have been added since this push was begun.
-                    self.model = self.store.0.root.load().model.clone();
-                    self.model.layout.find(&key)?
-                }
-            };
+            let tensor = self.find(key)?;
             let (tensor, what) = match set {
                 Some(_) => (tensor.require_trained()?, "gradient"),
                 None => (tensor.require_floats()?, "assignment"),
             };
             let values = values.into();
             require_len(values.len(), tensor.len, || tensor.describe(what))?;
-            self.entries.push(Entry { tensor: tensor.id.index, set, weight, values });
+            let tensor = tensor.id.index;
+            self.entries.push(Entry { tensor, set, weight, values });
         }
         Ok(())
     }
@@ -280,8 +292,13 @@ impl<'a> Push<'a> {
         // An assignment sorts before the gradients of its tensor, and may have none.
         let clash =
             |a: &Entry, b: &Entry| a.tensor == b.tensor && (a.set == b.set || a.set.is_none());
-        if let Some(pair) = self.entries.windows(2).find(|pair| clash(&pair[0], &pair[1])) {
-            let name = self.model.layout.tensors[pair[0].tensor].name.to_string();
+        let pair = self.entries.windows(2).find(|pair| clash(&pair[0], &pair[1]));
+        let mut twice = pair.map(|pair| pair[0].tensor);
+        if !self.edits.is_empty() {
+            twice = twice.or_else(|| self.merge_edits());
+        }
+        if let Some(index) = twice {
+            let name = self.model.layout.tensors[index].name.to_string();
             return Err(Error::DuplicateName { what: "tensor", name });
         }
 

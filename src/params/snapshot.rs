@@ -31,6 +31,13 @@ impl Snapshot {
         self.0.incarnation
     }
 
+    /// Rises with every write to the store, a change of settings or a restore too, and never goes
+    /// back. Two snapshots of one store with the same serial would be saved as the same file.
+    #[allow(dead_code)]
+    pub(crate) fn serial(&self) -> u64 {
+        self.0.serial
+    }
+
     /// The keys of exactly the pushes that these weights contain.
     #[inline]
     pub fn ledger(&self) -> &Ledger {

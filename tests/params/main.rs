@@ -4,6 +4,7 @@
 mod allocations;
 mod amend;
 mod applier;
+mod assign;
 mod builder;
 mod concurrency;
 mod keys;

@@ -60,6 +60,8 @@ fn it_pins_no_other_tensor_while_it_computes() {
 fn it_follows_a_push_an_assignment_or_a_new_rate() {
     assert_eq!(applied(|store| _ = store.push([("a", &ONES)]).unwrap()), 8.0);
     assert_eq!(applied(|store| _ = store.prepare().assign([("a", &ONES)]).commit().unwrap()), 0.0);
+    let bytes = [("a", bytemuck::cast_slice::<_, u8>(&ONES))];
+    assert_eq!(applied(|store| _ = store.prepare().assign_bytes(bytes).commit().unwrap()), 0.0);
     assert_eq!(applied(|store| store.set_learning_rate(4.0).unwrap()), 6.0);
 }
 
