@@ -1,6 +1,6 @@
 //! The update rules and their settings.
 
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::simd::{MAX_LANES, STAGGERED};
 
 /// Any update rule with its settings: [`Sgd`], [`Adam`], [`AdamW`] or [`Adagrad`], by `into()`.
@@ -27,6 +27,62 @@ impl Default for Optimizer {
 }
 
 impl Optimizer {
+    /// The learning rate.
+    pub fn learning_rate(&self) -> f64 {
+        self.rate
+    }
+
+    /// The weight decay.
+    pub fn weight_decay(&self) -> f64 {
+        self.weight_decay
+    }
+
+    /// The betas, if the rule has any.
+    pub fn betas(&self) -> Option<(f64, f64)> {
+        { self.rule }.betas_mut().map(|(beta1, beta2)| (*beta1, *beta2))
+    }
+
+    /// What is added to the denominator, if the rule has one.
+    pub fn eps(&self) -> Option<f64> {
+        { self.rule }.eps_mut().copied()
+    }
+
+    /// The momentum, if the rule has such a setting.
+    pub fn momentum(&self) -> Option<f64> {
+        { self.rule }.momentum_mut().copied()
+    }
+
+    /// The same with another learning rate. Like every setting, it is checked where it is used.
+    #[must_use]
+    pub fn with_learning_rate(self, rate: f64) -> Self {
+        Self { rate, ..self }
+    }
+
+    /// The same with another weight decay.
+    #[must_use]
+    pub fn with_weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay, ..self }
+    }
+
+    /// The same with other betas, or an error if the rule has none.
+    pub fn with_betas(mut self, beta1: f64, beta2: f64) -> Result<Self> {
+        let betas = self.rule.betas_mut().ok_or_else(|| lacking("betas", (beta1, beta2)))?;
+        (*betas.0, *betas.1) = (beta1, beta2);
+        Ok(self)
+    }
+
+    /// The same with another `eps`, or an error if the rule has none.
+    pub fn with_eps(mut self, eps: f64) -> Result<Self> {
+        *self.rule.eps_mut().ok_or_else(|| lacking("eps", eps))? = eps;
+        Ok(self)
+    }
+
+    /// The same with another momentum, or an error if the rule has no such setting.
+    pub fn with_momentum(mut self, momentum: f64) -> Result<Self> {
+        *self.rule.momentum_mut().ok_or_else(|| lacking("momentum", momentum))? = momentum;
+        Ok(self)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         check_rate(self.rate)?;
         check_magnitude("weight_decay", self.weight_decay)?;
@@ -89,6 +145,24 @@ impl Optimizer {
             Rule::Adagrad { .. } => "Adagrad",
         }
     }
+}
+
+impl Rule {
+    fn betas_mut(&mut self) -> Option<(&mut f64, &mut f64)> {
+        if let Self::Adam { beta1, beta2, .. } = self { Some((beta1, beta2)) } else { None }
+    }
+
+    fn eps_mut(&mut self) -> Option<&mut f64> {
+        if let Self::Adam { eps, .. } | Self::Adagrad { eps } = self { Some(eps) } else { None }
+    }
+
+    fn momentum_mut(&mut self) -> Option<&mut f64> {
+        if let Self::Sgd { momentum, .. } = self { Some(momentum) } else { None }
+    }
+}
+
+fn lacking(name: &'static str, value: impl std::fmt::Debug) -> Error {
+    Error::setting(name, value, "a rule that has this setting")
 }
 
 pub(crate) fn check_rate(rate: f64) -> Result<()> {
