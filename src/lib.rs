@@ -67,6 +67,7 @@ pub use sync::Threads;
 #[doc = include_str!("../docs/embeddings.md")]
 #[doc = include_str!("../docs/optimizers.md")]
 #[doc = include_str!("../docs/pod.md")]
+#[doc = include_str!("../docs/settings.md")]
 #[doc = include_str!("../docs/shards.md")]
 #[doc = include_str!("../docs/store.md")]
 struct Pages;

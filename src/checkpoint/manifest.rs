@@ -4,6 +4,7 @@
 //! change in memory can change a file by accident.
 
 use std::collections::BTreeMap;
+use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 
@@ -99,34 +100,61 @@ impl ClipRecord {
 pub(super) enum ScheduleRecord {
     Constant {
         warmup: u64,
+        #[serde(default, skip_serializing_if = "Not::not")]
+        global: bool,
     },
     Cosine {
         warmup: u64,
         steps: u64,
         floor: f64,
+        #[serde(default, skip_serializing_if = "Not::not")]
+        global: bool,
+    },
+    Linear {
+        warmup: u64,
+        start: u64,
+        steps: u64,
+        floor: f64,
+        global: bool,
     },
     /// A closure, which must be given again.
     Custom,
 }
 
 impl ScheduleRecord {
-    pub(super) fn new(schedule: Option<&Schedule>) -> Self {
-        match schedule {
-            Some(&Schedule { warmup, curve: Curve::Constant }) => Self::Constant { warmup },
-            Some(&Schedule { warmup, curve: Curve::Cosine { steps, floor } }) => {
-                Self::Cosine { warmup, steps, floor }
+    pub(super) fn new(schedule: &Schedule) -> Self {
+        let Schedule { warmup, global, .. } = *schedule;
+        match schedule.curve {
+            Curve::Constant => Self::Constant { warmup, global },
+            Curve::Cosine { steps, floor } => Self::Cosine { warmup, steps, floor, global },
+            Curve::Linear { start, steps, floor } => {
+                Self::Linear { warmup, start, steps, floor, global }
             }
-            Some(Schedule { curve: Curve::Custom(_), .. }) | None => Self::Custom,
+            Curve::Custom(_) | Curve::Unsaved => Self::Custom,
         }
     }
 
-    pub(super) fn decode(self) -> Result<Option<Schedule>> {
-        let schedule = match self {
-            Self::Constant { warmup } => Schedule::constant().warmup(warmup),
-            Self::Cosine { warmup, steps, floor } => Schedule::cosine(steps, floor).warmup(warmup),
-            Self::Custom => return Ok(None),
+    pub(super) fn needs_format_2(self) -> bool {
+        match self {
+            Self::Constant { global, .. } | Self::Cosine { global, .. } => global,
+            Self::Linear { .. } => true,
+            Self::Custom => false,
+        }
+    }
+
+    pub(super) fn decode(self) -> Result<Schedule> {
+        let (warmup, global, curve) = match self {
+            Self::Constant { warmup, global } => (warmup, global, Curve::Constant),
+            Self::Cosine { warmup, steps, floor, global } => {
+                (warmup, global, Curve::Cosine { steps, floor })
+            }
+            Self::Linear { warmup, start, steps, floor, global } => {
+                (warmup, global, Curve::Linear { start, steps, floor })
+            }
+            Self::Custom => return Ok(Schedule { curve: Curve::Unsaved, ..Schedule::constant() }),
         };
-        schedule.check().map(|()| Some(schedule))
+        let schedule = Schedule { warmup, curve, global };
+        schedule.check().map(|()| schedule)
     }
 }
 

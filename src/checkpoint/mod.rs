@@ -32,6 +32,7 @@ mod reader;
 mod replace;
 mod saver;
 mod sections;
+mod settings;
 mod state;
 mod store;
 mod writer;

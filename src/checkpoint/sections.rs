@@ -105,7 +105,7 @@ impl<'a> Checkpoint<'a> {
         for (name, ledger) in &self.ledgers {
             manifest.ledgers.insert(name.clone(), LedgerRecord::new(ledger));
         }
-        writer.metadata = self.metadata.iter().map(|(key, it)| (escape(key), it.clone())).collect();
+        writer.metadata.extend(self.metadata.iter().map(|(key, it)| (escape(key), it.clone())));
         let manifest = serde_json::to_string(&manifest).expect("the manifest's keys are strings");
         writer.metadata.insert(manifest::KEY.into(), manifest);
         writer.write(path.as_ref())
@@ -168,7 +168,7 @@ impl<'a> Checkpoint<'a> {
                 format!("this release cannot read its manifest ({error}): upgrade paceline");
             reader.error(CheckpointError::Unsupported { detail })
         })?;
-        let mut this = Self::default();
+        let (mut this, history) = (Self::default(), metadata.remove(super::settings::KEY));
         while let Some((key, value)) = metadata.pop_first() {
             this.metadata.extend(unescape(&key).map(|key| (key.to_owned(), value)));
         }
@@ -176,7 +176,8 @@ impl<'a> Checkpoint<'a> {
             this.ledgers.insert(name, record.decode().map_err(|error| reader.malformed(error))?);
         }
 
-        let mut store = manifest.store.map(|it| LoadingStore::new(&mut reader, it)).transpose()?;
+        let store = manifest.store.map(|it| LoadingStore::new(&mut reader, it, history));
+        let mut store = store.transpose()?;
         let mut states = Vec::new();
         for (name, record) in manifest.states {
             states.push((LoadingState::new(&mut reader, &name, &record)?, name));

@@ -3,14 +3,15 @@
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
-use super::header::{OURS, escape};
+use super::header::{Format, OURS, escape};
 use super::manifest::{ClipRecord, LedgerRecord, OptimizerRecord, ScheduleRecord};
 use super::reader::{Claim, Destination, Reader};
+use super::settings::{self, Encoded, HistoryRecord};
 use super::state::{Moments, write_moments};
 use super::writer::Writer;
 use crate::error::{CheckpointError, Result, require};
-use crate::optim::{Optimizer, check_rate};
-use crate::params::{DataType, Draft, Saved, StoreBuilder, Trained};
+use crate::optim::Optimizer;
+use crate::params::{DataType, Draft, Freezing, Saved, Settings, StoreBuilder, Trained};
 use crate::simd::Buffer;
 use crate::sync::Arc;
 
@@ -40,8 +41,11 @@ pub(super) struct StoreRecord {
     clip: Option<ClipRecord>,
     schedule: ScheduleRecord,
     ledger: LedgerRecord,
-    /// Each tensor's name, its group unless it is frozen, and its steps if it has optimizer state.
+    /// Each tensor's name, its group if it has one, and its steps if it has optimizer state.
     tensors: Vec<(String, Option<usize>, Option<u64>)>,
+    /// The positions of the tensors that are frozen although they have a group. Format 2.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    frozen: Vec<usize>,
 }
 
 fn moment_name(tensor: &str) -> impl Fn(usize) -> String {
@@ -57,16 +61,23 @@ pub(super) fn write<'a>(store: &'a StoreBuilder, writer: &mut Writer<'a>) -> Sto
         }
         tensors.push((name.to_string(), tensor.group, trained.as_ref().map(|it| it.steps)));
     }
-    let Saved { version, ledger, groups, rate, clip, schedule } = &store.saved;
-    StoreRecord {
+    let Saved { version, ledger, settings: Settings { clip, schedule, .. }, .. } = &store.saved;
+    let Encoded { groups, rate, history } = settings::encode(&store.saved, &store.tensors);
+    writer.metadata.extend(history.map(|history| (settings::KEY.into(), history)));
+    let record = StoreRecord {
         version: *version,
-        groups: groups.iter().map(OptimizerRecord::new).collect(),
-        rate: *rate,
-        clip: clip.map(ClipRecord::new),
-        schedule: ScheduleRecord::new(schedule.as_ref()),
+        groups,
+        rate,
+        clip: clip.current.map(ClipRecord::new),
+        schedule: ScheduleRecord::new(&schedule.current),
         ledger: LedgerRecord::new(ledger),
+        frozen: (0..tensors.len()).filter(|&at| store.tensors[at].freezing.paused).collect(),
         tensors,
+    };
+    if record.schedule.needs_format_2() || !record.frozen.is_empty() {
+        writer.format = Format::Two;
     }
+    record
 }
 
 /// A store whose tensors are claimed and allocated, and still to be read.
@@ -81,6 +92,7 @@ struct LoadingTensor {
     data_type: DataType,
     values: Buffer,
     group: Option<usize>,
+    freezing: Freezing,
     trained: Option<(Optimizer, u64, Moments)>,
 }
 
@@ -92,12 +104,20 @@ impl LoadingStore {
         Ok(Self { tensors: tensors.collect::<Result<_>>()?, saved: Saved::default() })
     }
 
-    pub(super) fn new(reader: &mut Reader, record: StoreRecord) -> Result<Self> {
-        let saved = record.settings().map_err(|error| reader.malformed(error))?;
+    /// `history` is the value of [`settings::KEY`], if the file has one.
+    pub(super) fn new(
+        reader: &mut Reader,
+        record: StoreRecord,
+        history: Option<String>,
+    ) -> Result<Self> {
+        let history = history.map(|it| serde_json::from_str::<HistoryRecord>(&it)).transpose();
+        let history = history.map_err(|error| reader.malformed(error))?.unwrap_or_default();
+        let saved = record.saved(&history).map_err(|error| reader.malformed(error))?;
         let mut tensors = Vec::with_capacity(record.tensors.len());
         for (name, group, steps) in record.tensors {
             let mut tensor = LoadingTensor::new(reader, &escape(&name), name)?;
-            let optimizer = group.and_then(|group| saved.groups.get(group));
+            let optimizer = group.and_then(|group| saved.settings.groups.get(group));
+            let optimizer = optimizer.map(|group| &group.optimizer.current);
             let Some(&optimizer) = optimizer.filter(|_| tensor.data_type == DataType::F32) else {
                 if group.is_some() || steps.is_some() {
                     return Err(
@@ -113,6 +133,15 @@ impl LoadingStore {
                 tensor.trained = Some((optimizer, steps, moments));
             }
             tensors.push(LoadingTensor { group, ..tensor });
+        }
+        let unknown = || reader.malformed("it lists a frozen tensor that it does not have");
+        for at in record.frozen {
+            let tensor = tensors.get_mut(at).filter(|it| it.group.is_some());
+            tensor.ok_or_else(unknown)?.freezing.paused = true;
+        }
+        for at in history.toggled {
+            let tensor = tensors.get_mut(at).filter(|it| it.group.is_some());
+            tensor.ok_or_else(unknown)?.freezing.toggled = true;
         }
         Ok(Self { tensors, saved })
     }
@@ -132,6 +161,7 @@ impl LoadingStore {
             data_type: tensor.data_type,
             values: shared(tensor.values),
             group: tensor.group,
+            freezing: tensor.freezing,
             trained: tensor.trained.map(|(optimizer, steps, moments)| {
                 let moments = (optimizer.moments() > 0).then(|| shared(moments.finish()));
                 Trained { optimizer, moments, steps }
@@ -155,22 +185,34 @@ impl LoadingTensor {
         let values =
             Buffer::zeroed((claim.elements * data_type.bytes()).div_ceil(size_of::<f32>()))?;
         let group = (data_type == DataType::F32).then_some(0);
-        Ok(Self { name, claim, data_type, values, group, trained: None })
+        Ok(Self {
+            name,
+            claim,
+            data_type,
+            values,
+            group,
+            freezing: Freezing::default(),
+            trained: None,
+        })
     }
 }
 
 impl StoreRecord {
-    fn settings(&self) -> Result<Saved> {
+    fn saved(&self, history: &HistoryRecord) -> Result<Saved> {
         require(self.version < 1 << 63, "the version", self.version, "room to count on")?;
         require(!self.groups.is_empty(), "the count of groups", 0, "at least the default one")?;
-        self.rate.map_or(Ok(()), check_rate)?;
+        let groups = self.groups.iter().map(|group| group.decode()).collect::<Result<Vec<_>>>()?;
+        let clip = self.clip.map(ClipRecord::decode).transpose()?;
+        let mut settings = Settings::new(&groups, clip, self.schedule.decode()?);
+        self.rate.map_or(Ok(()), |rate| settings.set_learning_rate(rate))?;
+        history.complete(&mut settings)?;
+        let most_steps = self.tensors.iter().filter_map(|(.., steps)| *steps).max();
         Ok(Saved {
             version: self.version,
+            global_step: history.global_step.or(most_steps).unwrap_or(0),
             ledger: self.ledger.decode()?,
-            groups: self.groups.iter().map(|group| group.decode()).collect::<Result<_>>()?,
-            rate: self.rate,
-            clip: self.clip.map(ClipRecord::decode).transpose()?,
-            schedule: self.schedule.decode()?,
+            settings,
+            is_model: false,
         })
     }
 }

@@ -3,22 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc as Shared;
 
-use super::claim::Seats;
-use super::draft::{Checked, Draft, Trained};
-use super::layout::{DataType, Layout};
-use super::pool::Pool;
-use super::root::{Model, Progress, Root, Weights, new_incarnation};
-use super::store::{Inner, Store};
+use super::draft::Draft;
+use super::layout::{DataType, Freezing};
+use super::selection::Selection;
+use super::settings::Settings;
+use super::store::Store;
 use crate::error::{Error, Result};
 use crate::ledger::Ledger;
 use crate::optim::{Clip, Optimizer, Schedule};
-use crate::simd::{Buffer, InstructionSet, WritePrefetch};
-use crate::sync::{self, Arc, AtomicU64, Swap, Threads};
+use crate::simd::Buffer;
+use crate::sync::{Arc, Threads};
 
 /// The tensors and settings of a store: new, [loaded from a file](crate::checkpoint::load), or
 /// [captured from a live one](Store::to_builder). [`build`](Self::build) checks all of it.
 ///
-/// A setting given here replaces the saved one. Clones share the tensors' memory.
+/// A setting given here replaces the saved one, and no other. Clones share the tensors' memory.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct StoreBuilder {
@@ -40,19 +39,17 @@ enum Fault {
 #[derive(Clone, Debug)]
 pub(crate) struct Saved {
     pub(crate) version: u64,
+    pub(crate) global_step: u64,
     pub(crate) ledger: Ledger,
-    /// Never empty: the first is the default group.
-    pub(crate) groups: Vec<Optimizer>,
-    pub(crate) rate: Option<f64>,
-    pub(crate) clip: Option<Clip>,
-    /// None for a closure, which no file can hold.
-    pub(crate) schedule: Option<Schedule>,
+    pub(crate) settings: Settings,
+    /// Whether these are only weights, so that `settings` are defaults which nobody gave.
+    pub(crate) is_model: bool,
 }
 
 impl Default for Saved {
     fn default() -> Self {
-        let (groups, schedule) = (vec![Optimizer::default()], Some(Schedule::constant()));
-        Self { version: 0, ledger: Ledger::new(), groups, rate: None, clip: None, schedule }
+        let (ledger, settings) = (Ledger::new(), Settings::default());
+        Self { version: 0, global_step: 0, ledger, settings, is_model: true }
     }
 }
 
@@ -60,8 +57,8 @@ impl Default for Saved {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Given {
     pub(super) optimizer: Option<Optimizer>,
-    /// Tensor names with their rule, or with none to freeze them.
-    pub(super) groups: Vec<(Vec<String>, Option<Optimizer>)>,
+    /// Tensors with their rule, or with none to freeze them.
+    pub(super) groups: Vec<(Selection, Option<Optimizer>)>,
     pub(super) clip: Option<Option<Clip>>,
     pub(super) schedule: Option<Schedule>,
     pub(super) threads: Option<Threads>,
@@ -118,6 +115,7 @@ impl StoreBuilder {
             data_type,
             values: Arc::new(values.into()),
             group: (data_type == DataType::F32).then_some(0),
+            freezing: Freezing::default(),
             trained: None,
         });
         self.tensors.last()
@@ -135,13 +133,29 @@ impl StoreBuilder {
         tensors: impl IntoIterator<Item = impl AsRef<str>>,
         optimizer: impl Into<Optimizer>,
     ) -> Self {
-        self.assign(tensors, Some(optimizer.into()))
+        self.group_matching(tensors.into(), optimizer)
+    }
+
+    /// As [`group`](Self::group), for the tensors that match when the store is built.
+    ///
+    /// A pattern or a predicate passes over tensors that are frozen, or that are given a group by
+    /// their exact name. A tensor that several match joins the first of those groups.
+    pub fn group_matching(mut self, tensors: Selection, optimizer: impl Into<Optimizer>) -> Self {
+        self.given.groups.push((tensors, Some(optimizer.into())));
+        self
     }
 
     /// Freezes the named tensors. They keep no moments, refuse gradients, and may hold infinities,
     /// as attention masks do.
     pub fn freeze(self, tensors: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.assign(tensors, None)
+        self.freeze_matching(tensors.into())
+    }
+
+    /// As [`freeze`](Self::freeze), for the tensors that match when the store is built. A pattern
+    /// or a predicate passes over those that are given a group by their exact name.
+    pub fn freeze_matching(mut self, tensors: Selection) -> Self {
+        self.given.groups.push((tensors, None));
+        self
     }
 
     /// Clips the gradients of every push. Default none.
@@ -175,8 +189,29 @@ impl StoreBuilder {
         for tensor in &mut self.tensors {
             (tensor.group, tensor.trained) = (tensor.group.map(|_| 0), None);
         }
-        let Saved { version, ledger, clip, .. } = self.saved;
-        Self { saved: Saved { version, ledger, clip, ..Saved::default() }, ..self }
+        let settings = Settings { clip: self.saved.settings.clip, ..Settings::default() };
+        Self { saved: Saved { global_step: 0, settings, is_model: true, ..self.saved }, ..self }
+    }
+
+    /// Starts a new stage from the saved weights, as fine-tuning does: at version 0, with an empty
+    /// ledger, and with none of the saved moments, step counts or settings. Frozen tensors stay
+    /// frozen, and what this builder has been given still applies.
+    pub fn new_stage(mut self) -> Self {
+        self.tensors.iter_mut().for_each(|it| it.freezing.toggled = false);
+        let ledger = Ledger::with_max_runs(self.saved.ledger.max_runs()).unwrap_or_default();
+        Self { saved: Saved { ledger, ..Saved::default() }, ..self.reset_optimizer() }
+    }
+
+    /// The default group's saved optimizer, for changing one of its settings on loading. A model
+    /// file has none.
+    pub fn saved_optimizer(&self) -> Option<Optimizer> {
+        (!self.saved.is_model).then(|| *self.saved.settings.optimizer(0))
+    }
+
+    /// The saved schedule, likewise. There is none for a closure that a file could not hold.
+    pub fn saved_schedule(&self) -> Option<Schedule> {
+        let schedule = &self.saved.settings.schedule.current;
+        (!self.saved.is_model && schedule.check().is_ok()).then(|| schedule.clone())
     }
 
     pub(crate) fn from_parts(tensors: Vec<Draft>, saved: Saved) -> Self {
@@ -186,68 +221,6 @@ impl StoreBuilder {
     /// The name and shape of each tensor so far: for choosing groups in a loaded model.
     pub fn tensors(&self) -> impl Iterator<Item = (&str, &[usize])> {
         self.tensors.iter().map(|tensor| (&*tensor.name, &*tensor.shape))
-    }
-
-    /// Checks everything, and makes the store.
-    pub fn build(mut self) -> Result<Store> {
-        InstructionSet::active()?;
-        let clip = self.given.clip.unwrap_or(self.saved.clip);
-        clip.map_or(Ok(()), Clip::check)?;
-        let schedule =
-            self.given.schedule.take().or(self.saved.schedule.take()).ok_or_else(|| {
-                let expected = "it to be given again with `schedule(..)`, as no file can hold one";
-                Error::setting("the saved schedule", format_args!("a closure"), expected)
-            })?;
-        schedule.check()?;
-        let threads = self.given.threads.take().unwrap_or_default();
-        let ledger = self.given.ledger.take().unwrap_or_else(|| self.saved.ledger.clone());
-        let rate = self.saved.rate.filter(|_| self.given.optimizer.is_none());
-        let groups = vec![self.given.optimizer.unwrap_or(self.saved.groups[0])];
-        groups[0].check()?;
-
-        let layout = Layout { store: sync::unique(), tensors: Vec::new(), names: HashMap::new() };
-        let layout = Shared::new(layout);
-        let empty = Root {
-            weights: Arc::new(Weights {
-                serial: 0,
-                version: self.saved.version,
-                incarnation: new_incarnation(),
-                layout: layout.clone(),
-                values: Default::default(),
-                ledger,
-            }),
-            progress: Default::default(),
-            model: Shared::new(Model { layout, groups, slots: Vec::new() }),
-            rate,
-            reset_at: 0,
-            history: Default::default(),
-        };
-        let pool = Pool::default();
-        let root = self.check(&pool, empty.model.groups[0])?.added_to(&empty, 0)?;
-        Ok(Store(Shared::new(Inner {
-            announced: AtomicU64::new(root.weights.serial).into(),
-            root: Swap::new(root).into(),
-            published: Default::default(),
-            seats: Seats::new(),
-            root_claim: Default::default(),
-            pool: pool.into(),
-            clip,
-            schedule,
-            threads,
-            workers: Swap::new(Default::default()),
-            write_prefetch: WritePrefetch::detect(),
-            tally: Default::default(),
-        })))
-    }
-
-    fn assign(
-        mut self,
-        tensors: impl IntoIterator<Item = impl AsRef<str>>,
-        optimizer: Option<Optimizer>,
-    ) -> Self {
-        let names = tensors.into_iter().map(|name| name.as_ref().to_owned()).collect();
-        self.given.groups.push((names, optimizer));
-        self
     }
 
     /// Where each tensor is. Refuses a name that appears twice.
@@ -268,35 +241,6 @@ impl StoreBuilder {
         }
         Ok(index)
     }
-
-    /// Checks the tensors, and settles their groups. `default` is the rule of the default group.
-    pub(super) fn check(self, pool: &Pool, default: Optimizer) -> Result<Checked> {
-        let index = self.index()?;
-        let mut groups = self.saved.groups;
-        groups[0] = default;
-        let mut chosen = vec![None; self.tensors.len()];
-        for (names, optimizer) in self.given.groups {
-            let group = optimizer.map(|_| groups.len());
-            groups.extend(optimizer);
-            for name in names {
-                let Some(&at) = index.get(&*name) else {
-                    return Err(Error::UnknownTensor { name });
-                };
-                if group.is_some() && self.tensors[at].data_type != DataType::F32 {
-                    return Err(Error::NotFloat { tensor: name });
-                }
-                if chosen[at].replace(group).is_some_and(|earlier| earlier != group) {
-                    return Err(Error::DuplicateName { what: "grouped or frozen tensor", name });
-                }
-            }
-        }
-        groups.iter().try_for_each(Optimizer::check)?;
-        let tensors = self.tensors.into_iter().zip(chosen).map(|(draft, chosen)| {
-            let group = chosen.unwrap_or(draft.group);
-            Draft { group, ..draft }.settle(pool, group.map(|group| &groups[group]))
-        });
-        Ok(Checked { tensors: tensors.collect::<Result<_>>()?, groups })
-    }
 }
 
 impl Store {
@@ -305,25 +249,13 @@ impl Store {
     /// [`build`](StoreBuilder::build) makes an independent store of it.
     pub fn to_builder(&self) -> StoreBuilder {
         let root = self.0.root.load_full();
-        let (weights, groups) = (&root.weights, &root.model.groups);
-        let tensors = weights.layout.tensors.iter().map(|tensor| {
-            let Progress { moments, steps, .. } = root.progress.at(tensor.id.index).clone();
-            Draft {
-                name: tensor.name.clone(),
-                shape: tensor.shape.clone(),
-                data_type: tensor.data_type,
-                values: weights.values.at(tensor.id.index).buffer.clone(),
-                group: tensor.group,
-                trained: tensor.group.map(|it| Trained { optimizer: groups[it], moments, steps }),
-            }
-        });
+        let tensors = (0..root.weights.layout.tensors.len()).map(|index| Draft::of(&root, index));
         let saved = Saved {
-            version: weights.version,
-            ledger: weights.ledger.clone(),
-            groups: groups.clone(),
-            rate: root.rate,
-            clip: self.0.clip,
-            schedule: Some(self.0.schedule.clone()),
+            version: root.weights.version,
+            global_step: root.global_step,
+            ledger: root.weights.ledger.clone(),
+            settings: root.model.settings.clone(),
+            is_model: false,
         };
         StoreBuilder::from_parts(tensors.collect(), saved)
     }

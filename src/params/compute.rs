@@ -15,8 +15,7 @@ use super::root::{Progress, Root, Slot, Value, Weights};
 use super::write::{Stage, Write, reach};
 use crate::error::{Error, Result};
 use crate::optim::{
-    Clip, Formula, Gradient, Mode, Optimizer, Place, Schedule, Shaping, Term, Update, all_finite,
-    check_rate,
+    Clip, Formula, Gradient, Mode, Optimizer, Place, Shaping, Term, Update, all_finite,
 };
 use crate::simd::STAGGERED;
 use crate::sync::{Arc, LOOM, Swap};
@@ -62,12 +61,15 @@ impl<'a> Computation<'a> {
         let (shared, model) = (&*push.store.0, &*push.model);
         let count = push.entries.len();
         let (terms, changes) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        let measured = shared.clip.is_some_and(Clip::needs_norm);
+        let measured = model.settings.clip.current.is_some_and(Clip::needs_norm);
         let mut this = Self { push, terms, changes, squares: Vec::new(), measured };
         let mut pool = shared.pool.visit(&model.slots);
         for entries in push.entries.chunk_by(|a, b| a.tensor == b.tensor) {
             let first = entries[0];
             let (tensor, slot) = (&model.layout.tensors[first.tensor], &*model.slots[first.tensor]);
+            if first.set.is_some() && tensor.is_frozen() {
+                continue;
+            }
             let start = this.terms.len();
             if first.set.is_some() {
                 this.terms.extend(entries.iter().map(|entry| Term {
@@ -125,9 +127,10 @@ impl<'a> Computation<'a> {
     /// Makes every change's buffers follow from `root`.
     fn update(&mut self, root: &Root, token: &Token<'_>) -> Result<()> {
         let (shared, scale, measure) = (&*self.push.store.0, self.push.scale, !self.measured);
-        let global = Shaping::new(scale, shared.clip, if measure { 0.0 } else { self.norm() });
+        let clip = self.push.model.settings.clip.current;
+        let global = Shaping::new(scale, clip, if measure { 0.0 } else { self.norm() });
         let mut pool = shared.pool.visit(&root.model.slots);
-        let mut formulas = Formulas { root, schedule: &shared.schedule, token, last: None };
+        let mut formulas = Formulas { root, token, last: None };
         let (mut updates, mut elements, mut written) =
             (Vec::with_capacity(self.changes.len()), 0, 0);
         for (at, change) in self.changes.iter_mut().enumerate() {
@@ -137,9 +140,9 @@ impl<'a> Computation<'a> {
             if change.basis >= Some(root.reset_at.max(progress.changed_at)) {
                 continue;
             }
-            let shaping = match shared.clip {
+            let shaping = match clip {
                 Some(Clip::TensorNorm(_)) => {
-                    Shaping::new(scale, shared.clip, self.squares[at].sqrt() * scale)
+                    Shaping::new(scale, clip, self.squares[at].sqrt() * scale)
                 }
                 _ => global,
             };
@@ -198,7 +201,6 @@ impl<'a> Computation<'a> {
 /// Works out formulas. Neighbouring tensors mostly share their group and step count, and so theirs.
 struct Formulas<'a> {
     root: &'a Root,
-    schedule: &'a Schedule,
     token: &'a Token<'a>,
     last: Option<(usize, u64, Formula)>,
 }
@@ -209,10 +211,9 @@ impl Formulas<'_> {
         if let Some((.., formula)) = self.last.filter(|last| (last.0, last.1) == (group, steps)) {
             return Ok(formula);
         }
-        let rate = self.root.learning_rate(group) * self.schedule.factor(steps);
-        check_rate(rate)?;
+        let optimizer = self.root.optimizer(group, steps)?;
         self.token.beat();
-        let formula = Formula::new(&self.root.model.groups[group], rate, steps);
+        let formula = Formula::new(&optimizer, optimizer.learning_rate(), steps);
         self.last = Some((group, steps, formula));
         Ok(formula)
     }
@@ -280,7 +281,7 @@ impl Write for Computation<'_> {
             return Ok(false);
         }
         let own = current.load().only(stepped().map(|change| change.tensor.id.index));
-        let admitted = self.push.admit(&own.weights)?.is_some();
+        let admitted = self.push.admit(&own)?.is_some();
         if admitted {
             self.update(&own, token)?;
         }
@@ -289,7 +290,7 @@ impl Write for Computation<'_> {
 
     fn build(&mut self, root: &Root, token: &Token<'_>) -> Result<Option<Root>> {
         let old = &*root.weights;
-        let Some(ledger) = self.push.admit(old)? else { return Ok(None) };
+        let Some(ledger) = self.push.admit(root)? else { return Ok(None) };
         self.update(root, token)?;
 
         let (serial, version, count) = (old.serial + 1, old.version + 1, old.layout.tensors.len());
@@ -322,6 +323,9 @@ impl Write for Computation<'_> {
             history: root.history.with(applied, norms.map(|(it, &sum)| (it.tensor.id.index, sum))),
             ..*root
         };
+        if !self.terms.is_empty() {
+            next.count_step();
+        }
         if !self.push.edits.is_empty() {
             self.push.apply_edits(&mut next)?;
         }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc as Shared;
 
-use super::layout::{DataType, TensorId, TensorInfo};
+use super::layout::{DataType, Freezing, TensorId, TensorInfo};
 use super::pool::{Held, Pool};
 use super::root::{Progress, Root, Value};
+use super::settings::GroupSettings;
 use crate::error::{Error, Result, require_len};
 use crate::optim::{Optimizer, all_finite};
 use crate::sync::Arc;
@@ -17,8 +18,9 @@ pub(crate) struct Draft {
     pub(crate) data_type: DataType,
     /// Other types than `F32` fill it with their bytes.
     pub(crate) values: Arc<Held>,
-    /// Its saved group, or none if it is frozen.
+    /// Its saved group, or none if it was built frozen.
     pub(crate) group: Option<usize>,
+    pub(crate) freezing: Freezing,
     /// The rule that it was being trained with, and its state under that rule.
     pub(crate) trained: Option<Trained>,
 }
@@ -31,14 +33,30 @@ pub(crate) struct Trained {
 }
 
 impl Draft {
-    /// Checks the tensor against the rule that it will have (none if frozen), and gives it that
+    /// The tensor at `index` of `root`, sharing its buffers.
+    pub(super) fn of(root: &Root, index: usize) -> Self {
+        let (tensor, settings) = (&root.weights.layout.tensors[index], &root.model.settings);
+        let Progress { moments, steps, .. } = root.progress.at(index).clone();
+        let optimizer = tensor.group.map(|group| *settings.optimizer(group));
+        Self {
+            name: tensor.name.clone(),
+            shape: tensor.shape.clone(),
+            data_type: tensor.data_type,
+            values: root.weights.values.at(index).buffer.clone(),
+            group: tensor.group,
+            freezing: tensor.freezing,
+            trained: optimizer.map(|optimizer| Trained { optimizer, moments, steps }),
+        }
+    }
+
+    /// Checks the tensor against the rule that it will have (none if it has no group), and gives it that
     /// rule's state, in buffers of `pool`.
     pub(super) fn settle(self, pool: &Pool, optimizer: Option<&Optimizer>) -> Result<Self> {
         let what = || format!("data for {:?}", self.name);
         if self.data_type == DataType::F32 {
             require_len(self.values.len(), self.elements(), what)?;
         }
-        if optimizer.is_some() && !all_finite(&self.values) {
+        if optimizer.is_some() && !self.freezing.paused && !all_finite(&self.values) {
             let what = format!("tensor {:?}, which is not frozen,", self.name);
             return Err(Error::NonFinite { what });
         }
@@ -91,7 +109,8 @@ impl Draft {
 /// Tensors that are ready to join a store.
 pub(super) struct Checked {
     pub(super) tensors: Vec<Draft>,
-    pub(super) groups: Vec<Optimizer>,
+    /// The first stands for the store's default group. Its rate is what the proportions are of.
+    pub(super) groups: Vec<GroupSettings>,
 }
 
 impl Checked {
@@ -100,13 +119,7 @@ impl Checked {
         let mut model = (*root.model).clone();
         let layout = Shared::make_mut(&mut model.layout);
         let first = layout.tensors.len();
-        let mut position = |optimizer: &Optimizer| {
-            model.groups.iter().position(|known| known == optimizer).unwrap_or_else(|| {
-                model.groups.push(*optimizer);
-                model.groups.len() - 1
-            })
-        };
-        let groups: Vec<usize> = self.groups.iter().map(&mut position).collect();
+        let numbers = self.add_groups(&mut model.settings.groups);
         for (index, tensor) in (first..).zip(&self.tensors) {
             if layout.names.insert(tensor.name.clone(), index).is_some() {
                 return Err(Error::DuplicateName { what: "tensor", name: tensor.name.to_string() });
@@ -117,7 +130,8 @@ impl Checked {
                 shape: tensor.shape.clone(),
                 len: tensor.elements(),
                 data_type: tensor.data_type,
-                group: tensor.group.map(|group| groups[group]),
+                group: tensor.group.map(|group| numbers[group]),
+                freezing: tensor.freezing,
             });
         }
         let len = layout.tensors.len();
@@ -133,5 +147,18 @@ impl Checked {
         next.progress = root.progress.with(len, added().map(|(i, it)| (i, it.progress(serial))));
         next.model = Shared::new(model);
         Ok(next)
+    }
+
+    /// Adds each group that has a tensor to `all`, and gives the groups' numbers there.
+    fn add_groups(&self, all: &mut Vec<GroupSettings>) -> Vec<usize> {
+        let (mut numbers, mut used) = (vec![0; self.groups.len()], vec![false; self.groups.len()]);
+        self.tensors.iter().filter_map(|it| it.group).for_each(|group| used[group] = true);
+        let default_rate = all[0].rate();
+        for (at, group) in self.groups.iter().enumerate().skip(1).filter(|(at, _)| used[*at]) {
+            numbers[at] = all.len();
+            let moved = default_rate != self.groups[0].rate();
+            all.push(if moved { group.beside(default_rate) } else { *group });
+        }
+        numbers
     }
 }

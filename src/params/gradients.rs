@@ -10,8 +10,9 @@ use super::store::Store;
 use crate::error::{Error, Result};
 use crate::simd::Buffer;
 
-/// Room for a gradient of every tensor that is not frozen, in one allocation to fill and push
-/// again and again. From [`Store::new_gradients`]; tensors added after that are not in it.
+/// Room for a gradient of every tensor that was not built frozen, in one allocation to fill and push
+/// again and again. From [`Store::new_gradients`]; tensors added or first unfrozen after that are
+/// not in it.
 ///
 /// ```
 /// use paceline::params::Store;
@@ -26,7 +27,7 @@ use crate::simd::Buffer;
 /// ```
 pub struct Gradients {
     layout: Arc<Layout>,
-    /// Where each tensor starts, and where the last one ends. A frozen tensor takes no room.
+    /// Where each tensor starts, and where the last one ends. One with no group takes no room.
     bounds: Box<[usize]>,
     values: Buffer,
 }
@@ -44,7 +45,7 @@ impl Snapshot {
         let layout = self.0.layout.clone();
         let mut len = 0;
         let ends = layout.tensors.iter().map(|tensor| {
-            len += if tensor.is_frozen() { 0 } else { tensor.len };
+            len += if tensor.group.is_none() { 0 } else { tensor.len };
             len
         });
         let bounds = [0].into_iter().chain(ends).collect();
@@ -130,7 +131,7 @@ impl<'a> Iterator for GradientsIter<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        let id = self.tensors.find(|tensor| !tensor.is_frozen())?.id;
+        let id = self.tensors.find(|tensor| tensor.group.is_some())?.id;
         Some((id, &self.gradients.values[self.gradients.range(id.index)]))
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::settings::Tracked;
 use crate::error::{Error, Result};
 
 /// A tensor's place in its store: lookups by id hash nothing. It stays valid for the store's life.
@@ -41,7 +42,24 @@ impl DataType {
     }
 }
 
-/// What never changes about a tensor.
+/// What freezing and unfreezing while training have made of a tensor.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Freezing {
+    /// It is frozen, but has a group and keeps its optimizer state.
+    pub(crate) paused: bool,
+    /// It is frozen and was first given as trained, or the reverse.
+    pub(crate) toggled: bool,
+}
+
+impl Freezing {
+    /// Whether a tensor of `group` is frozen.
+    pub(super) fn tracked(self, group: Option<usize>) -> Tracked<bool> {
+        let current = group.is_none() || self.paused;
+        Tracked { initial: current != self.toggled, current }
+    }
+}
+
+/// A tensor's name, shape and kind.
 #[derive(Clone, Debug)]
 pub struct TensorInfo {
     pub(super) id: TensorId,
@@ -49,8 +67,9 @@ pub struct TensorInfo {
     pub(super) shape: Arc<[usize]>,
     pub(super) len: usize,
     pub(super) data_type: DataType,
-    /// Its parameter group, or none if it is frozen.
+    /// Its parameter group, or none if it was built frozen. A group is never left.
     pub(super) group: Option<usize>,
+    pub(super) freezing: Freezing,
 }
 
 impl TensorInfo {
@@ -79,9 +98,17 @@ impl TensorInfo {
         self.data_type
     }
 
-    /// Whether it takes no gradients. A frozen tensor can still be assigned to.
+    /// Whether no gradient changes it, at this version. A frozen tensor can still be assigned to.
+    #[inline]
     pub fn is_frozen(&self) -> bool {
-        self.group.is_none()
+        self.group.is_none() || self.freezing.paused
+    }
+
+    /// A tensor with no group joins the default one when it is unfrozen.
+    pub(super) fn set_frozen(&mut self, frozen: bool) {
+        self.freezing.toggled ^= frozen != self.is_frozen();
+        self.group = self.group.or((!frozen).then_some(0));
+        self.freezing.paused = frozen && self.group.is_some();
     }
 
     #[inline]
@@ -101,10 +128,15 @@ impl TensorInfo {
         }
     }
 
+    /// Refuses a tensor that a push may have no gradient for.
     #[inline]
     pub(super) fn require_trained(&self) -> Result<&Self> {
-        let trained = self.data_type == DataType::F32 && !self.is_frozen();
-        if trained { Ok(self) } else { Err(self.untrained()) }
+        self.require_group().map(|_| self)
+    }
+
+    #[inline]
+    pub(super) fn require_group(&self) -> Result<usize> {
+        self.group.ok_or_else(|| self.untrained())
     }
 
     #[cold]

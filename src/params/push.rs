@@ -6,7 +6,7 @@ use std::sync::Arc as Shared;
 use super::assign::Edit;
 use super::compute::Computation;
 use super::layout::{TensorInfo, TensorKey};
-use super::root::{Model, Weights};
+use super::root::{Model, Root};
 use super::snapshot::Snapshot;
 use super::store::Store;
 use super::worker::Record;
@@ -302,6 +302,25 @@ impl<'a> Push<'a> {
             return Err(Error::DuplicateName { what: "tensor", name });
         }
 
+        loop {
+            let outcome = self.attempt();
+            if !matches!(outcome, Ok(Outcome::Applied(_))) && self.catch_up() {
+                continue;
+            }
+            return outcome;
+        }
+    }
+
+    /// Takes the store's clip and frozen tensors if they have changed, and says whether they had.
+    #[cold]
+    fn catch_up(&mut self) -> bool {
+        let model = self.store.0.root.load().model.clone();
+        std::mem::replace(&mut self.model, model).generation != self.model.generation
+    }
+
+    /// An attempt whose model is out of date ends as a duplicate does.
+    #[inline]
+    fn attempt(&self) -> Result<Outcome> {
         let mut computation = Computation::new(self)?;
         let Some(version) = self.store.write(&self.model, &mut computation)? else {
             return Ok(Outcome::Duplicate);
@@ -315,9 +334,13 @@ impl<'a> Push<'a> {
         self.basis.map(|(_, computed_on)| version.saturating_sub(computed_on))
     }
 
-    /// Decides whether the push may follow `current`: the ledger after it, or none for a duplicate.
-    pub(super) fn admit(&self, current: &Weights) -> Result<Option<Ledger>> {
-        let version = current.version;
+    /// Decides whether the push may follow `root`: the ledger after it, or none for a duplicate and
+    /// for a push whose model is out of date.
+    pub(super) fn admit(&self, root: &Root) -> Result<Option<Ledger>> {
+        if root.model.generation != self.model.generation {
+            return Ok(None);
+        }
+        let (current, version) = (&*root.weights, root.weights.version);
         let (incarnation, computed_on) = self.basis.unwrap_or((current.incarnation, version));
         if incarnation != current.incarnation || computed_on > version {
             return Err(Error::Incarnation);

@@ -6,9 +6,11 @@ use super::claim::Claim;
 use super::history::History;
 use super::layout::Layout;
 use super::pool::{Held, Spares};
+use super::settings::Settings;
 use super::tree::Tree;
+use crate::error::Result;
 use crate::ledger::Ledger;
-use crate::optim::Optimizer;
+use crate::optim::{Optimizer, check_rate};
 use crate::sync::Arc;
 
 #[derive(Debug)]
@@ -17,8 +19,8 @@ pub(super) struct Root {
     pub(super) weights: Arc<Weights>,
     pub(super) progress: Tree<Progress>,
     pub(super) model: Shared<Model>,
-    /// The learning rate that was set while training, if any.
-    pub(super) rate: Option<f64>,
+    /// The pushes that have stepped any tensor.
+    pub(super) global_step: u64,
     /// The serial of the last root that made every update computed before it wrong.
     pub(super) reset_at: u64,
     pub(super) history: History,
@@ -46,19 +48,21 @@ pub(super) struct Value {
 /// A tensor's optimizer state.
 #[derive(Clone, Debug)]
 pub(super) struct Progress {
-    /// None if the tensor is frozen, or its rule keeps no moments.
+    /// None if the tensor has no group, or its rule keeps no moments.
     pub(super) moments: Option<Arc<Held>>,
     pub(super) steps: u64,
     /// The serial of the last root that changed the tensor.
     pub(super) changed_at: u64,
 }
 
-/// What changes only when tensors are added.
+/// What no push changes.
 #[derive(Clone, Debug)]
 pub(super) struct Model {
     pub(super) layout: Shared<Layout>,
-    /// The first is the default group.
-    pub(super) groups: Vec<Optimizer>,
+    pub(super) settings: Settings,
+    /// Rises when the clip or the frozen tensors change. A push does work that depends on those
+    /// before it has a root, so it starts again if the root's generation is not its own.
+    pub(super) generation: u64,
     pub(super) slots: Vec<Shared<Slot>>,
 }
 
@@ -84,6 +88,27 @@ impl Root {
         }
     }
 
+    /// As [`next`](Self::next), with `model` for its settings and frozen tensors.
+    pub(super) fn next_with(&self, mut model: Model, change: impl FnOnce(&mut Weights)) -> Self {
+        let same = Shared::ptr_eq(&model.layout, &self.model.layout)
+            && model.settings.clip.current == self.model.settings.clip.current;
+        model.generation += u64::from(!same);
+        let next = self.next(|weights| {
+            weights.layout = model.layout.clone();
+            change(weights);
+        });
+        Self { model: Shared::new(model), reset_at: next.weights.serial, ..next }
+    }
+
+    /// Counts a push that has stepped some tensor, in the root that it makes.
+    #[inline]
+    pub(super) fn count_step(&mut self) {
+        if self.model.settings.schedule.current.moves_after(self.global_step) {
+            self.reset_at = self.weights.serial;
+        }
+        self.global_step = self.global_step.saturating_add(1);
+    }
+
     /// This root with only the tensors at `indices`, which ascend: it keeps no others alive.
     pub(super) fn only(&self, indices: impl Iterator<Item = usize> + Clone) -> Self {
         let values = self.weights.values.only(indices.clone());
@@ -96,15 +121,15 @@ impl Root {
         }
     }
 
-    /// The learning rate of `group`, before the schedule. A rate that was set replaces the default
-    /// group's, and the other groups keep their proportion to it.
-    pub(super) fn learning_rate(&self, group: usize) -> f64 {
-        let (default, own) = (self.model.groups[0].rate, self.model.groups[group].rate);
-        match self.rate {
-            Some(rate) if own == default => rate,
-            Some(rate) if default > 0.0 => rate * (own / default),
-            _ => own,
-        }
+    /// The optimizer for the next step of a tensor of `group` that has taken `steps`, with the
+    /// schedule in its rate.
+    #[inline]
+    pub(super) fn optimizer(&self, group: usize, steps: u64) -> Result<Optimizer> {
+        let settings = &self.model.settings;
+        let (optimizer, schedule) = (settings.optimizer(group), &settings.schedule.current);
+        let factor = schedule.factor(if schedule.global { self.global_step } else { steps });
+        let rate = optimizer.learning_rate() * factor;
+        check_rate(rate).map(|()| optimizer.with_learning_rate(rate))
     }
 }
 

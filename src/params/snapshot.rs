@@ -18,7 +18,8 @@ use crate::sync::Arc;
 pub struct Snapshot(pub(super) Arc<Weights>);
 
 impl Snapshot {
-    /// Starts at 0, and rises by one with each push that is applied and each addition of tensors.
+    /// Starts at 0, and rises by one with each push that is applied, and each time that tensors are
+    /// added, frozen or unfrozen.
     #[inline]
     pub fn version(&self) -> u64 {
         self.0.version

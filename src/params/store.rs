@@ -13,7 +13,6 @@ use super::snapshot::Snapshot;
 use super::stats::Tally;
 use super::worker::Roster;
 use crate::error::{Error, Result};
-use crate::optim::{Clip, Schedule};
 use crate::simd::Values;
 use crate::simd::WritePrefetch;
 use crate::sync::{AtomicU64, CachePadded, Deadline, Signal, Swap, Threads};
@@ -31,8 +30,6 @@ pub(super) struct Inner {
     pub(super) seats: Seats,
     pub(super) root_claim: Claim,
     pub(super) pool: CachePadded<Pool>,
-    pub(super) clip: Option<Clip>,
-    pub(super) schedule: Schedule,
     pub(super) threads: Threads,
     pub(super) write_prefetch: Option<WritePrefetch>,
     pub(super) workers: Swap<Roster>,
@@ -88,11 +85,6 @@ impl Store {
         let newer = || Some(self.snapshot()).filter(|it| (it.incarnation(), it.version()) != seen);
         let timed_out = || Error::timeout(format!("a version after {}", seen.1), timeout);
         self.0.published.wait(Deadline::after(timeout), newer).ok_or_else(timed_out)
-    }
-
-    /// The default group's learning rate, before the schedule's factor.
-    pub fn learning_rate(&self) -> f64 {
-        self.0.root.load().learning_rate(0)
     }
 
     /// Frees the spare buffers, and the old versions that nobody holds any more. Pushes do without

@@ -10,6 +10,8 @@ mod folder;
 mod foreign;
 mod format;
 mod resume;
+mod sequences;
+mod settings;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -4,14 +4,7 @@ use paceline::Error;
 use paceline::optim::{AdamW, Schedule, Sgd};
 use paceline::params::{DataType, Snapshot, Store};
 
-use crate::{assert_close, pair, values};
-
-/// How far a gradient of 1 moves "a" and "b".
-fn strides(store: &Store) -> [f32; 2] {
-    let before = store.snapshot();
-    store.push([("a", &[1.0; 2]), ("b", &[1.0; 2])]).unwrap();
-    ["a", "b"].map(|name| before.get(name).unwrap()[0] - values(store, name)[0])
-}
+use crate::{assert_close, pair, strides, values};
 
 #[test]
 fn handles_can_be_shared_between_threads() {

@@ -12,6 +12,7 @@ mod ledger;
 mod memory;
 mod overtaken;
 mod push;
+mod settings;
 mod worker;
 
 use std::time::Duration;
@@ -29,6 +30,13 @@ fn pair() -> StoreBuilder {
 
 fn values(store: &Store, tensor: &str) -> Vec<f32> {
     store.snapshot().get(tensor).unwrap().to_vec()
+}
+
+/// How far a gradient of 1 moves "a" and "b".
+fn strides(store: &Store) -> [f32; 2] {
+    let before = store.snapshot();
+    store.push([("a", &[1.0; 2]), ("b", &[1.0; 2])]).unwrap();
+    ["a", "b"].map(|name| before.get(name).unwrap()[0] - values(store, name)[0])
 }
 
 /// The version and all weights, now and after one more push to a copy, which shows the moments and

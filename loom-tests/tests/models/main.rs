@@ -10,6 +10,7 @@ mod health;
 mod leases;
 mod members;
 mod scheduler;
+mod settings;
 mod signal;
 mod steps;
 mod store;

@@ -1,0 +1,66 @@
+//! Freezing and unfreezing tensors while training.
+
+use std::sync::Arc as Shared;
+
+use super::amend::Claims;
+use super::draft::Draft;
+use super::layout::DataType;
+use super::root::{Model, Root};
+use super::selection::Selection;
+use super::store::Store;
+use crate::error::Result;
+
+impl Store {
+    /// Stops training these tensors, as one new version, until they are [unfrozen](Self::unfreeze).
+    ///
+    /// Each keeps its group, moments and step count, and its room in [`Gradients`](super::Gradients).
+    /// It sits out every push, even one that has a gradient for it, so threads that are computing
+    /// need not be told.
+    pub fn freeze(&self, tensors: impl Into<Selection>) -> Result<()> {
+        self.set_frozen(&tensors.into(), true)
+    }
+
+    /// Trains these tensors again, as one new version. Their values must be finite.
+    ///
+    /// One that was built frozen joins the default group with fresh moments, and only a
+    /// [new gradient buffer](Self::new_gradients) has room for it. A pattern or a predicate passes
+    /// over tensors of integers.
+    pub fn unfreeze(&self, tensors: impl Into<Selection>) -> Result<()> {
+        self.set_frozen(&tensors.into(), false)
+    }
+
+    fn set_frozen(&self, selection: &Selection, frozen: bool) -> Result<()> {
+        let layout = self.snapshot().0.layout.clone();
+        let all = layout.tensors.iter().map(|it| (it.name(), it.shape()));
+        let mut indices = selection.positions(all, |name| layout.names.get(name).copied())?;
+        if selection.is_exact() && !frozen {
+            indices.iter().try_for_each(|&it| layout.tensors[it].require_floats().map(drop))?;
+        }
+        indices.retain(|&index| layout.tensors[index].data_type == DataType::F32);
+        indices.sort_unstable();
+        indices.dedup();
+        self.amend(Claims::Everything, |root| self.with_frozen(root, &indices, frozen))
+    }
+
+    /// The root after `root`, or none if the tensors at `indices` are as they should be already.
+    fn with_frozen(&self, root: &Root, indices: &[usize], frozen: bool) -> Result<Option<Root>> {
+        let old = &root.weights.layout.tensors;
+        let changed = indices.iter().copied().filter(|&index| old[index].is_frozen() != frozen);
+        if changed.clone().next().is_none() {
+            return Ok(None);
+        }
+        let mut model = Model::clone(&root.model);
+        let (layout, mut progress) = (Shared::make_mut(&mut model.layout), Vec::new());
+        for index in changed {
+            let tensor = &mut layout.tensors[index];
+            tensor.set_frozen(frozen);
+            if let Some(group) = tensor.group.filter(|_| !frozen) {
+                let draft = Draft { freezing: tensor.freezing, ..Draft::of(root, index) };
+                let draft = draft.settle(&self.0.pool, Some(model.settings.optimizer(group)))?;
+                progress.push((index, draft.progress(root.weights.serial + 1)));
+            }
+        }
+        let next = root.next_with(model, |weights| weights.version += 1);
+        Ok(Some(Root { progress: root.progress.with(old.len(), progress.into_iter()), ..next }))
+    }
+}

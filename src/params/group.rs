@@ -1,0 +1,175 @@
+//! Reading and changing settings while training. Each change is one atomic step, between two pushes.
+
+use std::fmt;
+
+use super::amend::Claims;
+use super::layout::{TensorId, TensorKey};
+use super::root::Model;
+use super::settings::Settings;
+use super::store::Store;
+use crate::error::Result;
+use crate::optim::{Clip, Optimizer, Schedule};
+
+/// A parameter group of a store: tensors that share an optimizer. From [`Store::group`] or
+/// [`Store::groups`].
+///
+/// A change holds for every push that is applied after it returns, and touches no other group.
+///
+/// ```
+/// use paceline::optim::AdamW;
+/// use paceline::params::Store;
+///
+/// let builder = Store::builder().tensor("body", [], [0.0]).tensor("head", [], [0.0]);
+/// let store = builder.optimizer(AdamW::new(0.5)).group(["head"], AdamW::new(0.5)).build()?;
+/// store.group("head")?.set_learning_rate(2.0)?;
+/// store.set_learning_rate(0.25)?; // moves all groups in proportion
+/// assert_eq!(store.group("head")?.optimizer().learning_rate(), 1.0);
+/// # Ok::<(), paceline::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Group {
+    store: Store,
+    index: usize,
+}
+
+impl Group {
+    /// Its current rule and settings, with the rate before the schedule.
+    pub fn optimizer(&self) -> Optimizer {
+        *self.store.0.root.load().model.settings.optimizer(self.index)
+    }
+
+    /// Its tensors, in the store's order.
+    pub fn tensors(&self) -> Vec<TensorId> {
+        let snapshot = self.store.snapshot();
+        snapshot
+            .tensors()
+            .iter()
+            .filter(|it| it.group == Some(self.index))
+            .map(|it| it.id)
+            .collect()
+    }
+
+    /// Sets its learning rate, which the schedule still multiplies.
+    pub fn set_learning_rate(&self, rate: f64) -> Result<()> {
+        self.change(|optimizer| Ok(optimizer.with_learning_rate(rate)))
+    }
+
+    /// Sets its weight decay.
+    pub fn set_weight_decay(&self, weight_decay: f64) -> Result<()> {
+        self.change(|optimizer| Ok(optimizer.with_weight_decay(weight_decay)))
+    }
+
+    /// Sets its betas, or gives an error if its rule has none.
+    pub fn set_betas(&self, beta1: f64, beta2: f64) -> Result<()> {
+        self.change(|optimizer| optimizer.with_betas(beta1, beta2))
+    }
+
+    /// Replaces all its settings. The moments go on, so the rule must be of the same family.
+    pub fn set_optimizer(&self, optimizer: impl Into<Optimizer>) -> Result<()> {
+        let optimizer = optimizer.into();
+        self.change(|_| Ok(optimizer))
+    }
+
+    fn change(&self, change: impl Fn(Optimizer) -> Result<Optimizer>) -> Result<()> {
+        self.store.change(|it| it.set_optimizer(self.index, change(*it.optimizer(self.index))?))
+    }
+}
+
+impl PartialEq for Group {
+    fn eq(&self, other: &Self) -> bool {
+        std::sync::Arc::ptr_eq(&self.store.0, &other.store.0) && self.index == other.index
+    }
+}
+
+impl Eq for Group {}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Group").field(&self.index).field(&self.optimizer()).finish()
+    }
+}
+
+impl Store {
+    /// Every group: the default one, and then the others in the order that they were given.
+    pub fn groups(&self) -> Vec<Group> {
+        let count = self.0.root.load().model.settings.groups.len();
+        (0..count).map(|index| Group { store: self.clone(), index }).collect()
+    }
+
+    /// The group of a tensor. One that was built frozen has none.
+    pub fn group(&self, tensor: impl TensorKey) -> Result<Group> {
+        let index = self.snapshot().info(tensor)?.require_group()?;
+        Ok(Group { store: self.clone(), index })
+    }
+
+    /// The default group's learning rate, before the schedule's factor.
+    pub fn learning_rate(&self) -> f64 {
+        self.0.root.load().model.settings.groups[0].rate()
+    }
+
+    /// Sets the default group's learning rate for every push applied after this returns. Other
+    /// groups keep their proportion to it, and the schedule still multiplies them all.
+    pub fn set_learning_rate(&self, rate: f64) -> Result<()> {
+        self.change(|settings| settings.set_learning_rate(rate))
+    }
+
+    /// The rate of a tensor's next step: its group's, times the schedule's factor. It is 0 for a
+    /// frozen tensor.
+    pub fn effective_learning_rate(&self, tensor: impl TensorKey) -> Result<f64> {
+        let root = self.0.root.load_full();
+        let tensor = root.weights.layout.find(tensor)?;
+        let Some(group) = tensor.group.filter(|_| !tensor.is_frozen()) else { return Ok(0.0) };
+        Ok(root.optimizer(group, root.progress.at(tensor.id.index).steps)?.learning_rate())
+    }
+
+    /// The run's steps: how many pushes have applied a gradient to any tensor. It is saved and
+    /// restored with the weights.
+    pub fn global_step(&self) -> u64 {
+        self.0.root.load().global_step
+    }
+
+    /// The current clip.
+    pub fn clip(&self) -> Option<Clip> {
+        self.0.root.load().model.settings.clip.current
+    }
+
+    /// Sets the clip for every push applied after this returns.
+    pub fn set_clip(&self, clip: impl Into<Option<Clip>>) -> Result<()> {
+        let clip = clip.into();
+        self.change(|settings| {
+            settings.clip.current = clip;
+            Ok(())
+        })
+    }
+
+    /// The current schedule.
+    pub fn schedule(&self) -> Schedule {
+        self.0.root.load().model.settings.schedule.current.clone()
+    }
+
+    /// Sets the schedule for every push applied after this returns. Step counts go on as they are.
+    pub fn set_schedule(&self, schedule: Schedule) -> Result<()> {
+        self.change(|settings| {
+            settings.schedule.current = schedule.clone();
+            Ok(())
+        })
+    }
+
+    /// Puts the groups' settings, the clip and the schedule back to those that the run began with.
+    /// Moments, step counts and frozen tensors stay as they are.
+    pub fn reset_settings(&self) -> Result<()> {
+        self.change(|settings| {
+            *settings = settings.initial();
+            Ok(())
+        })
+    }
+
+    fn change(&self, change: impl Fn(&mut Settings) -> Result<()>) -> Result<()> {
+        self.amend(Claims::Everything, |root| {
+            let mut model = Model::clone(&root.model);
+            change(&mut model.settings)?;
+            model.settings.check()?;
+            Ok(Some(root.next_with(model, |_| {})))
+        })
+    }
+}
