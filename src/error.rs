@@ -4,6 +4,7 @@ mod checkpoint;
 pub(crate) mod cluster;
 pub(crate) mod collective;
 pub(crate) mod embedding;
+mod memory;
 pub(crate) mod pod;
 mod refused;
 pub(crate) mod scheduler;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 pub use checkpoint::CheckpointError;
+pub(crate) use memory::require_memory;
 pub use refused::Refused;
 
 /// The result of anything in this crate that can be refused.
@@ -185,7 +187,9 @@ pub enum Error {
         /// The time that was allowed.
         after: Duration,
     },
-    /// The allocator could not provide a buffer.
+    /// The allocator could not provide a buffer. Linux promises more memory than it has, and kills
+    /// a process that then uses too much, as a container's limit does. So expect this error only
+    /// for a size beyond the whole machine, under `ulimit -v`, or with overcommit turned off.
     #[non_exhaustive]
     OutOfMemory {
         /// The size that was asked for, or `usize::MAX` if it is larger still.
@@ -213,6 +217,12 @@ pub enum Error {
     Shards(shards::ShardsError),
     /// A pod refused something, or its run has stopped.
     Pod(pod::PodError),
+    /// Something whose threads run in another process was used in a child that `fork` made of it.
+    #[non_exhaustive]
+    Forked {
+        /// What it is: "the applier", say.
+        what: &'static str,
+    },
 }
 
 impl Error {
@@ -331,6 +341,10 @@ impl fmt::Display for Error {
             Self::Embedding(cause) => cause.fmt(f),
             Self::Shards(cause) => cause.fmt(f),
             Self::Pod(cause) => cause.fmt(f),
+            Self::Forked { what } => write!(
+                f,
+                "{what} belongs to the process that this one was forked from; make a new one here"
+            ),
         }
     }
 }

@@ -3,7 +3,8 @@
 //! A *key* is a pair `(source, number)`: a source is whoever numbers the work, such as an epoch or
 //! a client. The ledger keeps the done numbers of each source as runs, so work that is done
 //! roughly in order takes constant memory however much of it there is. Recording copies every run
-//! of every source, and a retired source keeps one: prefer a few sources to thousands.
+//! of every source, and a retired source keeps one: prefer a few sources to thousands. Number
+//! your own outside [`RESERVED_SOURCES`].
 //!
 //! ```
 //! use paceline::ledger::Ledger;
@@ -21,6 +22,10 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use crate::error::{Error, Result, require};
+
+/// The sources under which [shards](crate::shards) and pods record their batches. They take any
+/// other key in this range for a batch of other data, and refuse the ledger.
+pub const RESERVED_SOURCES: RangeInclusive<u64> = 0x5348_0000_0000_0000..=0x5348_FFFF_FFFF_FFFF;
 
 /// The most runs that a source may have, unless another limit is given.
 const MAX_RUNS: usize = 4096;

@@ -13,10 +13,14 @@ use crate::error::Result;
 use crate::sync::{Background, Deadline, Ordering::Relaxed};
 use crate::table::{Row, Slot};
 
-/// A thread that sweeps a cluster. Dropping it stops the thread.
+/// A thread that sweeps a cluster. Dropping it stops the thread. A forked child does not have the
+/// thread: it can drop this, and start a sweeper of its own.
 #[derive(Debug)]
 #[must_use = "the thread stops when this is dropped"]
-pub struct Sweeper(#[expect(dead_code, reason = "held for its drop")] Background);
+pub struct Sweeper {
+    _thread: Background,
+    _paced: Paced,
+}
 
 impl Cluster {
     /// Judges every node, publishes a [view](Self::last_view), and returns the changes that this
@@ -44,7 +48,7 @@ impl Cluster {
     /// of real time. With none declared that is a fifth of the heartbeat timeout, from 1 ms to 1 s.
     /// While it runs, calls of [`sweep`](Self::sweep) allow for pauses by that interval too.
     pub fn start_sweeper(&self) -> Result<Sweeper> {
-        let (cluster, interval) = (Paced::new(self), self.sweep_interval());
+        let (paced, cluster, interval) = (Paced::new(self), self.clone(), self.sweep_interval());
         let thread = Background::spawn("sweeper", move |control| {
             while !control.stopping() {
                 let next = Deadline::after(interval);
@@ -52,7 +56,7 @@ impl Cluster {
                 control.wait(next, || None::<()>);
             }
         });
-        thread.map(Sweeper)
+        Ok(Sweeper { _thread: thread?, _paced: paced })
     }
 
     fn sweep_interval(&self) -> Duration {
@@ -63,6 +67,7 @@ impl Cluster {
 }
 
 /// A cluster that counts one more sweeper for as long as this lives.
+#[derive(Debug)]
 struct Paced(Cluster);
 
 impl Paced {
@@ -70,10 +75,6 @@ impl Paced {
         // Relaxed, here and in `drop`: the count publishes nothing.
         cluster.0.sweepers.fetch_add(1, Relaxed);
         Self(cluster.clone())
-    }
-
-    fn sweep(&self) {
-        self.0.sweep();
     }
 }
 

@@ -12,7 +12,7 @@ use super::mailbox::Mailbox;
 use super::roster::Roster;
 use super::{Algorithm, Link, LinkStatus, Member, Topology};
 use crate::clock::Clock;
-use crate::error::{Result, require};
+use crate::error::{Result, require, require_memory};
 use crate::simd::InstructionSet;
 use crate::sync::{AtomicU64, CachePadded, Signal};
 
@@ -56,6 +56,7 @@ impl<T> GroupBuilder<T> {
     }
 
     /// The messages that a mailbox holds at each priority, from 1 to 65,536. The default is 256.
+    /// Room for all of them is taken when the member is made, or refused as `OutOfMemory`.
     pub fn mailbox_capacity(mut self, messages: usize) -> Self {
         self.settings.mailbox_capacity = messages;
         self
@@ -88,6 +89,7 @@ impl<T> GroupBuilder<T> {
             "1 to 65536",
         )?;
         InstructionSet::active()?;
+        require_memory(Mailbox::<T>::bytes(capacity).saturating_mul(settings.topology.size()))?;
 
         let desks = Vec::from_iter((0..settings.topology.size()).map(|_| Desk::new(capacity)));
         let (members, links) = (Members::numbered(desks.clone()), LinkTable::new());
@@ -197,6 +199,7 @@ impl<T> Group<T> {
     /// on, it fails for the new member too.
     pub fn join(&self, rank: usize) -> Result<Member<T>> {
         require(rank < self.topology().size(), "rank", rank, "a rank of the topology")?;
+        require_memory(Mailbox::<T>::bytes(self.0.settings.mailbox_capacity))?;
         let desk = Desk::new(self.0.settings.mailbox_capacity);
         let abandoned = self.0.change(|members| members.with(rank, &desk))?;
         Member::new(self.clone(), rank, desk, abandoned)

@@ -5,6 +5,8 @@ use crate::clock::Time;
 use crate::priority::Priority;
 use crate::sync::ArrayQueue;
 
+const PRIORITIES: usize = Priority::Critical as usize + 1;
+
 /// A message on its way.
 pub(super) struct Envelope<T> {
     pub(super) from: usize,
@@ -13,9 +15,14 @@ pub(super) struct Envelope<T> {
 }
 
 /// A queue for each priority, so that a flood of data cannot keep a heartbeat out.
-pub(super) struct Mailbox<T>([ArrayQueue<Envelope<T>>; Priority::Critical as usize + 1]);
+pub(super) struct Mailbox<T>([ArrayQueue<Envelope<T>>; PRIORITIES]);
 
 impl<T> Mailbox<T> {
+    /// The memory that a mailbox takes from the start. A queue keeps a word beside each message.
+    pub(super) fn bytes(capacity: usize) -> usize {
+        size_of::<(usize, Envelope<T>)>().saturating_mul(capacity * PRIORITIES)
+    }
+
     pub(super) fn new(capacity: usize) -> Self {
         Self(std::array::from_fn(|_| ArrayQueue::new(capacity)))
     }

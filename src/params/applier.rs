@@ -13,14 +13,18 @@ use std::time::Duration;
 use super::gradients::Gradients;
 use super::push::{Outcome, Push};
 use super::store::Store;
-use crate::error::{Error, Refused, Result, require};
+use crate::error::{Error, Refused, Result, require, require_memory};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{ArrayQueue, AtomicCell, AtomicU64, Background, CachePadded, Deadline, Signal};
+use crate::sync::{
+    ArrayQueue, AtomicCell, AtomicU64, Background, CachePadded, Deadline, Process, Signal,
+};
+
+const NAME: &str = "the applier";
 
 type Options = Box<dyn for<'a> FnOnce(Push<'a>) -> Push<'a> + Send>;
 
 /// A thread that pushes the gradient buffers handed to it, in order. Dropping the applier applies
-/// all that it has accepted, and then stops the thread.
+/// all that it has accepted, and then stops the thread. A forked child gets [`Error::Forked`].
 ///
 /// ```
 /// use std::time::Duration;
@@ -47,6 +51,7 @@ pub struct Applier {
 struct Line {
     jobs: ArrayQueue<Job>,
     capacity: u64,
+    process: Process,
     accepted: CachePadded<AtomicU64>,
     freed: AtomicU64,
     finished: AtomicU64,
@@ -77,9 +82,11 @@ impl Applier {
     /// An applier with room for `capacity` buffers in flight, the one being pushed included.
     pub fn with_capacity(store: &Store, capacity: usize) -> Result<Self> {
         require((1..=1 << 16).contains(&capacity), "capacity", capacity, "1 to 65,536")?;
+        require_memory(capacity * size_of::<(usize, Job)>())?;
         let line = Shared::new(Line {
             jobs: ArrayQueue::new(capacity),
             capacity: capacity as u64,
+            process: Process::current(),
             accepted: Default::default(),
             freed: Default::default(),
             finished: Default::default(),
@@ -108,6 +115,9 @@ impl Applier {
         options: impl for<'a> FnOnce(Push<'a>) -> Push<'a> + Send + 'static,
     ) -> Result<Ticket, Refused<Gradients>> {
         let line = &self.line;
+        if let Err(error) = line.process.require(NAME) {
+            return Err(Refused { value: gradients, error });
+        }
         // Acquire: pairs with the release in `Line::apply`, so those jobs have left the queue.
         let limit = || line.freed.load(Acquire) + line.capacity;
         // Relaxed: the counter only hands out room. The queue orders the job.
@@ -165,7 +175,8 @@ impl Line {
     }
 
     fn wait<T>(&self, timeout: Duration, poll: impl FnMut() -> Option<T>) -> Result<T> {
-        let timed_out = || Error::timeout("the applier", timeout);
+        self.process.require(NAME)?;
+        let timed_out = || Error::timeout(NAME, timeout);
         self.progress.wait(Deadline::after(timeout), poll).ok_or_else(timed_out)
     }
 }

@@ -1,15 +1,19 @@
 //! A thread that stops when its owner drops it.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
-use super::{AtomicBool, Deadline, Ordering, Signal, thread};
+use super::{AtomicBool, Deadline, LOOM, Ordering, Process, Signal, thread};
 use crate::error::{Error, Result};
 
 /// Owns a thread. Dropping it asks the thread to stop, and waits until it has.
+///
+/// A forked child does not have the thread, and never drops what the thread owns.
 #[derive(Debug)]
 pub struct Background {
     control: Arc<Control>,
     thread: Option<thread::JoinHandle<()>>,
+    process: Process,
 }
 
 /// The thread's end of a [`Background`].
@@ -23,12 +27,27 @@ impl Background {
     /// Runs `body` on a thread named `paceline-{name}`.
     pub fn spawn(name: &str, body: impl FnOnce(&Control) + Send + 'static) -> Result<Self> {
         let control = Arc::new(Control::default());
-        let theirs = Arc::clone(&control);
+        let (theirs, process) = (Arc::clone(&control), Process::current());
+        let (starting, started) = mpsc::channel::<()>();
         let thread = thread::Builder::new()
             .name(format!("paceline-{name}"))
-            .spawn(move || body(&theirs))
+            .spawn(move || {
+                drop(starting);
+                body(&theirs);
+            })
             .map_err(|source| Error::io(format!("start the {name} thread"), source))?;
-        Ok(Self { control, thread: Some(thread) })
+        // A starting thread holds a lock of the standard library's. If our caller forked meanwhile,
+        // no thread could ever start in the child.
+        if !LOOM {
+            let _ = started.recv_timeout(Duration::from_secs(1));
+        }
+        Ok(Self { control, thread: Some(thread), process })
+    }
+
+    /// The process that has the thread.
+    #[inline]
+    pub(crate) fn process(&self) -> Process {
+        self.process
     }
 
     /// Makes a waiting thread poll again. It never blocks.
@@ -46,6 +65,10 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
+        if !self.process.is_current() {
+            // The handle may name one of the child's own threads by now.
+            return std::mem::forget(self.thread.take());
+        }
         // Release: pairs with the acquire in `Control::stopping`.
         self.control.stop.store(true, Ordering::Release);
         self.wake();

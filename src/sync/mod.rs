@@ -8,6 +8,7 @@ mod average;
 #[cfg_attr(paceline_loom, path = "model.rs")]
 mod backend;
 mod background;
+mod fork;
 mod signal;
 mod threads;
 
@@ -15,6 +16,7 @@ pub(crate) use average::Average;
 pub(crate) use backend::*;
 pub use background::Background;
 pub(crate) use crossbeam::utils::CachePadded;
+pub(crate) use fork::{CloseOnFork, ForkGuard, Process};
 pub use signal::{Deadline, Signal};
 pub(crate) use std::sync::atomic::Ordering;
 pub use threads::{Pass, Threads};
@@ -51,4 +53,11 @@ pub(crate) fn unique() -> u64 {
     static NEXT: Statistic = Statistic::new(1);
     // Relaxed: only the atomicity matters.
     NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// A number that no other call, in this process or another, is likely ever to return.
+pub(crate) fn random() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    // Forked siblings have the same keys and the same counter, and process ids are reused.
+    RandomState::new().hash_one((unique(), std::process::id(), std::time::Instant::now()))
 }

@@ -15,11 +15,14 @@
 
 #![allow(unsafe_code)]
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Ordering::{Acquire, Relaxed, Release};
 use super::background::Control;
-use super::{AtomicPtr, AtomicU64, AtomicUsize, Background, Deadline, LOOM, Signal};
+use super::{
+    AtomicPtr, AtomicU64, AtomicUsize, Background, Deadline, LOOM, OnceBox, Process, Signal,
+};
 use crate::error::{Result, require};
 
 const INSIDE: u64 = 0xFFFF;
@@ -46,13 +49,16 @@ pub trait Pass {
 /// Clones share the same threads, so one `Threads` can serve many [`State`](crate::optim::State)s
 /// and stores. They help one caller at a time; another caller does its work alone rather than wait.
 /// They sleep when idle, and stop when the last clone is dropped. The default has none.
+/// In a forked child, they start again when they are first needed.
 #[derive(Clone, Debug, Default)]
 pub struct Threads(Option<Arc<Crew>>);
 
-#[derive(Debug)]
 struct Crew {
     board: Arc<Board>,
     helpers: Vec<Background>,
+    process: Process,
+    /// The crew that stands in for this one in a forked child.
+    successor: OnceBox<Crew>,
 }
 
 #[derive(Debug, Default)]
@@ -70,13 +76,7 @@ impl Threads {
         if count == 1 {
             return Ok(Self(None));
         }
-        let board = Arc::new(Board::default());
-        let helpers = (1..count).map(|_| {
-            let board = Arc::clone(&board);
-            Background::spawn("helper", move |control| board.help(control))
-        });
-        let helpers = helpers.collect::<Result<_>>()?;
-        Ok(Self(Some(Arc::new(Crew { board, helpers }))))
+        Ok(Self(Some(Arc::new(Crew::start(count - 1)?))))
     }
 
     /// The number of threads that share a pass, the caller included.
@@ -131,9 +131,33 @@ impl Threads {
 }
 
 impl Crew {
+    fn start(helpers: usize) -> Result<Self> {
+        let mut crew = Self::empty();
+        for _ in 0..helpers {
+            let board = Arc::clone(&crew.board);
+            crew.helpers.push(Background::spawn("helper", move |control| board.help(control))?);
+        }
+        Ok(crew)
+    }
+
+    fn empty() -> Self {
+        let (process, successor) = (Process::current(), OnceBox::new());
+        Self { board: Arc::default(), helpers: Vec::new(), process, successor }
+    }
+
+    /// If the system refuses a forked child the threads, its callers work alone.
+    #[cold]
+    fn successor(&self) -> &Self {
+        let start = || Self::start(self.helpers.len()).unwrap_or_else(|_| Self::empty());
+        self.successor.get_or_init(|| Box::new(start()))
+    }
+
     /// Calls `run` once for each index below `count`. The caller counts up and the helpers count
     /// down, so that each core tends to meet the data that it cached in the last pass.
     fn share(&self, count: usize, run: &(dyn Fn(usize) + Sync)) {
+        if !self.process.is_current() {
+            return self.successor().share(count, run);
+        }
         let (drawn, from_end) = (AtomicUsize::new(0), AtomicUsize::new(0));
         // Relaxed: the counters only hand out indices. The state word orders the data.
         let draw = || drawn.fetch_add(1, Relaxed) < count;
@@ -157,6 +181,12 @@ impl Crew {
     }
 }
 
+impl std::fmt::Debug for Crew {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Crew").field("helpers", &self.helpers.len()).finish_non_exhaustive()
+    }
+}
+
 impl Board {
     fn help(&self, control: &Control) {
         let mut last = 0;
@@ -171,7 +201,8 @@ impl Board {
             // by that entry) is of the caller's `Job`. The caller cannot return or unwind past its
             // `Posted` until `_inside` is dropped, so the job outlives this call.
             let job: Job = unsafe { *self.job.load(Relaxed).cast() };
-            job();
+            // The hook has reported a panic, and the caller will find its piece undone.
+            let _ = catch_unwind(AssertUnwindSafe(job));
         }
     }
 }
@@ -200,5 +231,30 @@ impl Drop for Posted<'_> {
         left.wait(Deadline::NEVER, || (state.load(Acquire) & INSIDE == 0).then_some(()));
         // Relaxed: every use of the posted address came before a release of this word already.
         state.fetch_and(!TAKEN, Relaxed);
+    }
+}
+
+#[cfg(all(test, not(paceline_loom)))]
+mod tests {
+    use std::sync::mpsc::channel;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_helper_that_has_panicked_helps_with_the_next_job() {
+        let (crew, caller) = (Crew::start(1).unwrap(), std::thread::current().id());
+        for _ in 0..3 {
+            let (entered, helped) = channel();
+            let helped = Mutex::new(helped);
+            crew.share(2, &|index| {
+                if std::thread::current().id() != caller {
+                    entered.send(()).unwrap();
+                    panic!("in piece {index}");
+                } else if index == 0 {
+                    helped.lock().unwrap().recv_timeout(Duration::from_secs(60)).unwrap();
+                }
+            });
+        }
     }
 }
