@@ -39,7 +39,7 @@ pub(super) enum Format {
 
 #[derive(Debug, Default)]
 pub(super) struct Header {
-    /// Only for writing: one reader takes both formats.
+    /// One reader takes both formats.
     pub(super) format: Format,
     /// In the order of the header, which need not be that of the data.
     pub(super) tensors: Vec<(String, TensorInfo)>,
@@ -109,7 +109,8 @@ impl Header {
         let marks = [FORMAT_KEY, CHECKSUM_KEY].map(|key| header.metadata.remove(key));
         match (checksum, marks[0].as_deref().map(str::parse)) {
             (None, _) if marks.iter().any(Option::is_some) => return Err(damaged),
-            (None, _) | (_, Some(Ok(1..=LATEST))) => {}
+            (None, _) | (_, Some(Ok(1))) => {}
+            (_, Some(Ok(LATEST))) => header.format = Format::Two,
             (_, Some(Ok(found))) if found > LATEST => {
                 return Err(CheckpointError::NewerFormat { found, supported: LATEST });
             }

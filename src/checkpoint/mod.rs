@@ -22,10 +22,13 @@
 //! ```
 
 mod compress;
+mod convert;
 mod embedding;
 mod export;
 mod folder;
 mod header;
+mod index;
+mod lock;
 mod manifest;
 mod model;
 mod reader;
@@ -40,9 +43,11 @@ mod writer;
 use std::path::Path;
 
 pub use crate::error::CheckpointError;
-pub use export::{Precision, export, export_as};
+pub use export::{Export, Precision, export, export_as};
 pub use folder::{Folder, Resumed};
+pub use lock::FolderLock;
 pub use saver::Saver;
+pub(crate) use saver::Write;
 pub use sections::Checkpoint;
 
 use crate::error::Result;
@@ -56,4 +61,10 @@ pub fn save(store: &Store, path: impl AsRef<Path>) -> Result<()> {
 /// Loads the store of a checkpoint, or the tensors of anyone's model: see [`Checkpoint::load`].
 pub fn load(path: impl AsRef<Path>) -> Result<StoreBuilder> {
     Checkpoint::load(path)?.take_store()
+}
+
+/// Prints what must not pass in silence, and has no result to go in.
+fn warn(message: std::fmt::Arguments<'_>) {
+    let line = format!("paceline: {message}\n");
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
 }

@@ -37,6 +37,8 @@ pub(super) struct Claim {
     pub(super) shape: Vec<usize>,
     pub(super) elements: usize,
     offsets: (usize, usize),
+    /// Its position in the header.
+    index: usize,
 }
 
 /// Memory that a claim is read into. Floats of any precision become `f32`; other types fill it
@@ -81,13 +83,23 @@ impl Reader {
         self.header.checksum.is_some()
     }
 
+    pub(super) fn header(&self) -> &Header {
+        &self.header
+    }
+
     pub(super) fn take_metadata(&mut self) -> BTreeMap<String, String> {
         std::mem::take(&mut self.header.metadata)
     }
 
-    /// In the order of the header.
+    /// The unclaimed tensors, in the order of the header.
     pub(super) fn names(&self) -> Vec<String> {
-        self.header.tensors.iter().map(|(name, _)| name.clone()).collect()
+        let names = self.header.tensors.iter().map(|(name, _)| name);
+        names.filter(|name| self.unclaimed.contains_key(*name)).cloned().collect()
+    }
+
+    /// Passes over the tensors that are not `wanted`, as if the file did not have them.
+    pub(super) fn keep_only(&mut self, wanted: impl Fn(&str) -> bool) {
+        self.unclaimed.retain(|name, _| wanted(name));
     }
 
     pub(super) fn error(&self, cause: CheckpointError) -> Error {
@@ -103,7 +115,7 @@ impl Reader {
             return Err(self.malformed(format!("tensor {name:?} is missing, or is listed twice")));
         };
         let TensorInfo { dtype, shape, data_offsets } = self.header.tensors[index].1.clone();
-        Ok(Claim { dtype, elements: shape.iter().product(), shape, offsets: data_offsets })
+        Ok(Claim { dtype, elements: shape.iter().product(), shape, offsets: data_offsets, index })
     }
 
     /// Claims a tensor that must be `F32` of this shape.
@@ -121,16 +133,24 @@ impl Reader {
             return Err(self.malformed(format!("tensor {name:?} belongs to no section")));
         }
         destinations.sort_by_key(|(claim, _)| claim.offsets);
-        let mut stage = Vec::new();
+        let (mut stage, mut position) = (Vec::new(), 0);
         for (claim, values) in destinations {
+            self.skip(claim.offsets.0 - position)?;
+            position = claim.offsets.1;
             if matches!(claim.dtype, Dtype::F16 | Dtype::BF16 | Dtype::F64) {
-                self.convert(claim.dtype, values, &mut stage)?;
+                self.convert(claim, values, &mut stage)?;
             } else {
                 let bytes =
                     &mut bytemuck::cast_slice_mut(values)[..claim.offsets.1 - claim.offsets.0];
                 bytes.chunks_mut(PIECE_BYTES).try_for_each(|piece| self.read(piece))?;
             }
         }
+        self.skip(self.header.data_bytes() as usize - position)?;
+        self.finish()
+    }
+
+    /// Checks that the file ends here, and that its data was intact.
+    pub(super) fn finish(&mut self) -> Result<()> {
         if !read_up_to(&mut self.input, 1).map_err(|it| read_error(&self.path, it))?.is_empty() {
             let expected = self.expected_bytes;
             return Err(
@@ -143,7 +163,14 @@ impl Reader {
         Ok(())
     }
 
-    fn convert(&mut self, dtype: Dtype, values: &mut [f32], stage: &mut Vec<f64>) -> Result<()> {
+    fn skip(&mut self, bytes: usize) -> Result<()> {
+        let mut piece = vec![0; bytes.min(PIECE_BYTES)];
+        let mut starts = (0..bytes).step_by(PIECE_BYTES);
+        starts.try_for_each(|start| self.read(&mut piece[..(bytes - start).min(PIECE_BYTES)]))
+    }
+
+    fn convert(&mut self, claim: &Claim, values: &mut [f32], stage: &mut Vec<f64>) -> Result<()> {
+        let (dtype, mut too_large) = (claim.dtype, None);
         stage.resize(PIECE_BYTES / size_of::<f64>(), 0.0);
         for values in values.chunks_mut(stage.len()) {
             let bytes = &mut bytemuck::cast_slice_mut(stage)[..values.len() * dtype.bitsize() / 8];
@@ -151,13 +178,27 @@ impl Reader {
             match dtype {
                 Dtype::F16 => Values::F16(bytemuck::cast_slice(bytes)).widen(values),
                 Dtype::BF16 => Values::Bf16(bytemuck::cast_slice(bytes)).widen(values),
-                _ => values.iter_mut().zip(&*stage).for_each(|(value, &wide)| *value = wide as f32),
+                _ => {
+                    values.iter_mut().zip(&*stage).for_each(|(value, &wide)| *value = wide as f32);
+                    let lost =
+                        |(value, wide): &(&f32, &f64)| wide.is_finite() && !value.is_finite();
+                    too_large =
+                        too_large.or_else(|| Some(*values.iter().zip(&*stage).find(lost)?.1));
+                }
             }
+        }
+        if let Some(value) = too_large {
+            let (path, name) = (self.path.display(), &self.header.tensors[claim.index].0);
+            super::warn(format_args!(
+                "{path}: tensor {name:?} holds {value:e}, which is too large for an f32 and is \
+                 loaded as an infinity"
+            ));
         }
         Ok(())
     }
 
-    fn read(&mut self, piece: &mut [u8]) -> Result<()> {
+    /// Reads the next bytes of the data.
+    pub(super) fn read(&mut self, piece: &mut [u8]) -> Result<()> {
         self.input.read_exact(piece).map_err(|source| match source.kind() {
             io::ErrorKind::UnexpectedEof => {
                 self.error(CheckpointError::Truncated { expected_bytes: self.expected_bytes })

@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::folder::Folder;
+use super::folder::{Duplicate, Folder};
+use super::lock::FolderLock;
 use super::sections::Checkpoint;
 use crate::error::{BoxError, Error, Result};
 use crate::params::Store;
@@ -16,9 +17,16 @@ use crate::sync::{Background, Deadline, Signal};
 /// cost every pusher a system call.
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 
-type Extend = dyn Fn(Checkpoint<'static>) -> Result<Checkpoint<'static>, BoxError> + Send + Sync;
+const NAME: &str = "the saver";
+
+/// Saves a checkpoint unless it has nothing new, and gives the file that holds it.
+pub(crate) type Write<'a> = &'a dyn Fn(&Checkpoint<'_>) -> Result<PathBuf>;
+type Save = dyn Fn(Write<'_>) -> Result<PathBuf> + Send + Sync;
 
 /// A thread that saves a store into a [`Folder`], from [`Folder::start_saver`].
+///
+/// It holds the folder's [lock](Folder::lock). A save that has [nothing new](Folder::save_if_changed)
+/// adds no file, and gives the newest. A forked child gets [`Error::Forked`].
 ///
 /// After a failed save it tries again when the next one is due, and keeps the error for
 /// [`check`](Self::check), [`wait`](Self::wait) or [`finish`](Self::finish). Dropping the saver
@@ -33,7 +41,8 @@ pub struct Saver {
 struct Job {
     folder: Folder,
     store: Store,
-    extend: Box<Extend>,
+    save: Box<Save>,
+    _lock: FolderLock,
     /// Locked only to move a result in or out, and never by a pusher.
     news: Mutex<News>,
     ended: Signal,
@@ -64,11 +73,24 @@ impl Folder {
         + Sync
         + 'static,
     ) -> Result<Saver> {
-        self.prepare()?;
-        let (folder, store, extend) = (self.clone(), store.clone(), Box::new(extend));
+        let theirs = store.clone();
+        self.start_saver_by(store, move |write| {
+            let extended = extend(Checkpoint::new().store(&theirs));
+            write(&extended.map_err(|source| Error::Callback { source })?)
+        })
+    }
+
+    /// Starts a saver whose checkpoints `save` makes, in the folder's turn, and hands to its argument.
+    pub(crate) fn start_saver_by(
+        &self,
+        store: &Store,
+        save: impl Fn(Write<'_>) -> Result<PathBuf> + Send + Sync + 'static,
+    ) -> Result<Saver> {
+        let (_lock, folder, store, save) =
+            (self.lock()?, self.clone(), store.clone(), Box::new(save));
         let (mut since, mut version) = (folder.clock.now(), store.version());
-        let job =
-            Arc::new(Job { folder, store, extend, news: Mutex::default(), ended: Signal::new() });
+        let (news, ended) = (Mutex::default(), Signal::new());
+        let job = Arc::new(Job { folder, store, save, _lock, news, ended });
         let theirs = job.clone();
         let thread = Background::spawn("saver", move |control| {
             let Job { folder, store, ended, .. } = &*theirs;
@@ -102,11 +124,13 @@ impl Folder {
 impl Saver {
     /// Gives the error of a background save that has failed since the last call, if any has.
     pub fn check(&self) -> Result<()> {
+        self.thread.process().require(NAME)?;
         self.job.check()
     }
 
     /// Waits for a background save that has not been waited for, and gives its file or its error.
     pub fn wait(&self, timeout: Duration) -> Result<PathBuf> {
+        self.thread.process().require(NAME)?;
         let news = || {
             let mut news = self.job.news();
             news.failure.take().map(Err).or_else(|| news.saved.take().map(Ok))
@@ -118,6 +142,7 @@ impl Saver {
     /// Stops the thread, saves once more and gives that file. If that succeeds but an earlier save
     /// failed unreported, the file is there and that failure is the result.
     pub fn finish(self) -> Result<PathBuf> {
+        self.thread.process().require(NAME)?;
         let Self { thread, job } = self;
         drop(thread);
         let path = job.save()?;
@@ -126,6 +151,7 @@ impl Saver {
 
     /// Stops the thread with no last save, and gives any unreported failure.
     pub(crate) fn stop(self) -> Result<()> {
+        self.thread.process().require(NAME)?;
         drop(self.thread);
         self.job.check()
     }
@@ -134,11 +160,8 @@ impl Saver {
 impl Job {
     fn save(&self) -> Result<PathBuf> {
         // The version is taken in the folder's turn, so that a later file never holds an earlier one.
-        let save = |path: &Path| {
-            let extended = (self.extend)(Checkpoint::new().store(&self.store));
-            extended.map_err(|source| Error::Callback { source })?.save(path)
-        };
-        let saved = catch_unwind(AssertUnwindSafe(|| self.folder.save_with(save)));
+        let save = || (self.save)(&|checkpoint| self.folder.write(checkpoint, Duplicate::Skip));
+        let saved = catch_unwind(AssertUnwindSafe(|| self.folder.in_turn(save)));
         saved.unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
     }
 
@@ -153,10 +176,9 @@ impl Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
-        use std::io::Write;
         if let Err(error) = self.check() {
             // Nobody is left to return it to.
-            let _ = writeln!(std::io::stderr(), "paceline: a background save failed: {error}");
+            super::warn(format_args!("a background save failed: {error}"));
         }
     }
 }

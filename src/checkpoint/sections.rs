@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::embedding::{self, LoadingEmbedding};
-use super::header::{escape, unescape};
+use super::header::{Format, escape, unescape};
 use super::manifest::{self, LedgerRecord, Manifest};
 use super::model::{self, Location};
 use super::reader::Reader;
@@ -43,6 +43,8 @@ pub struct Checkpoint<'a> {
     embeddings: BTreeMap<String, Embedding>,
     ledgers: BTreeMap<String, Ledger>,
     metadata: BTreeMap<String, String>,
+    /// The earliest format that it may be written in.
+    format: Format,
 }
 
 #[derive(Debug)]
@@ -59,7 +61,12 @@ impl<'a> Checkpoint<'a> {
 
     /// Adds the current version of `store`, which this then keeps in memory. Pushes go on.
     pub fn store(self, store: &Store) -> Self {
-        Self { store: Some(store.to_builder()), ..self }
+        self.with_store(store.to_builder())
+    }
+
+    /// Adds a version that has been captured already.
+    pub(crate) fn with_store(self, store: StoreBuilder) -> Self {
+        Self { store: Some(store), ..self }
     }
 
     /// Adds the moments, step count and settings of `state`. Its weights are yours to save.
@@ -87,10 +94,20 @@ impl<'a> Checkpoint<'a> {
         self
     }
 
+    /// Keeps a release that reads only format 1 from resuming it.
+    pub(crate) fn format_two(self) -> Self {
+        Self { format: Format::Two, ..self }
+    }
+
     /// Writes the file atomically and durably: whatever happens, `path` is the old file or the whole
     /// new one. With the feature `zstd`, a name that ends in `.zst` is compressed.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.writer().write(path.as_ref())
+    }
+
+    pub(super) fn writer(&self) -> Writer<'_> {
         let (mut writer, mut manifest) = (Writer::default(), Manifest::default());
+        writer.format = self.format;
         manifest.store = self.store.as_ref().map(|it| store::write(it, &mut writer));
         for (name, section) in &self.states {
             let state = match section {
@@ -108,13 +125,13 @@ impl<'a> Checkpoint<'a> {
         writer.metadata.extend(self.metadata.iter().map(|(key, it)| (escape(key), it.clone())));
         let manifest = serde_json::to_string(&manifest).expect("the manifest's keys are strings");
         writer.metadata.insert(manifest::KEY.into(), manifest);
-        writer.write(path.as_ref())
+        writer
     }
 
     /// Reads a checkpoint, or anyone's model as a store section.
     ///
-    /// `path` is a safetensors file, a `model.safetensors.index.json`, or a folder that holds that
-    /// or a `model.safetensors`. Floats of any precision become `f32`; integers and booleans become
+    /// `path` is a safetensors file, an index of shards, or a folder that holds one index or a
+    /// `model.safetensors`. Floats of any precision become `f32`; integers and booleans become
     /// frozen tensors. Non-finite values are refused later, by
     /// [`build`](StoreBuilder::build), so that their tensors can be frozen first.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
@@ -157,6 +174,10 @@ impl<'a> Checkpoint<'a> {
         self.metadata.remove(key).ok_or_else(|| missing("metadata", Some(key)))
     }
 
+    pub(crate) fn take_all_metadata(&mut self) -> BTreeMap<String, String> {
+        std::mem::take(&mut self.metadata)
+    }
+
     pub(super) fn read(mut reader: Reader) -> Result<Self> {
         let mut metadata = reader.take_metadata();
         let Some(manifest) = metadata.get(manifest::KEY).filter(|_| reader.is_ours()) else {
@@ -168,7 +189,8 @@ impl<'a> Checkpoint<'a> {
                 format!("this release cannot read its manifest ({error}): upgrade paceline");
             reader.error(CheckpointError::Unsupported { detail })
         })?;
-        let (mut this, history) = (Self::default(), metadata.remove(super::settings::KEY));
+        let history = metadata.remove(super::settings::KEY);
+        let mut this = Self { format: reader.header().format, ..Self::default() };
         while let Some((key, value)) = metadata.pop_first() {
             this.metadata.extend(unescape(&key).map(|key| (key.to_owned(), value)));
         }

@@ -9,7 +9,7 @@ use safetensors::tensor::TensorInfo;
 
 use super::compress::{Coding, EXTENSION};
 use super::header::{Format, Header};
-use super::reader::{PIECE_BYTES, require_little_endian};
+use super::reader::{PIECE_BYTES, Reader, require_little_endian};
 use super::replace::Replacement;
 use crate::error::{Error, Result};
 
@@ -50,9 +50,12 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes the file, and puts it in place only when all of it is on the disk.
-    pub(super) fn write(mut self, path: &Path) -> Result<()> {
-        require_little_endian(path)?;
-        let coding = Coding::new(path.extension().is_some_and(|it| it == EXTENSION), path)?;
+    pub(super) fn write(self, path: &Path) -> Result<()> {
+        self.lay_out()?.write(path)
+    }
+
+    /// Gives each tensor its place in the file.
+    pub(super) fn lay_out(mut self) -> Result<Contents<'a>> {
         // Wider elements first, so that every tensor is aligned for those who map the file.
         let mut order: Vec<usize> = (0..self.tensors.len()).collect();
         order.sort_by_key(|&index| std::cmp::Reverse(self.tensors[index].1.dtype.bitsize()));
@@ -69,25 +72,86 @@ impl<'a> Writer<'a> {
             end += bits / 8;
         }
         let Self { tensors, sources, metadata, format } = self;
-        let mut header = Header { format, tensors, metadata, checksum: None };
-        let encode = |header: &Header| header.encode().map_err(|cause| cause.at(path));
-        let unsealed = encode(&header)?;
+        Ok(Contents {
+            header: Header { format, tensors, metadata, checksum: None },
+            sources,
+            order,
+        })
+    }
+}
 
-        let failed = |source| Error::io(format!("write {}", path.display()), source);
+/// A file to be, whose header lacks only its checksum.
+pub(super) struct Contents<'a> {
+    header: Header,
+    sources: Vec<Source<'a>>,
+    /// The indices of the sources, in the order of the data.
+    order: Vec<usize>,
+}
+
+impl Contents<'_> {
+    /// As [`Writer::write`].
+    pub(super) fn write(self, path: &Path) -> Result<()> {
+        self.stage(path)?.commit().map_err(|source| write_error(path, source))
+    }
+
+    /// Writes all of the file to the disk, beside `path`.
+    pub(super) fn stage(mut self, path: &Path) -> Result<Replacement> {
+        let coding = coding(path)?;
+        let encode = |header: &Header| header.encode().map_err(|cause| cause.at(path));
+        let unsealed = encode(&self.header)?;
+
+        let failed = |source| write_error(path, source);
         let mut replacement = Replacement::begin(path).map_err(failed)?;
         coding.write_header(&replacement.file, &unsealed).map_err(failed)?;
         let mut checksum = crc32fast::Hasher::new();
         let data = |file: &mut dyn Write| {
-            let mut emit = |bytes: &[u8]| {
+            self.emit(&mut |bytes| {
                 checksum.update(bytes);
                 file.write_all(bytes).map_err(failed)
-            };
-            order.iter().try_for_each(|&index| sources[index](&mut emit))
+            })
         };
         coding.write_data(&replacement.file, data, failed)?;
-        header.checksum = Some(checksum.finalize());
+        self.header.checksum = Some(checksum.finalize());
         replacement.file.rewind().map_err(failed)?;
-        coding.write_header(&replacement.file, &encode(&header)?).map_err(failed)?;
-        replacement.commit().map_err(failed)
+        coding.write_header(&replacement.file, &encode(&self.header)?).map_err(failed)?;
+        replacement.sync().map_err(failed)?;
+        Ok(replacement)
     }
+
+    /// Whether the file at `path` is intact, and holds exactly this. It reads no further than the
+    /// first difference, which is nearly always in the header.
+    pub(super) fn matches(&mut self, path: &Path) -> bool {
+        let Ok(mut reader) = Reader::open(path) else { return false };
+        self.header.checksum = reader.header().checksum;
+        let encoded = self.header.encode().ok().filter(|_| reader.is_ours());
+        if encoded.is_none() || encoded != reader.header().encode().ok() {
+            return false;
+        }
+        let mut theirs = Vec::new();
+        let compared = self.emit(&mut |ours| {
+            theirs.resize(ours.len(), 0);
+            reader.read(&mut theirs)?;
+            if theirs == ours { Ok(()) } else { Err(reader.malformed("its data differs")) }
+        });
+        compared.and_then(|()| reader.finish()).is_ok()
+    }
+
+    fn emit(&self, emit: Emit<'_>) -> Result<()> {
+        self.order.iter().try_for_each(|&index| self.sources[index](emit))
+    }
+}
+
+/// Refuses a `path` that this process cannot write a file to, and leaves nothing there.
+pub(super) fn check_writable(path: &Path) -> Result<()> {
+    coding(path)?;
+    Replacement::begin(path).map(drop).map_err(|source| write_error(path, source))
+}
+
+pub(super) fn write_error(path: &Path, source: std::io::Error) -> Error {
+    Error::io(format!("write {}", path.display()), source)
+}
+
+fn coding(path: &Path) -> Result<Coding> {
+    require_little_endian(path)?;
+    Coding::new(path.extension().is_some_and(|it| it == EXTENSION), path)
 }

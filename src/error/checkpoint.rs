@@ -61,6 +61,9 @@ pub enum CheckpointError {
         /// Why each was skipped, newest first.
         skipped: Vec<Error>,
     },
+    /// Another process has locked the folder, to save in it.
+    #[non_exhaustive]
+    InUse,
 }
 
 impl CheckpointError {
@@ -91,6 +94,10 @@ impl fmt::Display for CheckpointError {
                 "it has format {found} and this release reads up to {supported}: upgrade paceline"
             ),
             Self::TooLarge { what, limit } => write!(f, "it has more than {limit} {what}"),
+            Self::InUse => f.write_str(
+                "another process is using this folder for its checkpoints, and has locked it; \
+                 let that run end, or choose another folder",
+            ),
             Self::NoneIntact { skipped } => {
                 f.write_str("none of its checkpoints loads")?;
                 skipped.iter().try_for_each(|error| write!(f, "; {error}"))

@@ -10,7 +10,7 @@ use safetensors::{Dtype, SafeTensors};
 use crate::{Scratch, contents, file};
 
 /// A file of these tensors, each a name, a type, a shape and bytes, end to end with no padding.
-fn model(tensors: &[(&str, &str, &[usize], &[u8])]) -> Vec<u8> {
+pub fn model(tensors: &[(&str, &str, &[usize], &[u8])]) -> Vec<u8> {
     let (mut entries, mut data) = (Vec::new(), Vec::new());
     for (name, dtype, shape, bytes) in tensors {
         let offsets = [data.len(), data.len() + bytes.len()];

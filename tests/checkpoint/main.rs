@@ -2,13 +2,16 @@
 
 #[path = "../support/allocations.rs"]
 mod allocations;
+mod copies;
 #[cfg(unix)]
 mod crash;
 mod damage;
 mod embedding;
+mod export;
 mod folder;
 mod foreign;
 mod format;
+mod index;
 mod resume;
 mod sequences;
 mod settings;
