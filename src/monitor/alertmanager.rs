@@ -4,8 +4,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use super::Alert;
 use super::builder::Labels;
+use super::reminders::Notice;
 use crate::error::{Result, require};
 
 const TIMEOUT_SECONDS: u64 = 5;
@@ -30,7 +30,7 @@ impl Alertmanager {
     }
 
     /// Says whether the alerts were accepted, and logs why if not.
-    pub(super) fn post(&self, alerts: &[Alert]) -> bool {
+    pub(super) fn post(&self, alerts: &[Notice]) -> bool {
         let body: Value = alerts.iter().map(|alert| self.encode(alert)).collect();
         let answer = minreq::post(&self.endpoint)
             .with_header("Content-Type", "application/json")
@@ -51,7 +51,7 @@ impl Alertmanager {
     }
 
     /// The labels identify an alert, so they hold nothing that changes while it fires.
-    fn encode(&self, alert: &Alert) -> Value {
+    fn encode(&self, Notice { alert, fired_at, raised_at, .. }: &Notice) -> Value {
         let mut labels = json!({ "alertname": alert.rule, "severity": alert.severity });
         if !alert.subject.is_empty() {
             labels["subject"] = json!(alert.subject);
@@ -61,10 +61,12 @@ impl Alertmanager {
         }
         let annotations =
             json!({ "summary": alert.to_string(), "description": alert.metric.help() });
-        let mut encoded = json!({ "labels": labels, "annotations": annotations });
+        let date =
+            |time: &SystemTime| humantime::format_rfc3339_nanos(UNIX_EPOCH.max(*time)).to_string();
+        let mut encoded =
+            json!({ "labels": labels, "annotations": annotations, "startsAt": date(fired_at) });
         if alert.resolved {
-            let now = SystemTime::now().max(UNIX_EPOCH);
-            encoded["endsAt"] = json!(humantime::format_rfc3339_nanos(now).to_string());
+            encoded["endsAt"] = json!(date(raised_at));
         }
         encoded
     }

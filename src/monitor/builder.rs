@@ -18,7 +18,7 @@ use crate::error::{Error, Result, require};
 use crate::params::Store;
 use crate::pod::Pod;
 use crate::scheduler::Fleet;
-use crate::sync::{Background, Deadline, Swap};
+use crate::sync::{Background, Deadline, Process, Swap};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// The labels that metrics and alerts have of their own or may gain, and those of Prometheus.
@@ -196,6 +196,7 @@ impl MonitorBuilder {
         let archive = Archive::new(&frame, interval, self.retention, self.max_history_bytes)?;
         let watches = self.rules.into_iter().map(Watch::new).collect();
         let shared = Arc::new(Shared {
+            process: (self.interval.is_some() || !self.sinks.is_empty()).then(Process::current),
             outlets: Outlets::start(self.sinks, &self.labels, now)?,
             clock: self.clock,
             min_span: self.interval.unwrap_or_default(),

@@ -40,6 +40,7 @@ mod export;
 mod frame;
 mod history;
 mod metric;
+mod reminders;
 mod report;
 mod rule;
 #[cfg(feature = "prometheus")]
@@ -66,7 +67,7 @@ pub use sink::Sink;
 
 use crate::clock::{Clock, Time};
 use crate::error::Result;
-use crate::sync::{Background, Swap};
+use crate::sync::{Background, Process, Swap};
 use archive::Archive;
 use frame::{Frame, Section};
 use rule::Watch;
@@ -77,6 +78,9 @@ use sources::Sources;
 ///
 /// Its threads stop with the last clone, which first gives the sinks up to two seconds to deliver
 /// what is queued. Until then it keeps what it watches alive.
+///
+/// A forked child has none of its threads. There, a monitor with an interval or a sink takes no
+/// sample, has an empty report, and answers the rest with [`Error::Forked`](crate::Error::Forked).
 #[derive(Clone)]
 pub struct Monitor {
     /// First, so that sampling ends before the sinks do.
@@ -85,6 +89,8 @@ pub struct Monitor {
 }
 
 struct Shared {
+    /// The process that has its threads, if it has any.
+    process: Option<Process>,
     clock: Clock,
     /// The least time between two frames that a rule compares.
     min_span: Duration,
@@ -115,11 +121,15 @@ impl Monitor {
     /// [interval](MonitorBuilder::interval). Rules that compare two samples pass over one that
     /// comes less than an interval after the last that they judged.
     pub fn sample(&self) {
-        self.shared.sample();
+        match self.shared.require_process() {
+            Ok(()) => self.shared.sample(),
+            Err(error) => log::warn!(target: "paceline::monitor", "no sample: {error}"),
+        }
     }
 
     /// The latest sample of `metric`: a reading for each subject that has a value.
     pub fn latest(&self, metric: Metric) -> Result<Vec<Reading>> {
+        self.shared.require_process()?;
         let frame = self.shared.latest.load_full();
         let (section, series) = frame.require(metric)?;
         let pairs = section.names.iter().zip(series.values()).filter(|(_, it)| !it.is_nan());
@@ -129,6 +139,7 @@ impl Monitor {
 
     /// The samples of `metric` in `range`, each summed up over all its subjects.
     pub fn history(&self, metric: Metric, range: impl RangeBounds<Time>) -> Result<History> {
+        self.shared.require_process()?;
         self.shared.state().archive.query(metric, None, &range)
     }
 
@@ -140,11 +151,16 @@ impl Monitor {
         subject: &str,
         range: impl RangeBounds<Time>,
     ) -> Result<History> {
+        self.shared.require_process()?;
         self.shared.state().archive.query(metric, Some(subject), &range)
     }
 
     /// Where the time went and which alerts are firing, as of the latest sample.
     pub fn report(&self) -> Report {
+        if let Err(error) = self.shared.require_process() {
+            log::warn!(target: "paceline::monitor", "no report: {error}");
+            return Report { overall: None, recent: None, alerts: Vec::new(), dropped_alerts: 0 };
+        }
         let state = self.shared.state();
         Report {
             overall: state.sources.window.overall().diagnose(),
@@ -156,6 +172,7 @@ impl Monitor {
 
     /// Waits until every sink has delivered or dropped the alerts raised so far.
     pub fn flush(&self, timeout: Duration) -> Result<()> {
+        self.shared.require_process()?;
         self.shared.outlets.flush(timeout)
     }
 
@@ -166,6 +183,11 @@ impl Monitor {
 }
 
 impl Shared {
+    /// In a forked child, the state may be locked for good.
+    fn require_process(&self) -> Result<()> {
+        self.process.map_or(Ok(()), |process| process.require("the monitor"))
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -188,7 +210,7 @@ impl Shared {
         let baseline = state.baseline.take_if(|it| frame.time.since(it.time) >= self.min_span);
         state.baseline.get_or_insert_with(|| frame.clone());
         for watch in &mut state.watches {
-            watch.judge(baseline.as_deref(), &frame, |alert| self.outlets.send(&alert));
+            watch.judge(baseline.as_deref(), &frame, |alert| self.outlets.send(&alert, frame.time));
         }
         self.outlets.remind(frame.time, || state.firing().collect());
     }

@@ -14,7 +14,7 @@ use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use super::Monitor;
 use super::frame::Frame;
 use crate::error::{Error, Result};
-use crate::sync::{Background, Deadline};
+use crate::sync::{Background, CloseOnFork, Deadline};
 
 const STOP: Token = Token(0);
 /// Any event makes the thread try every socket, so they need no tokens of their own.
@@ -28,12 +28,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_secs(1);
 
 /// Serves a monitor's metrics, and keeps it sampling. Dropping it closes the port and every
-/// connection at once.
+/// connection at once. A forked child has neither, and its drop leaves the parent serving.
 #[must_use = "it stops serving when dropped"]
 pub struct Server {
     address: SocketAddr,
     /// Before the waker, which must live until the thread has heard it.
-    _thread: Background,
+    thread: Background,
     waker: Waker,
 }
 
@@ -51,11 +51,13 @@ impl Monitor {
     /// # Ok::<(), paceline::Error>(())
     /// ```
     pub fn serve(&self, address: impl ToSocketAddrs + fmt::Debug) -> Result<Server> {
+        self.shared.require_process()?;
         let listen = || {
             let listener = std::net::TcpListener::bind(&address)?;
             listener.set_nonblocking(true)?;
-            let (mut listener, poll) = (TcpListener::from_std(listener), Poll::new()?);
-            poll.registry().register(&mut listener, SOCKET, Interest::READABLE)?;
+            let (mut listener, poll) =
+                (CloseOnFork::new(TcpListener::from_std(listener)), Poll::new()?);
+            poll.registry().register(&mut *listener, SOCKET, Interest::READABLE)?;
             Ok((listener.local_addr()?, Waker::new(poll.registry(), STOP)?, listener, poll))
         };
         let refused = |source| Error::io(format!("serve metrics on {address:?}"), source);
@@ -75,7 +77,7 @@ impl Monitor {
                 }
             }
         })?;
-        Ok(Server { address, _thread: thread, waker })
+        Ok(Server { address, thread, waker })
     }
 }
 
@@ -88,8 +90,11 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // Should this fail, the thread stops at its next tick.
-        let _ = self.waker.wake();
+        // A forked child's waker still reaches its parent's thread.
+        if self.thread.process().is_current() {
+            // Should this fail, the thread stops at its next tick.
+            let _ = self.waker.wake();
+        }
     }
 }
 
@@ -100,7 +105,7 @@ impl fmt::Debug for Server {
 }
 
 struct Host {
-    listener: TcpListener,
+    listener: CloseOnFork<TcpListener>,
     poll: Poll,
     /// Oldest first.
     clients: VecDeque<Client>,
@@ -122,9 +127,9 @@ impl Host {
     }
 
     fn accept(&mut self) -> io::Result<()> {
-        let (mut stream, _) = self.listener.accept()?;
+        let mut stream = CloseOnFork::new(self.listener.accept()?.0);
         let interests = Interest::READABLE | Interest::WRITABLE;
-        self.poll.registry().register(&mut stream, SOCKET, interests)?;
+        self.poll.registry().register(&mut *stream, SOCKET, interests)?;
         stream.set_nodelay(true)?;
         if self.clients.len() == MAX_CLIENTS {
             self.clients.pop_front();
@@ -154,7 +159,7 @@ impl Page {
 }
 
 struct Client {
-    stream: TcpStream,
+    stream: CloseOnFork<TcpStream>,
     deadline: Deadline,
     request: Vec<u8>,
     answer: Option<Answer>,
@@ -186,12 +191,23 @@ impl Client {
     }
 }
 
+/// The path in a request's target, which may be a whole URL (RFC 9112, 3.2.2).
+fn path_of(target: &str) -> &str {
+    let target = target.split_once('?').map_or(target, |(before, _)| before);
+    match target.split_once("://") {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => {
+            rest.find('/').map_or("/", |start| &rest[start..])
+        }
+        _ => target,
+    }
+}
+
 /// The answer to what has come of a request, or `None` if more must come.
 fn answer(bytes: &[u8], page: &mut Page) -> Option<Answer> {
     let mut headers = [httparse::EMPTY_HEADER; 100];
     let mut request = httparse::Request::new(&mut headers);
     let parsed = request.parse(bytes);
-    let path = request.path.and_then(|path| path.split('?').next());
+    let path = request.path.map(path_of);
     let refusal = match parsed {
         Ok(httparse::Status::Partial) if bytes.len() < MAX_REQUEST_BYTES => return None,
         Ok(httparse::Status::Partial) => Some("431 Request Header Fields Too Large"),

@@ -3,15 +3,16 @@
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::builder::Labels;
+use super::reminders::{Notice, Reminders};
 use super::{Alert, Severity};
 use crate::clock::Time;
 use crate::error::{Error, Result};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{ArrayQueue, AtomicCell, AtomicU64, Background, Deadline, Signal, Statistic};
+use crate::sync::{ArrayQueue, AtomicU64, Background, Deadline, Signal, Statistic};
 
 /// The alerts that may wait for one sink.
 const CAPACITY: usize = 4096;
@@ -19,9 +20,6 @@ const CAPACITY: usize = 4096;
 const BATCH: usize = 256;
 /// How long the sinks get to finish when the monitor is dropped.
 const GRACE: Duration = Duration::from_secs(2);
-/// How often an Alertmanager hears again of what is still firing. It takes an alert as
-/// resolved after five minutes without news.
-const REMINDER: Duration = Duration::from_secs(30);
 
 /// A destination for alerts, which gets them in order.
 ///
@@ -40,7 +38,7 @@ enum Target {
 }
 
 /// Delivers some alerts, and says whether that worked.
-type Deliver = Box<dyn FnMut(&[Alert]) -> bool + Send>;
+type Deliver = Box<dyn FnMut(&[Notice]) -> bool + Send>;
 
 impl Sink {
     /// Writes a line through the `log` crate, with the target `paceline::monitor`. The level
@@ -67,7 +65,8 @@ impl Sink {
     /// `alertmanager`.
     ///
     /// A request has five seconds. The first sample after every 30 seconds posts the firing alerts
-    /// again, which keeps them firing there and makes up for a request that failed. So the
+    /// again, which keeps them firing there and makes up for a request that failed. A
+    /// resolution is repeated every 90 seconds for five minutes. So the
     /// [interval](super::MonitorBuilder::interval) must be at most a minute. With none, sample at
     /// least that often.
     #[cfg(feature = "alertmanager")]
@@ -94,22 +93,19 @@ impl fmt::Debug for Sink {
 /// The running sinks. One thread at a time sends to them.
 pub(super) struct Outlets {
     outlets: Vec<Outlet>,
-    reminded: AtomicCell<Time>,
 }
 
 struct Outlet {
     min_severity: Severity,
-    wants_reminders: bool,
-    /// How many reminders of an unfinished round have been queued.
-    round: AtomicCell<Option<usize>>,
+    /// For an Alertmanager. Only a sample locks it.
+    reminders: Option<Mutex<Reminders>>,
     line: Arc<Line>,
     thread: Background,
 }
 
 /// What an outlet shares with its thread.
 struct Line {
-    /// Each alert, and whether it is only a reminder.
-    queue: ArrayQueue<(Alert, bool)>,
+    queue: ArrayQueue<Notice>,
     queued: Statistic,
     /// How many of the queued alerts have been delivered or dropped.
     settled: AtomicU64,
@@ -119,22 +115,25 @@ struct Line {
 
 impl Outlets {
     pub(super) fn start(sinks: Vec<Sink>, labels: &Labels, now: Time) -> Result<Self> {
-        let outlets = sinks.into_iter().map(|sink| Outlet::start(sink, labels));
-        Ok(Self { outlets: outlets.collect::<Result<_>>()?, reminded: AtomicCell::new(now) })
+        let outlets = sinks.into_iter().map(|sink| Outlet::start(sink, labels, now));
+        Ok(Self { outlets: outlets.collect::<Result<_>>()? })
     }
 
-    pub(super) fn send(&self, alert: &Alert) {
-        self.outlets.iter().for_each(|outlet| outlet.send(alert, false));
-    }
-
-    /// Repeats the `firing` alerts to the sinks that need it, if that is due.
-    pub(super) fn remind(&self, now: Time, firing: impl Fn() -> Vec<Alert>) {
-        let due = now.since(self.reminded.load()) >= REMINDER;
-        if due {
-            self.reminded.store(now);
+    pub(super) fn send(&self, alert: &Alert, now: Time) {
+        for outlet in self.outlets.iter().filter(|outlet| outlet.wants(alert)) {
+            let mut notice = Notice::new(alert.clone());
+            outlet.reminders().iter_mut().for_each(|it| it.note(&mut notice, now));
+            outlet.send(notice);
         }
-        for outlet in self.outlets.iter().filter(|outlet| outlet.wants_reminders) {
-            outlet.remind(due, &firing);
+    }
+
+    /// Repeats what is due to the sinks that need it. Reminders leave half a queue to news.
+    pub(super) fn remind(&self, now: Time, firing: impl Fn() -> Vec<Alert>) {
+        for outlet in &self.outlets {
+            let Some(mut reminders) = outlet.reminders() else { continue };
+            let room = (CAPACITY / 2).saturating_sub(outlet.line.queue.len());
+            let wanted = || firing().into_iter().filter(|it| outlet.wants(it)).collect();
+            reminders.due(now, room, wanted).into_iter().for_each(|notice| outlet.send(notice));
         }
     }
 
@@ -154,7 +153,7 @@ impl Drop for Outlets {
     fn drop(&mut self) {
         let deadline = Deadline::after(GRACE);
         for Outlet { line, thread, .. } in self.outlets.drain(..) {
-            if !line.flush(deadline) {
+            if thread.process().is_current() && !line.flush(deadline) {
                 thread.abandon();
             }
         }
@@ -163,19 +162,19 @@ impl Drop for Outlets {
 
 impl Outlet {
     #[cfg_attr(not(feature = "alertmanager"), expect(unused_variables))]
-    fn start(sink: Sink, labels: &Labels) -> Result<Self> {
-        let wants_reminders = sink.wants_reminders();
+    fn start(sink: Sink, labels: &Labels, now: Time) -> Result<Self> {
+        let reminders = sink.wants_reminders().then(|| Mutex::new(Reminders::new(now)));
         let Sink { target, min_severity } = sink;
-        let batch = if wants_reminders { BATCH } else { 1 };
+        let batch = if reminders.is_some() { BATCH } else { 1 };
         let mut deliver: Deliver = match target {
-            Target::Callback(mut call) => Box::new(move |alerts| {
-                alerts.iter().for_each(&mut call);
+            Target::Callback(mut call) => Box::new(move |notices| {
+                notices.iter().for_each(|notice| call(&notice.alert));
                 true
             }),
             #[cfg(feature = "alertmanager")]
             Target::Alertmanager(url) => {
                 let manager = super::alertmanager::Alertmanager::new(&url, labels)?;
-                Box::new(move |alerts| manager.post(alerts))
+                Box::new(move |notices| manager.post(notices))
             }
         };
         let line = Arc::new(Line {
@@ -191,29 +190,23 @@ impl Outlet {
                 && !control.stopping()
             {
                 let more = std::iter::from_fn(|| theirs.queue.pop()).take(batch - 1);
-                theirs.settle([first].into_iter().chain(more), &mut deliver);
+                theirs.settle(&Vec::from_iter([first].into_iter().chain(more)), &mut deliver);
             }
         })?;
-        Ok(Self { min_severity, wants_reminders, round: AtomicCell::new(None), line, thread })
+        Ok(Self { min_severity, reminders, line, thread })
     }
 
-    /// Goes on with a round of reminders, or begins one that is `due`. Reminders leave half the
-    /// queue to news, so a round may take several samples.
-    fn remind(&self, due: bool, firing: impl Fn() -> Vec<Alert>) {
-        let Some(from) = self.round.load().or(due.then_some(0)) else { return };
-        let room = (CAPACITY / 2).saturating_sub(self.line.queue.len());
-        let firing = firing();
-        let mut rest = firing.iter().filter(|it| it.severity >= self.min_severity).skip(from);
-        rest.by_ref().take(room).for_each(|alert| self.send(alert, true));
-        self.round.store(rest.next().map(|_| from + room));
+    fn wants(&self, alert: &Alert) -> bool {
+        alert.severity >= self.min_severity
     }
 
-    fn send(&self, alert: &Alert, reminder: bool) {
+    fn reminders(&self) -> Option<MutexGuard<'_, Reminders>> {
+        self.reminders.as_ref().map(|it| it.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn send(&self, notice: Notice) {
         let Line { queue, queued, dropped, .. } = &*self.line;
-        if alert.severity < self.min_severity {
-            return;
-        }
-        let counter = if queue.push((alert.clone(), reminder)).is_ok() { queued } else { dropped };
+        let counter = if queue.push(notice).is_ok() { queued } else { dropped };
         // Relaxed: a flush need only cover the samples that happened before it.
         counter.fetch_add(1, Relaxed);
         self.thread.wake();
@@ -221,16 +214,15 @@ impl Outlet {
 }
 
 impl Line {
-    fn settle(&self, batch: impl Iterator<Item = (Alert, bool)>, deliver: &mut Deliver) {
-        let (alerts, reminders): (Vec<_>, Vec<_>) = batch.unzip();
+    fn settle(&self, batch: &[Notice], deliver: &mut Deliver) {
         // The panic hook has already reported a panic.
-        if !catch_unwind(AssertUnwindSafe(|| deliver(&alerts))).unwrap_or(false) {
-            let news = reminders.iter().filter(|reminder| !**reminder).count();
+        if !catch_unwind(AssertUnwindSafe(|| deliver(batch))).unwrap_or(false) {
+            let news = batch.iter().filter(|notice| !notice.is_reminder).count();
             // Relaxed: a statistic, which the next line publishes.
             self.dropped.fetch_add(news as u64, Relaxed);
         }
         // Release: pairs with `flush`, whose caller so sees what the sink did.
-        self.settled.fetch_add(alerts.len() as u64, Release);
+        self.settled.fetch_add(batch.len() as u64, Release);
         self.progress.notify();
     }
 

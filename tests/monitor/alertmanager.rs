@@ -106,3 +106,35 @@ fn an_interval_too_long_for_reminders_is_refused() {
     let error = build(61 * SECOND).unwrap_err().to_string();
     assert_eq!(error, "interval is 61s, expected at most 60 s with an Alertmanager");
 }
+
+#[test]
+fn every_post_has_the_start_and_a_resolution_is_repeated_for_five_minutes() {
+    let (dial, mailbox) = (Hostile::new(), Mailbox::new());
+    let rig = rig(&dial, mailbox.url());
+    let posted_after = |seconds: u32| {
+        rig.time.advance(seconds * SECOND);
+        rig.tick();
+        let (_, body) = mailbox.take("200 OK");
+        assert!(body[1].is_null(), "{body}");
+        ["startsAt", "endsAt"].map(|key| body[0][key].as_str().map(str::to_owned))
+    };
+    dial.set(2.0);
+    let fired = posted_after(0);
+    assert!(fired[0].is_some() && posted_after(30) == fired);
+    dial.set(0.0);
+    let resolved = posted_after(0);
+    assert!(resolved[0] == fired[0] && resolved[1] > fired[0]);
+    (0..3).for_each(|_| assert_eq!(posted_after(90), resolved));
+    rig.time.advance(90 * SECOND);
+    rig.news();
+    assert!(mailbox.is_empty());
+
+    // An alert that fires again is a new one, which the last resolution must not end.
+    for value in [2.0, 0.0] {
+        dial.set(value);
+        posted_after(0);
+    }
+    dial.set(2.0);
+    let again = posted_after(0);
+    assert!(again[0] > resolved[1] && again[1].is_none() && posted_after(90) == again);
+}

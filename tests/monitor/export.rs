@@ -139,3 +139,21 @@ fn idle_and_slow_clients_hold_up_neither_others_nor_the_end() {
     assert!(start.elapsed() < AT_ONCE);
     http::eventually("the port to be free", || TcpListener::bind(address).ok());
 }
+
+#[test]
+fn a_target_may_be_a_whole_url() {
+    let server = Monitor::builder().store(&store()).build().unwrap().serve("127.0.0.1:0").unwrap();
+    let address = server.address();
+    for (target, status) in [
+        ("http://@/metrics", 200),
+        ("HTTP://@/metrics?a=/b", 200),
+        ("/metrics?from=http://@/", 200),
+        ("http://@", 404),
+        ("http://@?/metrics", 404),
+        ("http://@/other/metrics", 404),
+        ("/http://@/metrics", 404),
+    ] {
+        let request = format!("GET {target} HTTP/1.1\r\nHost: @\r\n\r\n");
+        assert_eq!(ask(address, &request.replace('@', &address.to_string())).0, status, "{target}");
+    }
+}
