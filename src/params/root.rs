@@ -135,6 +135,5 @@ impl Root {
 
 /// An incarnation that no other store, in this process or another, is likely ever to have.
 pub(super) fn new_incarnation() -> u64 {
-    use std::hash::{BuildHasher, RandomState};
-    RandomState::new().hash_one(crate::sync::unique())
+    crate::sync::random()
 }
