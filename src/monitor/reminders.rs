@@ -18,7 +18,7 @@ const MAX_RESOLVED: usize = 4096;
 
 /// An alert on its way to a sink.
 #[derive(Clone)]
-#[cfg_attr(not(feature = "alertmanager"), expect(dead_code, reason = "only a post has dates"))]
+#[cfg_attr(not(feature = "alertmanager"), allow(dead_code, reason = "only a post has dates"))]
 pub(super) struct Notice {
     pub(super) alert: Alert,
     pub(super) fired_at: SystemTime,

@@ -8,7 +8,8 @@
 //   has a message. Results come through its last parameters.
 // - Each pointer must be null, or valid for its type and for the length given with it. Null is an
 //   error, except for an empty array and where a comment allows it. Lengths count values, not
-//   bytes. Names are UTF-8, and end in a zero.
+//   bytes. Names are UTF-8, and end in a zero. An array must be aligned for its type, except where
+//   a comment allows any address.
 // - A new handle is yours to free, once, in any order and on any thread. It is set to null if the
 //   call fails, and freeing null does nothing.
 // - Any threads may use a handle at once through const pointers. A call that takes it without const
@@ -358,7 +359,8 @@ PacelineStatus paceline_store_builder_new(struct PacelineStoreBuilder **builder)
 // afterwards replace the saved ones.
 PacelineStatus paceline_store_builder_load(const char *path, struct PacelineStoreBuilder **builder);
 
-// Adds a tensor with a copy of `values`, in row-major order. A scalar has no dimensions.
+// Adds a tensor with a copy of `values`, in row-major order and at any address. A scalar has no
+// dimensions.
 PacelineStatus paceline_store_builder_tensor(struct PacelineStoreBuilder *builder,
                                              const char *name,
                                              const size_t *shape,
@@ -458,7 +460,8 @@ PacelineStatus paceline_snapshot_shape(const struct PacelineSnapshot *snapshot,
                                        const size_t **shape,
                                        size_t *dimensions);
 
-// Writes a tensor's values to `copy`, rounded to `precision`.
+// Writes a tensor's values to `copy`, rounded to `precision`. It may be uninitialised, and lie at
+// any address.
 PacelineStatus paceline_snapshot_copy(const struct PacelineSnapshot *snapshot,
                                       const char *name,
                                       PacelinePrecision precision,
@@ -499,7 +502,7 @@ PacelineStatus paceline_push_gradient(struct PacelinePush *push,
                                       const void *values,
                                       size_t len);
 
-// Adds values to set a tensor to, such as batch-norm statistics.
+// Adds values to set a tensor to, such as batch-norm statistics. They may lie at any address.
 PacelineStatus paceline_push_assign(struct PacelinePush *push,
                                     const char *name,
                                     PacelinePrecision precision,
@@ -544,7 +547,7 @@ PacelineStatus paceline_state_step(struct PacelineState *state,
                                    double *norm);
 
 // As `paceline_state_step`, and in the same pass writes the new weights to a third array,
-// `copy`, rounded to `copy_precision`.
+// `copy`, rounded to `copy_precision`. It may be uninitialised, and lie at any address.
 PacelineStatus paceline_state_step_and_copy(struct PacelineState *state,
                                             float *weights,
                                             PacelinePrecision precision,

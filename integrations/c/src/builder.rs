@@ -43,7 +43,8 @@ pub extern "C" fn paceline_store_builder_load(
     guard(|| builder.make("builder", || Ok(PacelineStoreBuilder(checkpoint::load(path.path()?)?))))
 }
 
-/// Adds a tensor with a copy of `values`, in row-major order. A scalar has no dimensions.
+/// Adds a tensor with a copy of `values`, in row-major order and at any address. A scalar has no
+/// dimensions.
 #[unsafe(no_mangle)]
 pub extern "C" fn paceline_store_builder_tensor(
     builder: InOut<PacelineStoreBuilder>,
@@ -54,13 +55,16 @@ pub extern "C" fn paceline_store_builder_tensor(
     len: usize,
 ) -> PacelineStatus {
     guard(|| {
-        let (name, shape) = (name.text("name")?, shape.slice(dimensions, "shape")?);
+        let name = name.text("name")?;
+        // SAFETY: `dimensions` is the length of `shape`.
+        let shape = unsafe { shape.slice(dimensions, "shape") }?;
         if shape.iter().fold(1, |product: usize, &size| product.saturating_mul(size)) != len {
             let message = format_args!("tensor {name:?} has {len} values for shape {shape:?}");
             return Err(Failure::new(PACELINE_ERROR_LENGTH, message));
         }
-        let values = values.slice(len, "values")?;
-        change(builder, |builder| builder.tensor(name, shape, values))
+        // SAFETY: `len` is the length of `values`.
+        let values = unsafe { values.unaligned(len, "values") }?;
+        change(builder, |builder| builder.tensor(name, shape, &*values))
     })
 }
 
@@ -74,7 +78,9 @@ pub extern "C" fn paceline_store_builder_optimizer(
     count: usize,
 ) -> PacelineStatus {
     guard(|| {
-        let optimizer = optimizer(rule, rate, fields, count)?;
+        // SAFETY: `count` is the length of `fields`.
+        let fields = unsafe { fields.slice(count, "fields") }?;
+        let optimizer = optimizer(rule, rate, fields)?;
         change(builder, |builder| builder.optimizer(optimizer))
     })
 }
@@ -91,9 +97,13 @@ pub extern "C" fn paceline_store_builder_group(
     count: usize,
 ) -> PacelineStatus {
     guard(|| {
-        let names = names.slice(tensors, "names")?.iter().map(|name| name.text("a name"));
+        // SAFETY: `tensors` is the length of `names`.
+        let names = unsafe { names.slice(tensors, "names") }?;
+        let names = names.iter().map(|name| name.text("a name"));
         let names = names.collect::<Result<Vec<_>>>()?;
-        let optimizer = optimizer(rule, rate, fields, count)?;
+        // SAFETY: `count` is the length of `fields`.
+        let fields = unsafe { fields.slice(count, "fields") }?;
+        let optimizer = optimizer(rule, rate, fields)?;
         change(builder, |builder| builder.group(names, optimizer))
     })
 }

@@ -72,16 +72,10 @@ pub const PACELINE_DEGRADED_NODES: PacelineKey = 263;
 pub const PACELINE_FAILED_NODES: PacelineKey = 264;
 
 #[inline(always)]
-fn record(
-    node: In<PacelineNode>,
-    sample: Sample,
-    fields: In<PacelineField>,
-    count: usize,
-) -> Result {
+fn record(node: In<PacelineNode>, sample: Sample, fields: &[PacelineField]) -> Result {
     let sample = fold(
         sample,
         fields,
-        count,
         #[inline(always)]
         |sample, field| match field.key {
             PACELINE_LATENCY_SECONDS => {
@@ -107,7 +101,9 @@ pub extern "C" fn paceline_cluster_new(
 ) -> PacelineStatus {
     guard(|| {
         cluster.make("cluster", || {
-            let builder = fold(Cluster::builder(), fields, count, |builder, field| {
+            // SAFETY: `count` is the length of `fields`.
+            let fields = unsafe { fields.slice(count, "fields") }?;
+            let builder = fold(Cluster::builder(), fields, |builder, field| {
                 Ok(match field.key {
                     PACELINE_HEARTBEAT_TIMEOUT_SECONDS => builder
                         .heartbeat_timeout(field.seconds("PACELINE_HEARTBEAT_TIMEOUT_SECONDS")?),
@@ -143,7 +139,9 @@ pub extern "C" fn paceline_cluster_register(
 ) -> PacelineStatus {
     guard(|| {
         node.make("node", || {
-            let spec = fold(NodeSpec::new(), fields, count, |spec, field| {
+            // SAFETY: `count` is the length of `fields`.
+            let fields = unsafe { fields.slice(count, "fields") }?;
+            let spec = fold(NodeSpec::new(), fields, |spec, field| {
                 Ok(match field.key {
                     PACELINE_HEARTBEAT_TIMEOUT_SECONDS => {
                         spec.heartbeat_timeout(field.seconds("PACELINE_HEARTBEAT_TIMEOUT_SECONDS")?)
@@ -248,7 +246,11 @@ pub extern "C" fn paceline_cluster_report(
     capacity: usize,
     size: Out<usize>,
 ) -> PacelineStatus {
-    guard(|| buffer.text(capacity, size, &cluster.get("cluster")?.0.view().to_string()))
+    guard(|| {
+        let table = cluster.get("cluster")?.0.view().to_string();
+        // SAFETY: `capacity` is the length of `buffer`.
+        unsafe { buffer.text(capacity, size, &table) }
+    })
 }
 
 /// Frees a cluster's handle. Its nodes and sweepers stay valid.
@@ -270,7 +272,11 @@ pub extern "C" fn paceline_node_heartbeat(
     fields: In<PacelineField>,
     count: usize,
 ) -> PacelineStatus {
-    guard(|| record(node, Sample::heartbeat(), fields, count))
+    guard(|| {
+        // SAFETY: `count` is the length of `fields`.
+        let fields = unsafe { fields.slice(count, "fields") }?;
+        record(node, Sample::heartbeat(), fields)
+    })
 }
 
 /// Records samples that are no sign of life, such as what a peer measured of the node.
@@ -280,7 +286,11 @@ pub extern "C" fn paceline_node_record(
     fields: In<PacelineField>,
     count: usize,
 ) -> PacelineStatus {
-    guard(|| record(node, Sample::observed(), fields, count))
+    guard(|| {
+        // SAFETY: `count` is the length of `fields`.
+        let fields = unsafe { fields.slice(count, "fields") }?;
+        record(node, Sample::observed(), fields)
+    })
 }
 
 /// Gives a node's status.

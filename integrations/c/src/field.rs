@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use crate::pointer::In;
 use crate::status::{Failure, Result};
 
 /// Names a setting or a measurement. No two have the same number.
@@ -23,12 +22,11 @@ pub struct PacelineField {
 #[inline(always)]
 pub(crate) fn fold<T>(
     mut value: T,
-    fields: In<PacelineField>,
-    count: usize,
+    fields: &[PacelineField],
     mut apply: impl FnMut(T, PacelineField) -> Result<T>,
 ) -> Result<T> {
     // Not `try_fold`, which stays out of line and copies `value` through memory.
-    for &field in fields.slice(count, "fields")? {
+    for &field in fields {
         value = apply(value, field)?;
     }
     Ok(value)

@@ -105,16 +105,15 @@ pub extern "C" fn paceline_fleet_new(
     guard(|| {
         fleet.make("fleet", || {
             let rest = (3, std::time::Duration::from_secs(1));
-            let (failures, rest) =
-                fold(rest, fields, count, |(failures, rest), field| match field.key {
-                    PACELINE_REST_AFTER_FAILURES => {
-                        Ok((field.whole("PACELINE_REST_AFTER_FAILURES")?, rest))
-                    }
-                    PACELINE_REST_SECONDS => {
-                        Ok((failures, field.seconds("PACELINE_REST_SECONDS")?))
-                    }
-                    key => Err(unknown(key, "a fleet's settings")),
-                })?;
+            // SAFETY: `count` is the length of `fields`.
+            let fields = unsafe { fields.slice(count, "fields") }?;
+            let (failures, rest) = fold(rest, fields, |(failures, rest), field| match field.key {
+                PACELINE_REST_AFTER_FAILURES => {
+                    Ok((field.whole("PACELINE_REST_AFTER_FAILURES")?, rest))
+                }
+                PACELINE_REST_SECONDS => Ok((failures, field.seconds("PACELINE_REST_SECONDS")?)),
+                key => Err(unknown(key, "a fleet's settings")),
+            })?;
             let builder = Fleet::builder().policy(self::policy(policy)?).rest(failures, rest);
             Ok(PacelineFleet(builder.build()?))
         })
@@ -134,7 +133,9 @@ pub extern "C" fn paceline_fleet_register(
 ) -> PacelineStatus {
     guard(|| {
         device.make("device", || {
-            let mut spec = fold(DeviceSpec::new(), fields, count, |spec, field| {
+            // SAFETY: `count` is the length of `fields`.
+            let fields = unsafe { fields.slice(count, "fields") }?;
+            let mut spec = fold(DeviceSpec::new(), fields, |spec, field| {
                 Ok(match field.key {
                     PACELINE_CORES => spec.cores(field.whole("PACELINE_CORES")?),
                     PACELINE_MEMORY_BYTES => {
@@ -181,7 +182,9 @@ pub extern "C" fn paceline_fleet_place(
 ) -> PacelineStatus {
     guard(|| {
         reservation.make("reservation", || {
-            let job = fold(Job::new(()), fields, count, |job, field| {
+            // SAFETY: `count` is the length of `fields`.
+            let fields = unsafe { fields.slice(count, "fields") }?;
+            let job = fold(Job::new(()), fields, |job, field| {
                 Ok(match field.key {
                     PACELINE_CORES => job.cores(field.whole("PACELINE_CORES")?),
                     PACELINE_MEMORY_BYTES => {
@@ -228,7 +231,9 @@ pub extern "C" fn paceline_device_record(
     count: usize,
 ) -> PacelineStatus {
     guard(|| {
-        let readings = fold(Telemetry::new(), fields, count, |readings, field| {
+        // SAFETY: `count` is the length of `fields`.
+        let fields = unsafe { fields.slice(count, "fields") }?;
+        let readings = fold(Telemetry::new(), fields, |readings, field| {
             Ok(match field.key {
                 PACELINE_UTILIZATION => readings.utilization(field.value),
                 PACELINE_MEMORY_USED_BYTES => {

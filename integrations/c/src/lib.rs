@@ -4,11 +4,11 @@
 //! # Safety
 //!
 //! Every exported function has the same contract, stated at the top of the header: each pointer is
-//! null or valid for its type and length. Only `pointer` acts on that promise. It
-//! wraps each parameter in a transparent type that only C can make, so the functions themselves are
-//! safe code, provided that they pair each array with its own length and type.
+//! null or valid for its type and length. `pointer` wraps each parameter in a transparent type that
+//! only C can make, and that cannot outlive the call. Only `pointer` follows one. An unsafe block
+//! anywhere else pairs an array with its own length and type, or, in `push`, relies on the
+//! caller's promise to keep an array until the commit.
 
-// `no_mangle` counts as unsafe code. Unsafe blocks are in `pointer` alone.
 #![allow(unsafe_code)]
 
 mod builder;

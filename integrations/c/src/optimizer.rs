@@ -3,7 +3,6 @@
 use paceline::optim::{Adagrad, Adam, AdamW, Clip, Optimizer, Sgd};
 
 use crate::field::{PacelineField, PacelineKey, fold, unknown};
-use crate::pointer::In;
 use crate::status::{Failure, Result};
 
 /// An update rule. Each has the settings and defaults of its namesake in PyTorch.
@@ -48,14 +47,13 @@ pub const PACELINE_EPS: PacelineKey = 106;
 pub(crate) fn optimizer(
     rule: PacelineRule,
     rate: f64,
-    fields: In<PacelineField>,
-    count: usize,
+    fields: &[PacelineField],
 ) -> Result<Optimizer> {
     // The two have the same methods and no trait in common.
     macro_rules! adam {
         ($rule:ident) => {{
             let [mut beta1, mut beta2] = [0.9, 0.999];
-            let rule = fold($rule::new(rate), fields, count, |rule, field| {
+            let rule = fold($rule::new(rate), fields, |rule, field| {
                 match field.key {
                     PACELINE_WEIGHT_DECAY => return Ok(rule.weight_decay(field.value)),
                     PACELINE_EPS => return Ok(rule.eps(field.value)),
@@ -69,7 +67,7 @@ pub(crate) fn optimizer(
         }};
     }
     match rule {
-        PACELINE_SGD => fold(Sgd::new(rate), fields, count, |rule, field| match field.key {
+        PACELINE_SGD => fold(Sgd::new(rate), fields, |rule, field| match field.key {
             PACELINE_WEIGHT_DECAY => Ok(rule.weight_decay(field.value)),
             PACELINE_MOMENTUM => Ok(rule.momentum(field.value)),
             PACELINE_DAMPENING => Ok(rule.dampening(field.value)),
@@ -79,14 +77,12 @@ pub(crate) fn optimizer(
         .map(Into::into),
         PACELINE_ADAM => adam!(Adam),
         PACELINE_ADAMW => adam!(AdamW),
-        PACELINE_ADAGRAD => {
-            fold(Adagrad::new(rate), fields, count, |rule, field| match field.key {
-                PACELINE_WEIGHT_DECAY => Ok(rule.weight_decay(field.value)),
-                PACELINE_EPS => Ok(rule.eps(field.value)),
-                key => Err(unknown(key, "Adagrad's settings")),
-            })
-            .map(Into::into)
-        }
+        PACELINE_ADAGRAD => fold(Adagrad::new(rate), fields, |rule, field| match field.key {
+            PACELINE_WEIGHT_DECAY => Ok(rule.weight_decay(field.value)),
+            PACELINE_EPS => Ok(rule.eps(field.value)),
+            key => Err(unknown(key, "Adagrad's settings")),
+        })
+        .map(Into::into),
         _ => Err(Failure::argument("rule", rule, "a PacelineRule")),
     }
 }

@@ -1,34 +1,52 @@
 //! Pointers from C, and the only code that follows them.
 //!
-//! Each type is a bare pointer in the header. No Rust code outside the tests can make one, so a
-//! value is always a parameter of the call in progress, for which the caller has promised that it
-//! is null or valid for its type and length.
+//! Each type is a bare pointer in the header, and is null or valid for its type for as long as `'a`.
+//! Only C can make one, as a parameter, and an exported function leaves `'a` unnamed, so the
+//! compiler ends the pointer with the call. A pointer that must outlast its call becomes a `Kept`,
+//! which takes an unsafe call to follow.
+//!
+//! A pointer does not know the length of its array or the type behind a `void`, so each function
+//! that is told them is unsafe.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::path::Path;
 use std::{ptr, slice};
 
-use crate::status::{Failure, PACELINE_ERROR_LENGTH, PACELINE_ERROR_NULL, Result, guard};
+use crate::status::{
+    Failure, PACELINE_ERROR_LENGTH, PACELINE_ERROR_NULL, PACELINE_ERROR_OUT_OF_MEMORY, Result,
+    guard,
+};
 
 /// One value or an array, to read.
 #[repr(transparent)]
-pub struct In<T>(*const T);
+pub struct In<'a, T>(*const T, PhantomData<&'a T>);
 
 /// One value or an array that nobody else uses during the call.
 #[repr(transparent)]
-pub struct InOut<T>(*mut T);
+pub struct InOut<'a, T>(*mut T, PhantomData<&'a mut T>);
 
-/// Room for results, which may hold anything.
+/// Room for results, which may be uninitialised, and which nobody else uses during the call.
 #[repr(transparent)]
-pub struct Out<T>(*mut T);
+pub struct Out<'a, T>(*mut T, PhantomData<&'a mut T>);
 
 /// A handle that the caller gives up.
 #[repr(transparent)]
 pub struct Owned<T>(*mut T);
 
 /// An `Out` that has been checked, so that writing to it cannot fail. It may be absent.
-pub(crate) struct Slot<T>(*mut T);
+pub(crate) struct Slot<'a, T>(Out<'a, T>);
+
+/// The address of an `In` whose call has returned.
+pub(crate) struct Kept<T>(*const T);
+
+/// The type of an array's values: it has no padding, and any bits are one.
+pub(crate) trait Number: Copy + Default {}
+
+impl Number for f32 {}
+impl Number for u16 {}
 
 #[inline]
 fn check<T>(pointer: *const T, name: &str) -> Result {
@@ -53,15 +71,50 @@ fn refuse(address: usize, alignment: usize, name: &str) -> Failure {
 /// The addresses of an array, if one can be there. An empty one may be null.
 #[inline]
 fn span<T>(pointer: *const T, len: usize, name: &str) -> Result<Range<usize>> {
+    if len > 0 {
+        check(pointer, name)?;
+    }
+    unaligned_span(pointer, len, name)
+}
+
+/// As `span`, for an array that may lie at any address.
+#[inline]
+fn unaligned_span<T>(pointer: *const T, len: usize, name: &str) -> Result<Range<usize>> {
     if len == 0 {
         return Ok(0..0);
     }
-    check(pointer, name)?;
+    check(pointer.cast::<u8>(), name)?;
     let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
     match bytes.and_then(|bytes| pointer.addr().checked_add(bytes)) {
         Some(end) => Ok(pointer.addr()..end),
         None => Err(too_long(len, name)),
     }
+}
+
+#[cold]
+fn zeros<N: Number>(len: usize, name: &str) -> Result<Vec<N>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(len).map_err(|_| {
+        Failure::new(PACELINE_ERROR_OUT_OF_MEMORY, format_args!("no memory for a copy of {name}"))
+    })?;
+    values.resize(len, N::default());
+    Ok(values)
+}
+
+/// Freezes the memory at `room`, so that each uninitialised byte holds some fixed value, and says
+/// whether this target can. It costs nothing, where zeroing would cost a pass and would spoil the
+/// output of a call that is then refused.
+#[inline(always)]
+#[allow(unreachable_code, unused_variables)]
+fn freeze<N>(room: *mut N) -> bool {
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64", target_arch = "aarch64"))]
+    {
+        // SAFETY: the block has no instruction. It has neither `nomem` nor `readonly`, so the
+        // compiler must take it to have written whatever the memory holds afterwards.
+        unsafe { std::arch::asm!("/* {} */", in(reg) room, options(nostack, preserves_flags)) };
+        return true;
+    }
+    false
 }
 
 #[cold]
@@ -92,59 +145,82 @@ impl Taken {
     }
 }
 
-impl<T> Clone for In<T> {
+impl<T> Clone for In<'_, T> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T> Copy for In<T> {}
+impl<T> Copy for In<'_, T> {}
 
-impl<T> In<T> {
+impl<'a, T> In<'a, T> {
     #[inline]
-    pub(crate) fn get(&self, name: &str) -> Result<&T> {
+    pub(crate) fn get(self, name: &str) -> Result<&'a T> {
         check(self.0, name)?;
-        // SAFETY: it is not null, so the caller has promised a value that lasts the call.
+        // SAFETY: it is aligned and not null, so the caller has promised a value for `'a`.
         Ok(unsafe { &*self.0 })
     }
 
-    pub(crate) fn optional(&self, name: &str) -> Result<Option<&T>> {
+    pub(crate) fn optional(self, name: &str) -> Result<Option<&'a T>> {
         (!self.0.is_null()).then(|| self.get(name)).transpose()
     }
 
+    /// # Safety
+    ///
     /// `len` must be the length that the caller gave for this pointer.
     #[inline]
-    pub(crate) fn slice(&self, len: usize, name: &str) -> Result<&[T]> {
+    pub(crate) unsafe fn slice(self, len: usize, name: &str) -> Result<&'a [T]> {
         if span(self.0, len, name)?.is_empty() {
             return Ok(&[]);
         }
-        // SAFETY: it is aligned and not null, so the caller has promised `len` values.
+        // SAFETY: it is aligned and not null, so the caller has promised `len` values for `'a`.
         Ok(unsafe { slice::from_raw_parts(self.0, len) })
     }
-}
 
-impl In<c_void> {
-    /// As `slice`. `T` must be the type of number that the caller gave for this pointer.
-    #[inline]
-    pub(crate) fn numbers<T>(&self, len: usize, name: &str) -> Result<&[T]> {
-        if span(self.0.cast::<T>(), len, name)?.is_empty() {
-            return Ok(&[]);
-        }
-        // SAFETY: it is aligned and not null, so the caller has promised `len` values of `T`.
-        Ok(unsafe { slice::from_raw_parts(self.0.cast(), len) })
+    pub(crate) fn keep(self) -> Kept<T> {
+        Kept(self.0)
     }
 }
 
-impl In<c_char> {
+impl<'a, N: Number> In<'a, N> {
+    /// As `slice`, but an array at an odd address is copied.
+    ///
+    /// # Safety
+    ///
+    /// As `slice`.
+    pub(crate) unsafe fn unaligned(self, len: usize, name: &str) -> Result<Cow<'a, [N]>> {
+        if self.0.is_aligned() {
+            // SAFETY: this function has the same contract.
+            return unsafe { self.slice(len, name) }.map(Cow::Borrowed);
+        }
+        let bytes = unaligned_span(self.0, len, name)?.len();
+        let mut copy = zeros::<N>(len, name)?;
+        // SAFETY: the caller has promised `len` values, and `copy` is new and as long.
+        unsafe { self.0.cast::<u8>().copy_to_nonoverlapping(copy.as_mut_ptr().cast(), bytes) };
+        Ok(Cow::Owned(copy))
+    }
+}
+
+impl<'a> In<'a, c_void> {
+    /// # Safety
+    ///
+    /// `N` must be the type that the caller gave for this pointer.
     #[inline]
-    fn bytes(&self, name: &str) -> Result<&[u8]> {
+    pub(crate) unsafe fn cast<N: Number>(self) -> In<'a, N> {
+        In(self.0.cast(), PhantomData)
+    }
+}
+
+impl<'a> In<'a, c_char> {
+    #[inline]
+    fn bytes(self, name: &str) -> Result<&'a [u8]> {
         check(self.0, name)?;
         // SAFETY: it is not null, so the caller has promised a string that ends in a zero.
         Ok(unsafe { CStr::from_ptr(self.0) }.to_bytes())
     }
 
     #[inline]
-    pub(crate) fn text(&self, name: &str) -> Result<&str> {
+    pub(crate) fn text(self, name: &str) -> Result<&'a str> {
         let bytes = self.bytes(name)?;
         if bytes.is_ascii() {
             // SAFETY: ASCII is UTF-8. For short names this test is the quicker one.
@@ -154,7 +230,7 @@ impl In<c_char> {
         str::from_utf8(bytes).map_err(refuse)
     }
 
-    pub(crate) fn path(&self) -> Result<&Path> {
+    pub(crate) fn path(self) -> Result<&'a Path> {
         #[cfg(unix)]
         let text: &std::ffi::OsStr = std::os::unix::ffi::OsStrExt::from_bytes(self.bytes("path")?);
         #[cfg(not(unix))]
@@ -163,7 +239,16 @@ impl In<c_char> {
     }
 }
 
-impl<T> InOut<T> {
+impl<T> Kept<T> {
+    /// # Safety
+    ///
+    /// The header must bind the caller to keep the memory valid and unchanged for `'a`.
+    pub(crate) unsafe fn renew<'a>(&self) -> In<'a, T> {
+        In(self.0, PhantomData)
+    }
+}
+
+impl<'a, T> InOut<'a, T> {
     #[inline]
     pub(crate) fn get(&mut self, name: &str) -> Result<&mut T> {
         check(self.0, name)?;
@@ -171,37 +256,71 @@ impl<T> InOut<T> {
         Ok(unsafe { &mut *self.0 })
     }
 
-    /// The array as numbers of type `N`. That and `len` must be what the caller gave for it.
+    /// # Safety
+    ///
+    /// `len` must be the length that the caller gave for this pointer, and `taken` must know of
+    /// every other array of the call that is in use.
     #[inline]
-    pub(crate) fn numbers<N>(
-        &mut self,
+    pub(crate) unsafe fn slice(
+        self,
         len: usize,
         name: &str,
         taken: &mut Taken,
-    ) -> Result<&mut [N]> {
-        taken.write(span(self.0.cast::<N>(), len, name)?, name)?;
+    ) -> Result<&'a mut [T]> {
+        taken.write(span(self.0, len, name)?, name)?;
         if len == 0 {
             return Ok(&mut []);
         }
-        // SAFETY: it is aligned and not null, so the caller has promised `len` values of `N` that
-        // only this call uses, and it overlaps no other array of the call.
-        Ok(unsafe { slice::from_raw_parts_mut(self.0.cast(), len) })
+        // SAFETY: it is aligned and not null, so the caller has promised `len` values that only
+        // this call uses, and it overlaps no other array of the call.
+        Ok(unsafe { slice::from_raw_parts_mut(self.0, len) })
     }
 }
 
-impl<T> Out<T> {
+impl<'a, T> Out<'a, T> {
     #[inline]
-    pub(crate) fn required(self, name: &str) -> Result<Slot<T>> {
-        check(self.0, name).map(|()| Slot(self.0))
+    pub(crate) fn required(self, name: &str) -> Result<Slot<'a, T>> {
+        check(self.0, name).map(|()| Slot(self))
     }
 
     #[inline]
-    pub(crate) fn optional(self, name: &str) -> Result<Slot<T>> {
-        if self.0.is_null() { Ok(Slot(self.0)) } else { self.required(name) }
+    pub(crate) fn optional(self, name: &str) -> Result<Slot<'a, T>> {
+        if self.0.is_null() { Ok(Slot(self)) } else { self.required(name) }
     }
 }
 
-impl<T> Out<*mut T> {
+impl Out<'_, c_void> {
+    /// Lets `fill` write the array, which may lie at any address. `fill` must write all of it, or
+    /// fail and write none.
+    ///
+    /// # Safety
+    ///
+    /// As `InOut::slice`, and `N` must be the type that the caller gave for this pointer.
+    #[inline(always)]
+    pub(crate) unsafe fn fill<N: Number, R>(
+        self,
+        len: usize,
+        name: &str,
+        taken: &mut Taken,
+        fill: impl FnOnce(&mut [N]) -> Result<R>,
+    ) -> Result<R> {
+        let room = self.0.cast::<N>();
+        taken.write(unaligned_span(room, len, name)?, name)?;
+        if len > 0 && room.is_aligned() && freeze(room) {
+            // SAFETY: the caller has promised room for `len` values that only this call uses, and
+            // it overlaps no other array of the call. It is frozen, and any bits are an `N`.
+            return fill(unsafe { slice::from_raw_parts_mut(room, len) });
+        }
+        let mut stage = zeros::<N>(len, name)?;
+        let result = fill(&mut stage)?;
+        let bytes = size_of_val(&stage[..]);
+        // SAFETY: the caller has promised room for `len` values, and `stage` is new and as long.
+        unsafe { room.cast::<u8>().copy_from_nonoverlapping(stage.as_ptr().cast(), bytes) };
+        Ok(result)
+    }
+}
+
+impl<T> Out<'_, *mut T> {
     /// Writes a new handle, or null if `make` fails. Only then is anything made.
     #[inline]
     pub(crate) fn make(self, name: &str, make: impl FnOnce() -> Result<T>) -> Result {
@@ -212,9 +331,13 @@ impl<T> Out<*mut T> {
     }
 }
 
-impl Out<c_char> {
+impl Out<'_, c_char> {
     /// Writes the size of `text` with its final zero, and unless `capacity` is 0 the text too.
-    pub(crate) fn text(self, capacity: usize, size: Out<usize>, text: &str) -> Result {
+    ///
+    /// # Safety
+    ///
+    /// `capacity` must be the length that the caller gave for this pointer.
+    pub(crate) unsafe fn text(self, capacity: usize, size: Out<usize>, text: &str) -> Result {
         let needed = text.len() + 1;
         span(self.0, capacity, "buffer")?;
         let size = if capacity == 0 { size.required("size") } else { size.optional("size") }?;
@@ -234,12 +357,13 @@ impl Out<c_char> {
     }
 }
 
-impl<T> Slot<T> {
+impl<T> Slot<'_, T> {
     #[inline]
     pub(crate) fn set(&self, value: T) {
-        if !self.0.is_null() {
+        let Out(room, _) = self.0;
+        if !room.is_null() {
             // SAFETY: it is aligned and not null, so the caller has promised room for a value.
-            unsafe { self.0.write(value) };
+            unsafe { room.write(value) };
         }
     }
 }
@@ -263,15 +387,15 @@ mod from_rust {
 
     use super::*;
 
-    impl<T> From<*const T> for In<T> {
+    impl<T> From<*const T> for In<'_, T> {
         fn from(pointer: *const T) -> Self {
-            Self(pointer)
+            Self(pointer, PhantomData)
         }
     }
 
-    impl<T> From<&mut T> for Out<T> {
-        fn from(room: &mut T) -> Self {
-            Self(room)
+    impl<'a, T> From<&'a mut T> for Out<'a, T> {
+        fn from(room: &'a mut T) -> Self {
+            Self(room, PhantomData)
         }
     }
 

@@ -2,13 +2,14 @@
 
 use std::ffi::{c_char, c_void};
 
+use paceline::Values;
 use paceline::params::{Store, TensorId};
 
 use crate::pointer::{In, InOut, Out, Owned};
 use crate::snapshot::PacelineSnapshot;
 use crate::status::{Failure, PacelineStatus, Result, guard};
 use crate::store::PacelineStore;
-use crate::values::{self, PacelinePrecision};
+use crate::values::{KeptValues, PacelinePrecision};
 
 /// One atomic change to a store, put together over several calls, for one thread at a time. It
 /// copies no values: they must stay valid and unchanged until the commit. If one of those calls
@@ -29,40 +30,27 @@ struct Parts {
     mistake: Option<Failure>,
 }
 
-/// An array whose promise the caller has extended to the commit.
-struct Entry {
-    tensor: TensorId,
-    precision: PacelinePrecision,
-    values: In<c_void>,
-    len: usize,
-}
+type Entry = (TensorId, KeptValues);
 
-impl Entry {
-    fn new(
-        store: &Store,
-        name: In<c_char>,
-        precision: PacelinePrecision,
-        values: In<c_void>,
-        len: usize,
-    ) -> Result<Self> {
-        values::read(precision, &values, len, "values")?;
-        Ok(Self { tensor: store.id(name.text("name")?)?, precision, values, len })
-    }
-
-    fn read(&self) -> Option<(TensorId, paceline::Values<'_>)> {
-        // `new` has checked that this succeeds.
-        Some((self.tensor, values::read(self.precision, &self.values, self.len, "values").ok()?))
-    }
+/// # Safety
+///
+/// Only a commit may call this.
+unsafe fn read(entries: &[Entry]) -> impl Iterator<Item = (TensorId, Values<'_>)> {
+    // SAFETY: the header of `PacelinePush` binds the caller to keep each array until the commit,
+    // and every commit empties the push.
+    entries.iter().map(|(tensor, values)| (*tensor, unsafe { values.read() }))
 }
 
 impl Parts {
     fn commit(&self, store: &Store, version: Out<u64>, norm: Out<f64>) -> Result {
         self.mistake.clone().map_or(Ok(()), Err)?;
         let (version, norm) = (version.optional("version")?, norm.optional("norm")?);
+        // SAFETY: this is the commit.
+        let (gradients, assignments) = unsafe { (read(&self.gradients), read(&self.assignments)) };
         let mut push = store
             .prepare()
-            .gradients(self.gradients.iter().filter_map(Entry::read))
-            .assign(self.assignments.iter().filter_map(Entry::read))
+            .gradients(gradients)
+            .assign(assignments)
             .keys(self.keys.iter().copied())
             .scale(self.scale.unwrap_or(1.0));
         if let Some((incarnation, version, staleness)) = self.basis {
@@ -118,13 +106,15 @@ pub extern "C" fn paceline_push_gradient(
 ) -> PacelineStatus {
     guard(|| {
         add(push, |store, parts| {
-            parts.gradients.push(Entry::new(store, name, precision, values, len)?);
+            // SAFETY: `precision` and `len` are those of `values`.
+            let values = unsafe { KeptValues::new(precision, values, len) }?;
+            parts.gradients.push((store.id(name.text("name")?)?, values));
             Ok(())
         })
     })
 }
 
-/// Adds values to set a tensor to, such as batch-norm statistics.
+/// Adds values to set a tensor to, such as batch-norm statistics. They may lie at any address.
 #[unsafe(no_mangle)]
 pub extern "C" fn paceline_push_assign(
     push: InOut<PacelinePush>,
@@ -135,7 +125,9 @@ pub extern "C" fn paceline_push_assign(
 ) -> PacelineStatus {
     guard(|| {
         add(push, |store, parts| {
-            parts.assignments.push(Entry::new(store, name, precision, values, len)?);
+            // SAFETY: `precision` and `len` are those of `values`.
+            let values = unsafe { KeptValues::unaligned(precision, values, len) }?;
+            parts.assignments.push((store.id(name.text("name")?)?, values));
             Ok(())
         })
     })

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
+use paceline::ValuesMut;
 use paceline::checkpoint::{self, Precision};
 use paceline::params::Snapshot;
 
@@ -72,20 +73,23 @@ pub extern "C" fn paceline_snapshot_shape(
     })
 }
 
-/// Writes a tensor's values to `copy`, rounded to `precision`.
+/// Writes a tensor's values to `copy`, rounded to `precision`. It may be uninitialised, and lie at
+/// any address.
 #[unsafe(no_mangle)]
 pub extern "C" fn paceline_snapshot_copy(
     snapshot: In<PacelineSnapshot>,
     name: In<c_char>,
     precision: PacelinePrecision,
-    mut copy: InOut<c_void>,
+    copy: Out<c_void>,
     len: usize,
 ) -> PacelineStatus {
     guard(|| {
         let snapshot = &snapshot.get("snapshot")?.0;
         let id = snapshot.id(name.text("name")?)?;
         let taken = &mut Taken::reading(snapshot.get(id)?);
-        Ok(snapshot.copy_to(id, values::write(precision, &mut copy, len, "copy", taken)?)?)
+        let fill = |copy: ValuesMut<'_>| Ok(snapshot.copy_to(id, copy)?);
+        // SAFETY: `precision` and `len` are those of `copy`, and `taken` knows of the tensor.
+        unsafe { values::fill(precision, copy, len, "copy", taken, fill) }
     })
 }
 
@@ -113,7 +117,8 @@ pub extern "C" fn paceline_snapshot_name(
     guard(|| {
         let tensor = snapshot.get("snapshot")?.0.tensors().get(index);
         let tensor = tensor.ok_or_else(|| Failure::argument("index", index, "that of a tensor"))?;
-        buffer.text(capacity, size, tensor.name())
+        // SAFETY: `capacity` is the length of `buffer`.
+        unsafe { buffer.text(capacity, size, tensor.name()) }
     })
 }
 

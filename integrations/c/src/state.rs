@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use paceline::checkpoint::Checkpoint;
 use paceline::optim::State;
+use paceline::{Values, ValuesMut};
 
 use crate::field::PacelineField;
 use crate::optimizer::{self, PacelineClip, PacelineRule, optimizer};
@@ -30,6 +31,12 @@ fn is_guarded(flags: u32) -> Result<bool> {
     }
 }
 
+/// A closure can carry an attribute only as an argument.
+#[inline(always)]
+fn inlined<F: FnOnce(Values<'_>) -> Result<f64>>(step: F) -> F {
+    step
+}
+
 // It comes before any array is formed, since arrays of a wrong length may seem to overlap.
 #[inline]
 fn check_len(state: &State, len: usize) -> Result {
@@ -53,7 +60,9 @@ pub extern "C" fn paceline_state_new(
 ) -> PacelineStatus {
     guard(|| {
         state.make("state", || {
-            Ok(PacelineState(State::new(optimizer(rule, rate, fields, count)?, len)?))
+            // SAFETY: `count` is the length of `fields`.
+            let fields = unsafe { fields.slice(count, "fields") }?;
+            Ok(PacelineState(State::new(optimizer(rule, rate, fields)?, len)?))
         })
     })
 }
@@ -64,7 +73,7 @@ pub extern "C" fn paceline_state_new(
 #[unsafe(no_mangle)]
 pub extern "C" fn paceline_state_step(
     mut state: InOut<PacelineState>,
-    mut weights: InOut<f32>,
+    weights: InOut<f32>,
     precision: PacelinePrecision,
     gradient: In<c_void>,
     len: usize,
@@ -74,34 +83,34 @@ pub extern "C" fn paceline_state_step(
     guard(|| {
         let (state, norm) = (&mut state.get("state")?.0, norm.optional("norm")?);
         check_len(state, len)?;
-        norm.set(values::with(
-            precision,
-            &gradient,
-            len,
-            "gradient",
+        let step = inlined(
             #[inline(always)]
             |gradient| {
-                let weights = weights.numbers(len, "weights", &mut values::reading(gradient))?;
+                // SAFETY: `len` is the length of `weights`, and the gradient is the only other array.
+                let weights =
+                    unsafe { weights.slice(len, "weights", &mut values::reading(gradient)) }?;
                 Ok(match is_guarded(flags)? {
                     true => state.step(weights, gradient)?,
                     false => state.step_unguarded(weights, gradient).map(|()| f64::NAN)?,
                 })
             },
-        )?);
+        );
+        // SAFETY: `precision` and `len` are those of `gradient`.
+        norm.set(unsafe { values::with(precision, gradient, len, "gradient", step) }?);
         Ok(())
     })
 }
 
 /// As `paceline_state_step`, and in the same pass writes the new weights to a third array,
-/// `copy`, rounded to `copy_precision`.
+/// `copy`, rounded to `copy_precision`. It may be uninitialised, and lie at any address.
 #[unsafe(no_mangle)]
 pub extern "C" fn paceline_state_step_and_copy(
     mut state: InOut<PacelineState>,
-    mut weights: InOut<f32>,
+    weights: InOut<f32>,
     precision: PacelinePrecision,
     gradient: In<c_void>,
     copy_precision: PacelinePrecision,
-    mut copy: InOut<c_void>,
+    copy: Out<c_void>,
     len: usize,
     flags: u32,
     norm: Out<f64>,
@@ -109,24 +118,27 @@ pub extern "C" fn paceline_state_step_and_copy(
     guard(|| {
         let (state, norm) = (&mut state.get("state")?.0, norm.optional("norm")?);
         check_len(state, len)?;
-        norm.set(values::with(
-            precision,
-            &gradient,
-            len,
-            "gradient",
+        let step = inlined(
             #[inline(always)]
             |gradient| {
                 let taken = &mut values::reading(gradient);
-                let weights = weights.numbers(len, "weights", taken)?;
-                let copy = values::write(copy_precision, &mut copy, len, "copy", taken)?;
-                Ok(match is_guarded(flags)? {
-                    true => state.step_and_copy(weights, gradient, copy)?,
-                    false => {
-                        state.step_and_copy_unguarded(weights, gradient, copy).map(|()| f64::NAN)?
-                    }
-                })
+                // SAFETY: `len` is the length of `weights`, and `taken` knows of the gradient.
+                let weights = unsafe { weights.slice(len, "weights", taken) }?;
+                let step = |copy: ValuesMut<'_>| {
+                    Ok(match is_guarded(flags)? {
+                        true => state.step_and_copy(weights, gradient, copy)?,
+                        false => state
+                            .step_and_copy_unguarded(weights, gradient, copy)
+                            .map(|()| f64::NAN)?,
+                    })
+                };
+                // SAFETY: `copy_precision` and `len` are those of `copy`, and `taken` knows of the
+                // gradient and the weights.
+                unsafe { values::fill(copy_precision, copy, len, "copy", taken, step) }
             },
-        )?);
+        );
+        // SAFETY: `precision` and `len` are those of `gradient`.
+        norm.set(unsafe { values::with(precision, gradient, len, "gradient", step) }?);
         Ok(())
     })
 }
@@ -143,7 +155,8 @@ pub extern "C" fn paceline_state_norm(
     guard(|| {
         let state = &state.get("state")?.0;
         check_len(state, len)?;
-        let gradient = values::read(precision, &gradient, len, "gradient")?;
+        // SAFETY: `precision` and `len` are those of `gradient`.
+        let gradient = unsafe { values::read(precision, gradient, len, "gradient") }?;
         norm.required("norm")?.set(state.norm(gradient)?);
         Ok(())
     })

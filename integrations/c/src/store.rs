@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_void};
 use paceline::params::{Receipt, Store};
 use paceline::{Values, checkpoint};
 
-use crate::pointer::{In, Out, Owned};
+use crate::pointer::{In, Number, Out, Owned};
 use crate::snapshot::PacelineSnapshot;
 use crate::status::{PacelineStatus, Result, guard};
 use crate::values::{self, PACELINE_BF16, PACELINE_F16, PACELINE_F32, PacelinePrecision};
@@ -14,11 +14,15 @@ use crate::values::{self, PACELINE_BF16, PACELINE_F16, PACELINE_F32, PacelinePre
 pub struct PacelineStore(pub(crate) Store);
 
 /// Pushes gradients of one precision, which `wrap` names. The three lists are of one length.
+///
+/// # Safety
+///
+/// `T` and `lens` must be the type and the lengths that the caller gave for `gradients`.
 #[inline(always)]
-fn push<'a, T: 'a>(
+unsafe fn push<'a, T: Number + 'a>(
     store: &'a Store,
     names: &[In<c_char>],
-    gradients: &'a [In<c_void>],
+    gradients: &[In<'a, c_void>],
     lens: &[usize],
     wrap: impl Fn(&'a [T]) -> Values<'a>,
 ) -> Result<Option<Receipt>> {
@@ -26,7 +30,9 @@ fn push<'a, T: 'a>(
     let entries = (0..names.len()).map_while(|at| {
         let mut note = |failure| mistake = Some(failure);
         let name = names[at].text("a name").map_err(&mut note).ok()?;
-        Some((name, wrap(gradients[at].numbers(lens[at], "a gradient").map_err(note).ok()?)))
+        // SAFETY: by this function's contract.
+        let gradient = unsafe { gradients[at].cast().slice(lens[at], "a gradient") };
+        Some((name, wrap(gradient.map_err(note).ok()?)))
     });
     let push = store.prepare().gradients(entries);
     mistake.map_or(Ok(()), Err)?;
@@ -69,15 +75,24 @@ pub extern "C" fn paceline_store_push(
     norm: Out<f64>,
 ) -> PacelineStatus {
     guard(|| {
-        let (store, names) = (&store.get("store")?.0, names.slice(tensors, "names")?);
-        let (gradients, lens) =
-            (gradients.slice(tensors, "gradients")?, lens.slice(tensors, "lens")?);
+        let store = &store.get("store")?.0;
+        // SAFETY: `tensors` is the length of all three.
+        let (names, gradients, lens) = unsafe {
+            (
+                names.slice(tensors, "names")?,
+                gradients.slice(tensors, "gradients")?,
+                lens.slice(tensors, "lens")?,
+            )
+        };
         let (version, norm) = (version.optional("version")?, norm.optional("norm")?);
-        let receipt = match precision {
-            PACELINE_F32 => push(store, names, gradients, lens, Values::F32),
-            PACELINE_BF16 => push(store, names, gradients, lens, Values::Bf16),
-            PACELINE_F16 => push(store, names, gradients, lens, Values::F16),
-            _ => Err(values::unknown(precision)),
+        // SAFETY: each arm takes the type that `precision` names, and `lens` is of `gradients`.
+        let receipt = unsafe {
+            match precision {
+                PACELINE_F32 => push(store, names, gradients, lens, Values::F32),
+                PACELINE_BF16 => push(store, names, gradients, lens, Values::Bf16),
+                PACELINE_F16 => push(store, names, gradients, lens, Values::F16),
+                _ => Err(values::unknown(precision)),
+            }
         }?;
         // With no keys, it cannot be a duplicate.
         if let Some(receipt) = receipt {

@@ -90,7 +90,7 @@ fn unwrap_pointers(mut source: String) -> String {
 #[test]
 fn the_header_is_what_cbindgen_writes() {
     let read = |module| fs::read_to_string(here(&format!("src/{module}.rs"))).unwrap();
-    let source = MODULES.map(read).concat().replace("//!", "//");
+    let source = MODULES.map(read).concat().replace("//!", "//").replace("In<'a, ", "In<");
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("lib.rs");
     fs::write(&file, unwrap_pointers(source)).unwrap();

@@ -211,11 +211,58 @@ static void half_precision(void) {
   paceline_state_free(loaded);
 }
 
+// What is only copied may lie anywhere, as the tensors of a mapped file do.
+static void odd_addresses(void) {
+  char *block = malloc(32), *odd = block + 1;
+  float values[2] = {1, 2}, weights[2] = {1, 2};
+  uint16_t bits[2] = {0x4040, 0x4080};  // 3 and 4 in bf16
+  PacelineStoreBuilder *builder = zeros();
+  memcpy(odd, values, sizeof values);
+  OK(paceline_store_builder_tensor(builder, "odd", (size_t[]){2}, 1, (void *)odd, 2));
+  PacelineStore *store = build(builder);
+  CHECK(first(store, "odd") == 1);
+
+  PacelinePush *push;
+  OK(paceline_push_new(store, &push));
+  memcpy(odd + 8, bits, sizeof bits);
+  OK(paceline_push_assign(push, "w", PACELINE_F32, odd, 2));
+  OK(paceline_push_assign(push, "b", PACELINE_BF16, odd + 8, 2));
+  OK(paceline_push_commit(push, NULL, NULL));
+  CHECK(first(store, "w") == 1 && first(store, "b") == 3);
+  FAILS(ARGUMENT, "a multiple of 4", paceline_push_gradient(push, "w", PACELINE_F32, odd, 2));
+
+  PacelineSnapshot *snapshot;
+  OK(paceline_store_snapshot(store, &snapshot));
+  OK(paceline_snapshot_copy(snapshot, "b", PACELINE_F32, odd + 16, 2));
+  CHECK(!memcmp(odd + 16, (float[]){3, 4}, 8));
+
+  // A refused step leaves its copy as it was, wherever that lies.
+  PacelineState *state;
+  OK(paceline_state_new(PACELINE_SGD, 1, NONE, 2, &state));
+  for (int offset = 0; offset < 2; offset++) {
+    memcpy(block + offset, bits, sizeof bits);
+    FAILS(NON_FINITE, "", paceline_state_step_and_copy(state, weights, PACELINE_F32,
+                                                       (float[]){NAN, 0}, PACELINE_BF16,
+                                                       block + offset, 2, 0, NULL));
+    CHECK(!memcmp(block + offset, bits, sizeof bits));
+  }
+  OK(paceline_state_step_and_copy(state, weights, PACELINE_F32, (float[]){-2, -2}, PACELINE_BF16,
+                                  odd + 24, 2, 0, NULL));
+  CHECK(!memcmp(odd + 24, bits, sizeof bits));
+
+  paceline_state_free(state);
+  paceline_snapshot_free(snapshot);
+  paceline_push_free(push);
+  paceline_store_free(store);
+  free(block);
+}
+
 int main(void) {
   settings();
   rules();
   pushes();
   files();
   half_precision();
+  odd_addresses();
   return 0;
 }
