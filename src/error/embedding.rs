@@ -34,6 +34,12 @@ pub enum EmbeddingError {
         /// How many rows.
         len: usize,
     },
+    /// The pod has no table of this name.
+    #[non_exhaustive]
+    UnknownTable {
+        /// The name, which a commit or a checkpoint gave.
+        name: String,
+    },
 }
 
 impl fmt::Display for EmbeddingError {
@@ -50,6 +56,9 @@ impl fmt::Display for EmbeddingError {
             }
             Self::NoBags { len } => {
                 write!(f, "{len} rows were given with no offsets, expected a first offset of 0")
+            }
+            Self::UnknownTable { name } => {
+                write!(f, "the pod has no table {name:?}; give it one with `embedding`")
             }
         }
     }

@@ -13,6 +13,8 @@ pub enum PodError {
     TooManyFailures {
         /// The limit.
         limit: usize,
+        /// The run's first failure, in words.
+        first_message: String,
         /// The failure that passed it, in words.
         last_message: String,
     },
@@ -21,6 +23,24 @@ pub enum PodError {
     NoWorkers {
         /// The recovery timeout.
         after: Duration,
+        /// The run's first failure, in words.
+        first_message: String,
+        /// The failure that left no worker, in words.
+        last_message: String,
+    },
+    /// The run stopped, since the last of its own threads ran out of memory.
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The run's first failure, in words.
+        first_message: String,
+        /// The failure that left no worker, in words.
+        last_message: String,
+    },
+    /// The run stopped, since its hook gave an error, panicked or did not return in time.
+    #[non_exhaustive]
+    Hook {
+        /// What went wrong.
+        message: String,
     },
     /// The run stopped, since a batch's gradient was refused every time.
     #[non_exhaustive]
@@ -38,6 +58,14 @@ pub enum PodError {
         /// Why not.
         message: String,
     },
+    /// The caller's check refused the checkpoint that the pod would have resumed from.
+    #[non_exhaustive]
+    ResumeRefused {
+        /// The check's error.
+        message: String,
+    },
+    /// A hook asked for a rollback, which waits for the hook.
+    RollbackInHook,
     /// The pod has no folder for checkpoints, or there is none in it.
     NoCheckpoint,
     /// The worker has been recorded as failed, so its work no longer counts.
@@ -61,15 +89,21 @@ pub enum PodError {
 impl fmt::Display for PodError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TooManyFailures { limit, last_message } => {
-                write!(
-                    f,
-                    "the run stopped after more than {limit} failures; the last: {last_message}"
-                )
+            Self::TooManyFailures { limit, first_message, last_message } => {
+                write!(f, "the run stopped after more than {limit} failures")?;
+                causes(f, first_message, last_message)
             }
-            Self::NoWorkers { after } => {
-                write!(f, "the run stopped: its last worker failed, and none joined in {after:?}")
+            Self::NoWorkers { after, first_message, last_message } => {
+                write!(f, "the run stopped: its last worker failed, and none joined in {after:?}")?;
+                causes(f, first_message, last_message)
             }
+            Self::OutOfMemory { first_message, last_message } => {
+                f.write_str("the run stopped: its last worker ran out of memory")?;
+                causes(f, first_message, last_message)
+            }
+            Self::Hook { message } => write!(f, "the run stopped in its hook: {message}"),
+            Self::ResumeRefused { message } => write!(f, "cannot resume: {message}"),
+            Self::RollbackInHook => f.write_str("a hook cannot roll its pod back"),
             Self::BatchRefused { batch, attempts, message } => {
                 write!(f, "the run stopped at attempt {attempts} of batch {batch}: {message}")
             }
@@ -84,6 +118,13 @@ impl fmt::Display for PodError {
             Self::ForeignLease => f.write_str("the lease is from another pod"),
             Self::ShutDown => f.write_str("the pod has been shut down"),
         }
+    }
+}
+
+fn causes(f: &mut fmt::Formatter<'_>, first: &str, last: &str) -> fmt::Result {
+    match first == last {
+        true => write!(f, "; the cause: {first}"),
+        false => write!(f, "; the first cause: {first}; the last: {last}"),
     }
 }
 

@@ -39,12 +39,18 @@ impl fmt::Display for ShardsError {
         match self {
             Self::RankTaken { rank } => write!(f, "a live worker has rank {rank} already"),
             Self::Replaced { rank } => write!(f, "worker {rank} failed and has been replaced"),
-            Self::OtherBatches { saved, given } => write!(
-                f,
-                "the saved progress is of {}, and this run is of {given}; give the same again, \
-                 or start from an empty ledger",
-                saved.as_deref().unwrap_or("other samples, batches or order")
-            ),
+            Self::OtherBatches { saved, given } => {
+                write!(
+                    f,
+                    "the saved progress is of {}, and this run is of {given}; give the same again, \
+                     or start from an empty ledger, as a store's `new_stage` does",
+                    saved.as_deref().unwrap_or("other samples, batches or order")
+                )?;
+                // A bare ledger may instead hold keys of the caller's own.
+                let reserved = ". Sources in `ledger::RESERVED_SOURCES` are reserved for shards, \
+                                so keys of your own must use others";
+                f.write_str(if saved.is_none() { reserved } else { "" })
+            }
             Self::Malformed { line } => {
                 write!(f, "line {line} of the saved progress is malformed or missing")
             }

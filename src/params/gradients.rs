@@ -97,7 +97,6 @@ impl Gradients {
     }
 
     /// Whether this has the layout that `snapshot` would give a new buffer.
-    #[allow(dead_code)]
     #[inline]
     pub(crate) fn fits(&self, snapshot: &Snapshot) -> bool {
         Arc::ptr_eq(&self.layout, &snapshot.0.layout)

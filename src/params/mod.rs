@@ -70,5 +70,6 @@ pub use worker::Worker;
 
 pub(crate) use builder::Saved;
 pub(crate) use draft::{Draft, Trained};
+pub(crate) use embedding::StagedPush;
 pub(crate) use layout::Freezing;
 pub(crate) use settings::Settings;

@@ -1,39 +1,41 @@
 //! A pod's settings.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::crew::Crew;
+use super::cadence::{Cadence, Every};
+use super::control::Control;
 use super::failure::{FailureKind, Recovery};
+use super::figures::Figures;
+use super::handle::Pod;
+use super::hook::{Boundary, Hook};
 use super::jobs::Devices;
+use super::mechanism::Mechanism;
 use super::mode::{Mode, Preset};
-use super::refusal::OnRefusal;
-use super::saves::Saves;
-use super::steps::Steps;
-use super::{Pod, Shared};
+use super::pauses::Pauses;
+use super::record::{Metadata, check_key};
+use super::recovery;
+use super::refusal::{OnRefusal, Refusals};
+use super::saves::{ResumeCheck, Saves};
+use super::settings::Settings;
+use super::shared::Shared;
+use super::state::RunState;
+use super::tables::Tables;
+use super::unused::UnusedTensors;
+use super::warning::WarningKind;
 use crate::checkpoint::Folder;
 use crate::cluster::{Cluster, ClusterBuilder};
 use crate::collective::Barriers;
-use crate::error::{Result, require};
-use crate::params::Store;
+use crate::error::{BoxError, Result, require};
+use crate::params::{Embedding, Store};
 use crate::scheduler::DeviceSpec;
 use crate::shards::{MAX_WORKERS, Progress, ShardsBuilder};
-use crate::sync::{AtomicU64, Background, Deadline, Signal, Swap};
-
-#[derive(Clone, Debug)]
-pub(super) struct Settings {
-    pub(super) mode: Mode,
-    pub(super) spares: usize,
-    /// By `FailureKind`.
-    pub(super) recoveries: [Recovery; 5],
-    pub(super) recovery_timeout: Duration,
-    pub(super) failure_limit: usize,
-    pub(super) retries: u32,
-    pub(super) refusal: OnRefusal,
-}
+use crate::sync::{Background, Deadline, Process, Swap};
 
 /// The settings of a [`Pod`]. Its workers, epochs, lease timeout and clock are those of its shards.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct PodBuilder {
     store: Store,
@@ -43,10 +45,15 @@ pub struct PodBuilder {
     health: Option<ClusterBuilder>,
     sweep_interval: Option<Duration>,
     devices: Vec<DeviceSpec>,
+    tables: Vec<(String, Embedding)>,
+    metadata: Metadata,
+    check_resume: Option<Arc<ResumeCheck>>,
+    hook: Option<(Every, Arc<Hook>)>,
 }
 
-impl PodBuilder {
-    pub(super) fn new(store: Store, shards: ShardsBuilder) -> Self {
+impl Pod {
+    /// Begins a run that trains `store` on `shards`. Batches that the store's ledger has are done.
+    pub fn builder(store: &Store, shards: ShardsBuilder) -> PodBuilder {
         let settings = Settings {
             mode: Mode::default(),
             spares: 0,
@@ -57,10 +64,23 @@ impl PodBuilder {
             refusal: OnRefusal::Stop,
         };
         let sweep_interval = Some((shards.rules.lease_timeout / 8).clamp(MILLISECOND, SECOND));
-        let (folder, health, devices) = (None, None, Vec::new());
-        Self { store, shards, settings, folder, health, sweep_interval, devices }
+        PodBuilder {
+            store: store.clone(),
+            shards,
+            settings,
+            folder: None,
+            health: None,
+            sweep_interval,
+            devices: Vec::new(),
+            tables: Vec::new(),
+            metadata: Metadata::new(),
+            check_resume: None,
+            hook: None,
+        }
     }
+}
 
+impl PodBuilder {
     /// How gradients reach the store. The default is [`Mode::asynchronous`].
     pub fn mode(mut self, mode: Mode) -> Self {
         self.settings.mode = mode;
@@ -68,11 +88,50 @@ impl PodBuilder {
     }
 
     /// Resumes from the newest intact checkpoint in `folder`, if there is one, and saves there: as
-    /// often as the folder says, at shutdown, and when the run stops with an error.
+    /// often as the folder says, after each hook, and when the run finishes, fails or is shut down.
+    /// No other process can save there until then.
     ///
-    /// The store takes the saved weights, optimizer state and ledger, and keeps its own settings.
+    /// The store takes the saved weights, optimizer state and ledger. A setting that was changed
+    /// while training continues too, unless the store now has another than the run began with.
+    /// Each such difference is a [warning](Pod::warnings).
     pub fn checkpoints(self, folder: impl Into<Option<Folder>>) -> Self {
         Self { folder: folder.into(), ..self }
+    }
+
+    /// Keeps `value` under `key` in every checkpoint, in place of any saved under that key. Keys
+    /// that start with `pod.` are refused.
+    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.metadata.insert(key.into(), value.into());
+        self
+    }
+
+    /// Shows `check` the metadata of the checkpoint that the pod is about to resume from. If it
+    /// gives an error, so does [`build`](Self::build), and nothing has changed.
+    pub fn check_resume(
+        self,
+        check: impl Fn(&BTreeMap<String, String>) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { check_resume: Some(Arc::new(check)), ..self }
+    }
+
+    /// Lets commits carry [sparse gradients](super::Update::sparse_gradient) for `table`, under
+    /// `name`. Saves cover the table, and a resume or a rollback restores it in place.
+    pub fn embedding(mut self, name: impl Into<String>, table: &Embedding) -> Self {
+        self.tables.push((name.into(), table.clone()));
+        self
+    }
+
+    /// Calls `hook` once at the end of each epoch, or every few steps, within some worker's `take`.
+    /// No later batch is handed out until it returns, and a pod with a folder then saves.
+    ///
+    /// If it gives an error, panics or outlasts the take timeout, the run stops and is saved as it
+    /// was before the call, so a resumed run calls it again. A pod has one hook at most.
+    pub fn hook(
+        self,
+        every: Every,
+        hook: impl Fn(&Boundary<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { hook: Some((every, Arc::new(hook))), ..self }
     }
 
     /// What is done about failures of `kind`. [`FailureKind`] gives the defaults.
@@ -127,7 +186,9 @@ impl PodBuilder {
 
     /// Checks everything, resumes if there is a checkpoint, and makes the pod.
     pub fn build(self) -> Result<Pod> {
-        let Self { store, mut shards, settings, folder, health, sweep_interval, devices } = self;
+        let Self { store, mut shards, settings, folder, health, sweep_interval, devices, .. } =
+            self;
+        let Self { tables, metadata, check_resume, hook, .. } = self;
         let Settings { mode, spares, recoveries, .. } = settings;
         mode.check()?;
         if let Preset::Stale(lead) = mode.0 {
@@ -149,22 +210,38 @@ impl PodBuilder {
         let cluster = health.clock(clock.clone()).build()?;
         let devices = Devices::new(devices, clock)?;
 
+        metadata.keys().try_for_each(|key| check_key(key))?;
+        let cadence = hook.as_ref().map(|(every, _)| Cadence::new(*every, mode)).transpose()?;
+        let state = Arc::new(RunState {
+            tables: Tables::new(tables)?,
+            figures: Figures::new(),
+            metadata: Swap::new(metadata),
+            pauses: cadence.map(|it| Pauses::new(it, dealer.clone(), &store.snapshot())),
+            dealer: dealer.clone(),
+            store,
+        });
+
         // Last of what can be refused, since it changes the store.
-        let mut crew = Crew::default();
-        let open = |folder| Saves::open(folder, &store, &dealer, rolls_back, &mut crew);
+        let (control, check) = (Arc::new(Control::new()), check_resume.as_deref());
+        let open = |folder| Saves::open(folder, state.clone(), control.clone(), check, rolls_back);
         let saves = folder.map(open).transpose()?;
-        dealer.plan.check(store.snapshot().ledger(), &Progress::default())?;
+        let (plan, ledger) = (&dealer.plan, state.store.snapshot().ledger().clone());
+        plan.check(&ledger, &Progress::default())?;
+        if let Some(reason) = state.why_nothing_trains() {
+            control.warn(WarningKind::NothingToTrain, reason);
+        }
 
         let shared = Arc::new(Shared {
-            steps: Steps::new(mode, &store, &dealer),
-            stage: AtomicU64::new(0),
-            crew: Swap::new(crew),
-            crew_changed: Signal::new(),
-            refusals: Swap::new(Default::default()),
+            process: Process::current(),
+            mechanism: Mechanism::new(mode, &state),
+            refusals: Refusals::new(),
+            unused: UnusedTensors::new(&state.store, plan.total),
             barriers: Barriers::new(),
+            saved_at_end: 0.into(),
             settings,
-            store,
+            state,
             dealer,
+            control,
             cluster,
             devices,
             saves,
@@ -175,12 +252,24 @@ impl PodBuilder {
                 // Also after a shutdown: `run` ends only when its hung workers have been failed.
                 while !control.stopping() {
                     let next = Deadline::after(interval);
-                    shared.sweep();
+                    recovery::sweep(&shared);
                     control.wait(next, || None::<()>);
                 }
             })
         });
-        Ok(Pod { _sweeper: sweeper.transpose()?.map(Arc::new), shared })
+        let (sweeper, hook) = (sweeper.transpose()?.map(Arc::new), hook.map(|(_, hook)| hook));
+        Ok(Pod { shared, hook, sweeper })
+    }
+}
+
+impl fmt::Debug for PodBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PodBuilder")
+            .field("store", &self.store)
+            .field("shards", &self.shards)
+            .field("settings", &self.settings)
+            .field("folder", &self.folder)
+            .finish_non_exhaustive()
     }
 }
 

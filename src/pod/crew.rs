@@ -6,11 +6,12 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::builder::Settings;
-use super::failure::{Failure, Recovery};
+use super::failure::{Failure, FailureKind, Recovery};
 use super::member::Member;
-use super::{PodError, Warning, WarningKind};
+use super::settings::Settings;
+use super::warning::{Warning, WarningKind};
 use crate::clock::Time;
+use crate::error::pod::PodError;
 
 /// The most warnings that are kept. The first ones mostly explain the rest.
 const MAX_WARNINGS: usize = 64;
@@ -22,6 +23,8 @@ pub(super) struct Crew {
     /// The latest worker of each rank.
     pub(super) ranks: BTreeMap<usize, Rank>,
     pub(super) failures: VecDeque<Failure>,
+    /// The first of all failures, in words. It often explains the rest.
+    first_message: String,
     /// The ranks that a recovery waits for, each with the number and time of its failure.
     pub(super) vacancies: BTreeMap<usize, (usize, Time)>,
     /// The spare ranks that have been called on or found taken.
@@ -71,10 +74,17 @@ impl Crew {
     pub(super) fn fail(&mut self, failure: &Failure, settings: &Settings, workers: usize) {
         let (number, limit) = (self.failure_count(), settings.failure_limit);
         let mut failure = Failure { number, ..failure.clone() };
+        if number == 0 {
+            self.first_message = failure.to_string();
+        }
         if failure.recovery.is_some() && number >= limit {
             failure.recovery = None;
-            let last_message = failure.to_string();
-            self.error.get_or_insert(PodError::TooManyFailures { limit, last_message });
+            let (first_message, last_message) = (self.first_message.clone(), failure.to_string());
+            self.error.get_or_insert(PodError::TooManyFailures {
+                limit,
+                first_message,
+                last_message,
+            });
         }
         let vacancy = match failure.recovery {
             Some(Recovery::Restart | Recovery::Rollback) => Some(failure.rank),
@@ -90,6 +100,14 @@ impl Crew {
         }
         if failure.recovery.is_some() && self.present().next().is_none() {
             self.deserted = Some(failure.time);
+            // `run` starts threads only for vacancies, so waiting would only delay the error.
+            let of_run = self.ranks.get(&failure.rank).is_some_and(|rank| rank.member.run != 0);
+            if failure.kind == FailureKind::Memory && of_run && self.vacancies.is_empty() {
+                failure.recovery = None;
+                let (first_message, last_message) =
+                    (self.first_message.clone(), failure.to_string());
+                self.error.get_or_insert(PodError::OutOfMemory { first_message, last_message });
+            }
         }
         if self.failures.len() == MAX_FAILURES {
             self.failures.pop_front();
@@ -117,7 +135,11 @@ impl Crew {
             !late
         });
         if self.deserted.is_some_and(|since| now.since(since) > timeout) {
-            self.error.get_or_insert(PodError::NoWorkers { after: timeout });
+            self.error.get_or_insert(PodError::NoWorkers {
+                after: timeout,
+                first_message: self.first_message.clone(),
+                last_message: self.failures.back().map(Failure::to_string).unwrap_or_default(),
+            });
         }
     }
 

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::member::{Member, Phase};
-use super::{Shared, WarningKind};
+use super::control::Control;
+use super::member::{Excuse, Member, Phase};
+use super::warning::WarningKind;
 use crate::clock::Clock;
 use crate::error::{BoxError, Error, Result};
 use crate::scheduler::{Assignment, Device, DeviceSpec, DeviceStatus, Fleet, Scheduler};
+use crate::shards::Dealer;
 
 type Work = dyn Fn(&Attempt<'_>) -> Result<(), BoxError> + Send + Sync;
 
@@ -83,41 +85,34 @@ impl Devices {
         // It is refused only if the device has been removed from the fleet.
         let _ = self.by_rank.get(rank).map(|device| device.set_status(status));
     }
-}
 
-impl Shared {
     /// Runs the jobs that wait for a worker's device. Jobs that come meanwhile wait for the next
     /// call, so that a stream of them cannot stop the training.
     #[inline]
-    pub(super) fn run_jobs(&self, member: &Member) {
-        if let Some(device) = self.devices.by_rank.get(member.place.rank) {
-            self.run_jobs_on(device, member);
+    pub(super) fn run_jobs(&self, member: &Member, dealer: &Dealer, control: &Control) {
+        if let Some(device) = self.by_rank.get(member.place.rank) {
+            self.run_jobs_on(device, member, dealer, control);
         }
     }
 
-    fn run_jobs_on(&self, device: &Device, member: &Member) {
-        let (scheduler, mut left) = (&self.devices.scheduler, None);
+    fn run_jobs_on(&self, device: &Device, member: &Member, dealer: &Dealer, control: &Control) {
+        let (scheduler, mut left) = (&self.scheduler, None);
         while left != Some(0)
             && let Some(mut assignment) = scheduler.try_take_on(device)
         {
             left = Some(left.map_or_else(|| scheduler.stats().waiting, |left| left - 1));
-            member.enter(Phase::Job, self.dealer.clock.now());
-            // As in `Worker::beat`.
-            let _ = member.node.heartbeat();
             assignment.start();
-            let result = catch_unwind(AssertUnwindSafe(|| {
-                assignment.job().payload().0(&Attempt(&assignment))
-            }));
+            let job = assignment.job();
+            let patience = job.timeout.unwrap_or_default().max(dealer.rules.take_timeout);
+            let excuse = Excuse::JobUntil(dealer.clock.now() + patience);
+            let result = member.aside((Phase::Job, excuse), &dealer.clock, || {
+                catch_unwind(AssertUnwindSafe(|| job.payload().0(&Attempt(&assignment))))
+            });
             match result.unwrap_or_else(|panic| Err(Error::panicked(&*panic).into())) {
                 Ok(()) => _ = assignment.finish(),
                 Err(error) => {
                     let (id, device) = (assignment.id(), device.name());
-                    self.amend_crew(|crew| {
-                        crew.warn(
-                            WarningKind::Job,
-                            format_args!("job {id} failed on {device}: {error}"),
-                        )
-                    });
+                    control.warn(WarningKind::Job, format!("job {id} failed on {device}: {error}"));
                     assignment.fail();
                 }
             }

@@ -2,12 +2,16 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::task::Poll;
 
-use super::buffer::Buffer;
-use super::worker::Handle;
+use super::buffer::{Buffer, Coverage};
+use super::member::Member;
+use super::shared::Shared;
+use super::update::Update;
 use crate::clock::Time;
 use crate::params::{Gradients, Snapshot};
 use crate::shards::{Batch, Grant};
+use crate::sync::Background;
 use crate::sync::Ordering::SeqCst;
 
 /// A batch, the snapshot to compute its gradient on, and a buffer for that gradient.
@@ -32,13 +36,24 @@ impl Lease {
         &self.snapshot
     }
 
-    /// The buffer to fill with the gradient of the batch's mean loss. It starts all zero.
-    pub fn gradients_mut(&mut self) -> &mut Gradients {
-        &mut self.buffer.gradients
+    /// The batch, the weights, and the [`Update`] to fill. Only the tensors that the update names
+    /// get a gradient, unless [`gradients_mut`](Self::gradients_mut) or [`parts`](Self::parts) is
+    /// called as well.
+    pub fn split(&mut self) -> (Batch<'_>, &Snapshot, Update<'_>) {
+        let Self { claim, snapshot, buffer, .. } = self;
+        buffer.coverage = buffer.coverage.max(Coverage::Named);
+        (claim.batch(), snapshot, Update { buffer, snapshot, state: &claim.holder.shared.state })
     }
 
-    /// All three at once.
+    /// The buffer to fill with the gradient of the batch's mean loss. It starts all zero, and every
+    /// tensor takes a step, also one whose gradient is left at zero.
+    pub fn gradients_mut(&mut self) -> &mut Gradients {
+        self.parts().2
+    }
+
+    /// The batch, the weights and that buffer at once.
     pub fn parts(&mut self) -> (Batch<'_>, &Snapshot, &mut Gradients) {
+        self.buffer.coverage = Coverage::All;
         (self.claim.batch(), &self.snapshot, &mut self.buffer.gradients)
     }
 }
@@ -56,9 +71,20 @@ pub(super) enum Token {
     Slot { step: u64, serial: u64 },
 }
 
+/// A batch's number, where it is from and the weights to compute it on, or none if the run is over.
+pub(super) type Taken = Poll<Option<(u64, Token, Snapshot)>>;
+
+/// What a worker shares with its leases.
+#[repr(align(128))]
+pub(super) struct Holder {
+    pub(super) shared: Arc<Shared>,
+    pub(super) member: Arc<Member>,
+    pub(super) _sweeper: Option<Arc<Background>>,
+}
+
 /// A worker's hold on a batch. It owns one count of the member's `held`.
 pub(super) struct Claim {
-    pub(super) handle: Arc<Handle>,
+    pub(super) holder: Arc<Holder>,
     pub(super) number: u64,
     /// `None` once there is nothing to give back.
     pub(super) token: Option<Token>,
@@ -67,7 +93,7 @@ pub(super) struct Claim {
 impl Claim {
     #[inline]
     pub(super) fn batch(&self) -> Batch<'_> {
-        self.handle.pod.shared.dealer.plan.batch(self.number)
+        self.holder.shared.dealer.plan.batch(self.number)
     }
 
     /// The batch is done, or in a step, so it is not to be issued again.
@@ -80,10 +106,13 @@ impl Claim {
 impl Drop for Claim {
     #[inline]
     fn drop(&mut self) {
-        let shared = &self.handle.pod.shared;
+        let shared = &self.holder.shared;
+        if !shared.process.is_current() {
+            return;
+        }
         // SeqCst: pairs with the load in `Shared::drain`, which then sees the push before it.
-        self.handle.member.held.fetch_sub(1, SeqCst);
-        match (self.token, &shared.steps) {
+        self.holder.member.held.fetch_sub(1, SeqCst);
+        match (self.token, shared.mechanism.steps()) {
             (Some(Token::Shard(grant)), _) => shared.dealer.release(grant),
             (Some(Token::Slot { serial, .. }), Some(steps)) => {
                 steps.release(|hold| hold.serial == serial);

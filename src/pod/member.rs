@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::clock::{Time, nanos};
+use crate::clock::{Clock, Time, nanos};
 use crate::cluster::Node;
 use crate::shards::{self, Place};
 use crate::sync::Ordering::Relaxed;
@@ -27,7 +27,7 @@ pub enum Phase {
     Checkpoint,
     /// It is waiting for other workers: for a batch, or at a barrier.
     Waiting,
-    /// It is running a one-off job.
+    /// It is running a one-off job, or the pod's hook.
     Job,
 }
 
@@ -86,6 +86,16 @@ pub(super) enum Exit {
     Failed,
 }
 
+/// Why a worker cannot be expected to send heartbeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Excuse {
+    None,
+    /// It is within a call of the pod's, or has finished. It keeps its batches.
+    Pod,
+    /// It is running a job, which counts as hung after this time. The others may take its batches.
+    JobUntil(Time),
+}
+
 #[derive(Debug)]
 #[repr(align(128))]
 pub(super) struct Member {
@@ -99,8 +109,8 @@ pub(super) struct Member {
     /// that record.
     exit: AtomicU64,
     // The rest are statistics, written by the worker alone and relaxed.
-    /// 1 while it cannot be expected to send heartbeats.
-    excused: Statistic,
+    /// An `Excuse`: 0, 1, or 2 more than a job's end.
+    excuse: Statistic,
     begun: Statistic,
     commits: Statistic,
     /// `since << 3 | phase`.
@@ -119,7 +129,7 @@ impl Member {
             run,
             held: AtomicU64::new(0),
             exit: AtomicU64::new(0),
-            excused: 0.into(),
+            excuse: 0.into(),
             begun: u64::from(last.is_some_and(Self::has_begun)).into(),
             commits: last.map_or(0, Self::commits).into(),
             phase: (now.pack() << 3).into(),
@@ -169,17 +179,44 @@ impl Member {
     #[inline]
     pub(super) fn begin(&self, now: Time) {
         self.begun.store(1, Relaxed);
-        self.excuse(false);
+        self.set_excuse(Excuse::None);
         self.enter(Phase::Forward, now);
     }
 
     #[inline]
-    pub(super) fn excuse(&self, excused: bool) {
-        self.excused.store(excused.into(), Relaxed);
+    pub(super) fn set_excuse(&self, excuse: Excuse) {
+        let word = match excuse {
+            Excuse::None => 0,
+            Excuse::Pod => 1,
+            Excuse::JobUntil(end) => end.pack().saturating_add(2),
+        };
+        self.excuse.store(word, Relaxed);
     }
 
-    pub(super) fn is_excused(&self) -> bool {
-        self.excused.load(Relaxed) != 0
+    pub(super) fn excuse(&self) -> Excuse {
+        match self.excuse.load(Relaxed) {
+            0 => Excuse::None,
+            1 => Excuse::Pod,
+            word => Excuse::JobUntil(Time::unpack(word - 2)),
+        }
+    }
+
+    /// Does `work` in `phase`, excused from heartbeats.
+    pub(super) fn aside<T>(
+        &self,
+        (phase, excuse): (Phase, Excuse),
+        clock: &Clock,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        let before = (self.phase().0, self.excuse());
+        self.set_excuse(excuse);
+        self.enter(phase, clock.now());
+        let result = work();
+        self.enter(before.0, clock.now());
+        // It is refused only if the node has been removed, which the next sweep deals with.
+        let _ = self.node.heartbeat();
+        self.set_excuse(before.1);
+        result
     }
 
     #[inline]

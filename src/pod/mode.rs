@@ -48,7 +48,8 @@ impl Mode {
     }
 
     /// The optimizer steps of a run, for sizing a schedule. It is exact for `sync`, `quorum`,
-    /// `asynchronous` and `stale`; in `bulk` a worker that runs out of batches pushes fewer.
+    /// `asynchronous` and `stale`; in `bulk` a worker that runs out of batches pushes fewer. A hook
+    /// at the end of each epoch cuts that epoch's last `quorum` short, as if in `sync`.
     pub fn steps(self, batches_an_epoch: u64, epochs: u64) -> u64 {
         let batches = batches_an_epoch.saturating_mul(epochs);
         let over = |batches: u64, size: usize| batches.div_ceil(size.max(1) as u64);

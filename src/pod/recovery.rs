@@ -1,141 +1,121 @@
-//! Workers' departures, the sweep that notices silent ones, and stopping the run.
+//! Workers' departures, and the sweep that notices silent ones.
 
 use std::sync::Arc;
 
-use super::crew::Crew;
 use super::failure::{Failure, FailureKind, Recovery};
-use super::member::{Exit, Member};
-use super::{PodError, Shared, Stage, WarningKind};
+use super::member::{Excuse, Exit, Member};
+use super::shared::Shared;
+use super::warning::WarningKind;
 use crate::cluster::NodeStatus;
-use crate::error::{Error, Result};
+use crate::error::pod::PodError;
 use crate::scheduler::DeviceStatus;
 use crate::sync::Deadline;
 
-impl Shared {
-    pub(super) fn amend_crew(&self, change: impl Fn(&mut Crew)) {
-        self.crew.update(|crew| {
-            let mut crew = crew.clone();
-            change(&mut crew);
-            crew
-        });
-        self.crew_changed.notify();
+/// A worker leaves in good order, unless it has gone already.
+pub(super) fn leave(shared: &Shared, member: &Arc<Member>) {
+    if vacate(shared, member, Exit::Left) {
+        shared.control.amend(|crew| crew.leave(member));
     }
+}
 
-    /// A worker leaves in good order, unless it has gone already.
-    pub(super) fn leave(&self, member: &Arc<Member>) {
-        if self.vacate(member, Exit::Left) {
-            self.amend_crew(|crew| crew.leave(member));
+/// Records a failure and recovers from it. Gives `false` if the worker had gone already.
+pub(super) fn fail(
+    shared: &Shared,
+    member: &Arc<Member>,
+    exit: Exit,
+    kind: FailureKind,
+    message: String,
+) -> bool {
+    let Shared { control, settings, dealer, .. } = shared;
+    if !vacate(shared, member, exit) {
+        // Its silence has been counted and recovered from, but the cause must not be lost.
+        let dismissed = exit == Exit::Failed && member.dismiss();
+        if dismissed {
+            let warning = format!("silent worker {} then failed: {message}", member.place.rank);
+            control.warn(WarningKind::Worker, warning);
         }
+        return dismissed;
     }
+    let recovery = shared.goes_on().then_some(settings.recoveries[kind as usize]);
+    let (rank, version) = (member.place.rank, shared.state.store.version());
 
-    /// Records a failure and recovers from it. Gives `false` if the worker had gone already.
-    pub(super) fn fail(
-        &self,
-        member: &Arc<Member>,
-        exit: Exit,
-        kind: FailureKind,
-        message: String,
-    ) -> bool {
-        if !self.vacate(member, exit) {
-            // Its silence has been counted and recovered from, but the cause must not be lost.
-            let dismissed = exit == Exit::Failed && member.dismiss();
-            if dismissed {
-                let warning = format!("silent worker {} then failed: {message}", member.place.rank);
-                self.amend_crew(|crew| crew.warn(WarningKind::Worker, &warning));
+    // Also if this failure ends the run: what is saved then should be a state that is trusted.
+    let rolled_back =
+        if recovery == Some(Recovery::Rollback) { shared.roll_back() } else { Ok(()) };
+    let failure =
+        Failure { number: 0, rank, kind, message, version, time: dealer.clock.now(), recovery };
+    let error = rolled_back
+        .err()
+        .map(|it| PodError::Rollback { message: format!("{it}; the cause: {failure}") });
+    let failure = Failure { recovery: recovery.filter(|_| error.is_none()), ..failure };
+    control.amend(|crew| {
+        crew.leave(member);
+        crew.fail(&failure, settings, dealer.rules.workers);
+        crew.error = crew.error.take().or_else(|| error.clone());
+    });
+    shared.stop_on_error();
+    true
+}
+
+/// Gives up everything that a worker holds, its rank last.
+fn vacate(shared: &Shared, member: &Member, exit: Exit) -> bool {
+    if !member.end(exit, shared.dealer.clock.now()) {
+        return false;
+    }
+    let (rank, failed) = (member.place.rank, exit != Exit::Left);
+    if let Some(steps) = shared.mechanism.steps() {
+        steps.release(|hold| hold.holder == member.place.id);
+    }
+    shared.dealer.leave(&member.place, failed);
+    shared
+        .devices
+        .set_status(rank, if failed { DeviceStatus::Error } else { DeviceStatus::Offline });
+    // Either fails only if the node or the seat is gone already.
+    if failed {
+        let _ = member.node.fail();
+    } else {
+        member.node.remove();
+    }
+    let _ = shared.barriers.evict(rank);
+    true
+}
+
+/// Waits, for the recovery timeout at most, until a worker's departure is on record.
+pub(super) fn await_record_of(shared: &Shared, member: &Arc<Member>) {
+    let control = &shared.control;
+    let gone = || control.crew.load().present().all(|it| !Arc::ptr_eq(it, member)).then_some(());
+    control.changed.wait(Deadline::after(shared.settings.recovery_timeout), gone);
+}
+
+pub(super) fn sweep(shared: &Shared) {
+    let Shared { control, dealer, .. } = shared;
+    // The run keeps the error.
+    let _ = shared.check_hook();
+    let crew = control.crew.load_full();
+    for member in crew.present() {
+        // A heartbeat or a renewal is refused only if the member has gone or its node fails below.
+        match member.excuse() {
+            Excuse::Pod => {
+                let _ = member.node.heartbeat();
+                if shared.mechanism.steps().is_none() {
+                    let _ = dealer.renew(&member.place, dealer.clock.now());
+                }
             }
-            return dismissed;
-        }
-        let goes_on = self.stage() == Stage::Running && !self.is_finished();
-        let recovery = goes_on.then_some(self.settings.recoveries[kind as usize]);
-        let (rank, version) = (member.place.rank, self.store.version());
-
-        // Also if this failure ends the run: what is saved then should be a state that is trusted.
-        let rolled_back =
-            if recovery == Some(Recovery::Rollback) { self.rollback() } else { Ok(()) };
-        let error = rolled_back.err().map(|it| PodError::Rollback { message: it.to_string() });
-        let recovery = recovery.filter(|_| error.is_none());
-
-        let time = self.dealer.clock.now();
-        let failure = Failure { number: 0, rank, kind, message, version, time, recovery };
-        self.amend_crew(|crew| {
-            crew.leave(member);
-            crew.fail(&failure, &self.settings, self.dealer.rules.workers);
-            crew.error = crew.error.take().or_else(|| error.clone());
-        });
-        self.stop_on_error();
-        true
-    }
-
-    /// Gives up everything that a worker holds, its rank last.
-    fn vacate(&self, member: &Member, exit: Exit) -> bool {
-        if !member.end(exit, self.dealer.clock.now()) {
-            return false;
-        }
-        let (rank, failed) = (member.place.rank, exit != Exit::Left);
-        if let Some(steps) = &self.steps {
-            steps.release(|hold| hold.holder == member.place.id);
-        }
-        self.dealer.leave(&member.place, failed);
-        self.devices
-            .set_status(rank, if failed { DeviceStatus::Error } else { DeviceStatus::Offline });
-        // Either fails only if the node or the seat is gone already.
-        if failed {
-            let _ = member.node.fail();
-        } else {
-            member.node.remove();
-        }
-        let _ = self.barriers.evict(rank);
-        true
-    }
-
-    /// Waits, for the recovery timeout at most, until a worker's departure is on record.
-    pub(super) fn await_record_of(&self, member: &Arc<Member>) {
-        let gone = || self.crew.load().present().all(|it| !Arc::ptr_eq(it, member)).then_some(());
-        self.crew_changed.wait(Deadline::after(self.settings.recovery_timeout), gone);
-    }
-
-    pub(super) fn sweep(&self) {
-        let crew = self.crew.load_full();
-        for member in crew.present().filter(|member| member.is_excused()) {
-            // Either is refused only if the member has gone or its node fails below.
-            let _ = member.node.heartbeat();
-            if self.steps.is_none() {
-                let _ = self.dealer.renew(&member.place, self.dealer.clock.now());
-            }
-        }
-        self.cluster.sweep();
-        for member in crew.present().filter(|member| member.node.status() == NodeStatus::Failed) {
-            let message = "its node has failed, by silence or by hand".into();
-            self.fail(member, Exit::Silent, FailureKind::Timeout, message);
-        }
-        let waits = !crew.vacancies.is_empty() || crew.deserted.is_some();
-        if waits && self.stage() == Stage::Running && !self.is_finished() {
-            let now = self.dealer.clock.now();
-            self.amend_crew(|crew| crew.expire(now, self.settings.recovery_timeout));
-            self.stop_on_error();
-        }
-        self.collect_save_failure();
-    }
-
-    /// Stops the run, and gives the first cause.
-    pub(super) fn halt(&self, cause: PodError) -> Error {
-        self.amend_crew(|crew| _ = crew.error.get_or_insert_with(|| cause.clone()));
-        self.stop_on_error();
-        self.check().err().unwrap_or(cause.into())
-    }
-
-    /// If there is an error on record, stops handing out batches and saves what there is.
-    fn stop_on_error(&self) {
-        if self.check().is_err()
-            && self.advance(Stage::Draining)
-            && let Err(error) = self.save_if_changed()
-        {
-            self.amend_crew(|crew| crew.warn(WarningKind::Save, &error));
+            Excuse::JobUntil(end) if dealer.clock.now() <= end => _ = member.node.heartbeat(),
+            Excuse::JobUntil(_) | Excuse::None => {}
         }
     }
-
-    /// The error that stopped the run, if any has.
-    pub(super) fn check(&self) -> Result<()> {
-        self.crew.load().error.clone().map_or(Ok(()), |cause| Err(cause.into()))
+    shared.cluster.sweep();
+    for member in crew.present().filter(|member| member.node.status() == NodeStatus::Failed) {
+        let message = "its node has failed, by silence or by hand".into();
+        fail(shared, member, Exit::Silent, FailureKind::Timeout, message);
     }
+    let waits = !crew.vacancies.is_empty() || crew.deserted.is_some();
+    if waits && shared.goes_on() {
+        let now = dealer.clock.now();
+        control.amend(|crew| crew.expire(now, shared.settings.recovery_timeout));
+        shared.stop_on_error();
+    }
+    shared.save_at_end();
+    shared.saves.iter().for_each(|saves| saves.collect_failure());
 }

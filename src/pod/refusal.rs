@@ -1,8 +1,10 @@
-//! What comes of a push, and what is done about batches whose gradients are refused.
+//! What comes of a commit, and what is done about batches whose gradients are refused.
 
-use super::{PodError, Shared};
-use crate::error::{Error, Result};
-use crate::params::{Outcome, Push, Snapshot};
+use std::collections::BTreeMap;
+
+use crate::ledger::Ledger;
+use crate::shards::Plan;
+use crate::sync::Swap;
 
 /// What happens to a batch whose gradient has been refused more often than the retries allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,55 +35,27 @@ pub enum Commit {
     Skipped,
 }
 
-/// Commits `push`. The inner error says that the gradient is at fault.
-#[inline]
-pub(super) fn attempt(push: Push<'_>) -> Result<Result<Commit>> {
-    match push.commit() {
-        Ok(Outcome::Applied(_)) => Ok(Ok(Commit::Applied)),
-        Ok(Outcome::Duplicate) => Ok(Ok(Commit::Duplicate)),
-        Err(Error::Incarnation | Error::KeyConflict { .. }) => Ok(Ok(Commit::Redo)),
-        Err(cause @ (Error::NonFinite { .. } | Error::Overflow { .. })) => Ok(Err(cause)),
-        Err(error) => Err(error),
-    }
-}
+/// How often each batch that is not done has been refused.
+pub(super) struct Refusals(Swap<BTreeMap<u64, u64>>);
 
-impl Shared {
-    /// Counts a refusal of batch `number`, computed on `basis`. `Skipped` tells the caller to skip it.
-    pub(super) fn refuse(&self, number: u64, basis: &Snapshot, cause: &Error) -> Result<Commit> {
-        let (now, plan) = (self.store.snapshot(), &self.dealer.plan);
-        if now.incarnation() != basis.incarnation() {
-            return Ok(Commit::Redo);
-        } else if now.ledger().contains(plan.key(number)) {
-            return Ok(Commit::Duplicate);
-        }
+impl Refusals {
+    pub(super) fn new() -> Self {
+        Self(Swap::new(BTreeMap::new()))
+    }
+
+    /// Counts one more for batch `number`, and gives its count.
+    pub(super) fn count(&self, number: u64, plan: &Plan, ledger: &Ledger) -> u64 {
         let mut attempts = 0;
-        self.refusals.update(|refusals| {
+        self.0.update(|refusals| {
             let mut refusals = refusals.clone();
-            refusals.retain(|&number, _| !now.ledger().contains(plan.key(number)));
+            refusals.retain(|&number, _| !ledger.contains(plan.key(number)));
             attempts = *refusals.entry(number).and_modify(|count| *count += 1).or_insert(1);
             refusals
         });
-        match self.settings.refusal {
-            _ if attempts <= self.settings.retries.into() => Ok(Commit::Refused),
-            OnRefusal::Skip => Ok(Commit::Skipped),
-            OnRefusal::Stop => {
-                let message = cause.to_string();
-                Err(self.halt(PodError::BatchRefused { batch: number, attempts, message }))
-            }
-        }
+        attempts
     }
 
-    /// Commits `push()`, and notes the batches that it skips in the same atomic step. The note is
-    /// left out if the ledger has no room for it.
-    pub(super) fn attempt_skipping<'a>(
-        &self,
-        skipped: impl Iterator<Item = u64>,
-        push: impl Fn() -> Push<'a>,
-    ) -> Result<Result<Commit>> {
-        let notes = self.dealer.plan.skipped_source();
-        match attempt(push().keys(skipped.map(|number| (notes, number)))) {
-            Err(Error::LedgerFull { source, .. }) if source == notes => attempt(push()),
-            result => result,
-        }
+    pub(super) fn clear(&self) {
+        self.0.update(|_| BTreeMap::new());
     }
 }

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::crew::Crew;
 use super::failure::FailureKind;
+use super::handle::Pod;
 use super::member::Exit;
+use super::recovery;
 use super::worker::Worker;
-use super::{Pod, Stage};
 use crate::error::{BoxError, Error, Result};
 use crate::shards::ShardsError;
 use crate::sync::Ordering::Relaxed;
@@ -32,6 +33,7 @@ impl Pod {
         &self,
         work: impl Fn(&mut Worker) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Result<()> {
+        self.shared.require_process()?;
         let (shared, work, run) = (&*self.shared, Arc::new(work), unique());
         let (mut ranks, mut threads) = (Vec::from_iter(0..shared.dealer.rules.workers), Vec::new());
         let started = loop {
@@ -39,8 +41,8 @@ impl Pod {
                 self.stop();
                 break Err(error);
             }
-            let next = || self.next_ranks(&shared.crew.load(), run);
-            let wait = || shared.crew_changed.wait(Deadline::after(LOOK_EVERY), next);
+            let next = || self.next_ranks(&shared.control.crew.load(), run);
+            let wait = || shared.control.changed.wait(Deadline::after(LOOK_EVERY), next);
             ranks = std::iter::repeat_with(wait).flatten().next().unwrap_or_default();
             if ranks.is_empty() {
                 break Ok(());
@@ -51,15 +53,13 @@ impl Pod {
             // The closure's panics have been caught.
             let _ = thread.join();
         }
-        let over = shared.stage() != Stage::Running || shared.is_finished();
-        let ended = if over { self.shutdown() } else { Ok(()) };
-        started.and(shared.check()).and(ended)
+        let ended = if shared.goes_on() { Ok(()) } else { self.shutdown() };
+        started.and(shared.control.check()).and(ended)
     }
 
     /// The ranks to start next, none once the call is over, or `None` to go on waiting.
     fn next_ranks(&self, crew: &Crew, run: u64) -> Option<Vec<usize>> {
-        let goes_on = self.shared.stage() == Stage::Running && !self.shared.is_finished();
-        let goes_on = goes_on && crew.error.is_none();
+        let goes_on = self.shared.goes_on() && crew.error.is_none();
         if goes_on && !crew.vacancies.is_empty() {
             return Some(crew.vacancies.keys().copied().collect());
         }
@@ -96,7 +96,7 @@ impl Pod {
                     // It is only passing on why the run has stopped.
                     Ok(Err(error))
                         if matches!(error.downcast_ref(), Some(Error::Pod(_)))
-                            && worker.pod().shared.stage() != Stage::Running =>
+                            && !worker.pod().shared.control.is_running() =>
                     {
                         return;
                     }
@@ -106,7 +106,13 @@ impl Pod {
                         other => (FailureKind::Software, other.to_string()),
                     },
                 };
-                worker.pod().shared.fail(&worker.handle.member, Exit::Failed, kind, message);
+                recovery::fail(
+                    &worker.holder.shared,
+                    &worker.holder.member,
+                    Exit::Failed,
+                    kind,
+                    message,
+                );
             };
             let thread = thread::Builder::new().name(name).spawn(body);
             let thread = thread.map_err(|source| Error::io("start a worker's thread", source))?;

@@ -1,150 +1,134 @@
-//! A pod's checkpoints.
+//! A pod's folder of checkpoints.
 //!
 //! The store's ledger is the position in the data, so a checkpoint needs no worker to pause. Saves
-//! and rollbacks take turns under a lock that training never waits for, with the background saver
-//! stopped, so the newest file always holds the newest state.
+//! and rollbacks take turns under a lock, with the background saver stopped, so the newest file
+//! always holds the newest state. Training waits for that lock only at the end of a hook.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::crew::Crew;
-use super::{PodError, Shared, WarningKind};
-use crate::checkpoint::{Checkpoint, Folder, Saver};
-use crate::error::{Error, Result};
-use crate::ledger::Ledger;
-use crate::params::{Snapshot, Store};
-use crate::shards::{Dealer, Progress};
+use super::control::{Control, Stage};
+use super::gate::Closure;
+use super::record::Metadata;
+use super::state::{RunState, Saved};
+use super::warning::WarningKind;
+use crate::checkpoint::{Checkpoint, Folder, FolderLock, Saver, Write};
+use crate::error::pod::PodError;
+use crate::error::{BoxError, Error, Result};
+use crate::shards::Progress;
 
-/// The metadata key of the workers' counts and states.
-const WORKERS: &str = "pod.workers";
+/// The file that a hook keeps as the best. Rotation leaves it alone.
+const BEST: &str = "best.safetensors";
+
+pub(super) type ResumeCheck = dyn Fn(&Metadata) -> Result<(), BoxError> + Send + Sync;
+
+/// `Folder::save`, or `Folder::save_if_changed`.
+type Method = fn(&Folder, &Checkpoint<'_>) -> Result<PathBuf>;
 
 pub(super) struct Saves {
     folder: Folder,
-    store: Store,
-    dealer: Arc<Dealer>,
-    state: Mutex<State>,
+    state: Arc<RunState>,
+    control: Arc<Control>,
+    turn: Mutex<Turn>,
 }
 
-#[derive(Default)]
-struct State {
+/// Both are given up at shutdown.
+struct Turn {
     saver: Option<Saver>,
-    /// The incarnation and version that the newest file is known to hold, with its workers.
-    saved: Option<((u64, u64), Progress)>,
+    lock: Option<FolderLock>,
 }
 
 impl Saves {
-    /// Resumes if there is a checkpoint. If not, and one is `needed` to roll back to, saves one.
+    /// Locks the folder, and resumes if it has a checkpoint that `check` accepts. If it has none,
+    /// and one is `needed` to roll back to, saves one.
     pub(super) fn open(
         folder: Folder,
-        store: &Store,
-        dealer: &Arc<Dealer>,
+        state: Arc<RunState>,
+        control: Arc<Control>,
+        check: Option<&ResumeCheck>,
         needed: bool,
-        crew: &mut Crew,
     ) -> Result<Self> {
-        let (store, dealer) = (store.clone(), dealer.clone());
-        let saves = Self { folder, store, dealer, state: Mutex::default() };
-        // The saver checks the folder's settings, which must come before the store is changed.
-        drop(saves.start_saver()?);
-        let mut state = State::default();
-        match saves.restore(&mut state)? {
-            Some(skipped) => skipped.iter().for_each(|it| crew.warn(WarningKind::Checkpoint, it)),
-            None => {
-                saves.dealer.plan.check(saves.store.snapshot().ledger(), &Progress::default())?;
-                needed.then(|| saves.save(&mut state)).transpose()?;
-            }
+        let turn = Mutex::new(Turn { saver: None, lock: Some(folder.lock()?) });
+        let mut this = Self { folder, state, control, turn };
+        let Self { folder, state, control, .. } = &this;
+        if let Some(saved) = this.newest()? {
+            let checked = check.map_or(Ok(()), |check| check(&saved.capture.metadata));
+            let refused = |error: BoxError| PodError::ResumeRefused { message: error.to_string() };
+            checked.map_err(refused)?;
+            state.resume(&saved)?.iter().for_each(|it| control.warn(WarningKind::Setting, it));
+        } else {
+            state.dealer.plan.check(state.store.snapshot().ledger(), &Progress::default())?;
+            state.store.resume(None)?;
+            needed.then(|| save_by(state, &|it| folder.save(it))).transpose()?;
         }
-        state.saver = Some(saves.start_saver()?);
-        Ok(Self { state: Mutex::new(state), ..saves })
+        let saver = this.start_saver()?;
+        this.turn.get_mut().unwrap_or_else(PoisonError::into_inner).saver = Some(saver);
+        Ok(this)
     }
 
-    fn start_saver(&self) -> Result<Saver> {
-        let dealer = self.dealer.clone();
-        let extend =
-            move |it: Checkpoint<'static>| Ok(it.metadata(WORKERS, workers(&dealer).to_string()));
-        self.folder.start_saver_with(&self.store, extend)
+    pub(super) fn save(&self, method: Method) -> Result<PathBuf> {
+        self.in_turn(|| save_by(&self.state, &|checkpoint| method(&self.folder, checkpoint)))
     }
 
-    fn current(&self) -> ((u64, u64), Progress) {
-        let identify = |snapshot: Snapshot| (snapshot.incarnation(), snapshot.version());
-        (identify(self.store.snapshot()), workers(&self.dealer))
-    }
-
-    fn save(&self, state: &mut State) -> Result<PathBuf> {
-        // Read first, so that it never claims more than the file holds.
-        let current = self.current();
-        let checkpoint = Checkpoint::new().store(&self.store);
-        let path = self.folder.save(&checkpoint.metadata(WORKERS, current.1.to_string()))?;
-        state.saved = Some(current);
-        Ok(path)
-    }
-
-    /// Goes back to the newest intact checkpoint, if there is any, and gives the files skipped.
-    fn restore(&self, state: &mut State) -> Result<Option<Vec<Error>>> {
-        let Some(mut resumed) = self.folder.resume()? else { return Ok(None) };
-        let saved = resumed.checkpoint.take_store()?;
-        let workers = resumed.checkpoint.take_metadata(WORKERS).ok().map(|text| text.parse());
-        let workers = workers.transpose()?.unwrap_or_default();
-        self.dealer.plan.check(&saved.saved.ledger, &workers)?;
-        let version = saved.saved.version;
-        self.store.restore(saved)?;
-        self.dealer.restore(&workers);
-        state.saved = Some(((self.store.snapshot().incarnation(), version), workers));
-        Ok(Some(resumed.skipped))
-    }
-}
-
-/// The ledger is left out, since the store has it.
-fn workers(dealer: &Dealer) -> Progress {
-    dealer.save(Ledger::new())
-}
-
-impl Shared {
-    pub(super) fn save(&self) -> Result<PathBuf> {
-        self.in_turn(Saves::save)
-    }
-
-    /// Saves, unless there is no folder or the newest file would be the same.
-    pub(super) fn save_if_changed(&self) -> Result<()> {
-        if self.saves.is_none() {
-            return Ok(());
-        }
-        self.in_turn(|saves, state| {
-            let changed = state.saved != Some(saves.current());
-            changed.then(|| saves.save(state)).transpose().map(drop)
+    /// Saves what a hook has left, so that no rollback or resume goes back to before it. `go_on`
+    /// ends the pause, once the run has been captured.
+    pub(super) fn save_after_hook(&self, go_on: impl FnOnce()) -> Result<()> {
+        self.in_turn(|| {
+            let held = self.state.hold_tables(Closure::Saving);
+            let checkpoint = self.state.checkpoint(&self.state.capture_live(false));
+            go_on();
+            held.and_then(|_held| self.folder.save_if_changed(&checkpoint)).map(drop)
         })
     }
 
-    pub(super) fn rollback(&self) -> Result<()> {
-        let skipped = self.in_turn(Saves::restore)?.ok_or(PodError::NoCheckpoint)?;
-        self.refusals.update(|_| Default::default());
-        self.amend_crew(|crew| {
-            skipped.iter().for_each(|it| crew.warn(WarningKind::Checkpoint, it))
-        });
-        self.dealer.signal.notify();
-        Ok(())
+    /// Only for a hook, during which nothing changes the weights or the tables.
+    pub(super) fn save_as_best(&self) -> Result<PathBuf> {
+        let path = self.folder.path().join(BEST);
+        self.state.checkpoint(&self.state.capture_live(false)).save(&path).map(|()| path)
+    }
+
+    pub(super) fn roll_back(&self) -> Result<()> {
+        let (pauses, timeout) = (self.state.pauses.as_ref(), self.state.dealer.rules.take_timeout);
+        // Before the turn, which the end of a hook needs.
+        let _suspension =
+            pauses.map(|it| it.suspend(timeout, || self.control.check())).transpose()?;
+        self.in_turn(|| self.state.roll_back(&self.newest()?.ok_or(PodError::NoCheckpoint)?))
     }
 
     /// Turns the failure of a background save into a warning. It waits for no save.
-    pub(super) fn collect_save_failure(&self) {
-        if let Some(Ok(state)) = self.saves.as_ref().map(|saves| saves.state.try_lock()) {
-            self.warn_of(state.saver.as_ref().map_or(Ok(()), Saver::check));
+    pub(super) fn collect_failure(&self) {
+        if let Ok(turn) = self.turn.try_lock() {
+            self.control.warn_of_save(turn.saver.as_ref().map_or(Ok(()), Saver::check));
         }
     }
 
-    fn in_turn<T>(&self, work: impl FnOnce(&Saves, &mut State) -> Result<T>) -> Result<T> {
-        let saves = self.saves.as_ref().ok_or(PodError::NoCheckpoint)?;
-        let mut state = saves.state.lock().unwrap_or_else(PoisonError::into_inner);
-        self.warn_of(state.saver.take().map_or(Ok(()), Saver::stop));
-        let result = work(saves, &mut state);
-        if !self.is_shut_down() {
-            self.warn_of(saves.start_saver().map(|saver| state.saver = Some(saver)));
+    /// The newest intact checkpoint, if there is any. It warns of each file that it skips.
+    fn newest(&self) -> Result<Option<Saved<'_>>> {
+        let Some(resumed) = self.folder.resume()? else { return Ok(None) };
+        let warn = |skipped: &Error| self.control.warn(WarningKind::Checkpoint, skipped);
+        resumed.skipped.iter().for_each(warn);
+        self.state.load(resumed.checkpoint).map(Some)
+    }
+
+    fn start_saver(&self) -> Result<Saver> {
+        let state = self.state.clone();
+        self.folder.start_saver_by(&self.state.store, move |write| save_by(&state, write))
+    }
+
+    fn in_turn<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        self.control.warn_of_save(turn.saver.take().map_or(Ok(()), Saver::stop));
+        let result = work();
+        if self.control.stage() == Stage::ShutDown {
+            turn.lock = None;
+        } else {
+            self.control.warn_of_save(self.start_saver().map(|saver| turn.saver = Some(saver)));
         }
         result
     }
+}
 
-    fn warn_of(&self, result: Result<()>) {
-        if let Err(error) = result {
-            self.amend_crew(|crew| crew.warn(WarningKind::Save, &error));
-        }
-    }
+fn save_by(state: &RunState, write: Write<'_>) -> Result<PathBuf> {
+    let _held = state.hold_tables(Closure::Saving)?;
+    write(&state.checkpoint(&state.capture()))
 }

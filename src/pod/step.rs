@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::buffer::{Buffer, Spares};
 use crate::clock::Time;
 use crate::params::Snapshot;
-use crate::shards::{Plan, Row};
+use crate::shards::{Limit, Plan, Row};
 use crate::sync::unique;
 
 /// A worker's claim on a slot, or on closing the step. It is advice: it only saves work.
@@ -73,18 +73,27 @@ pub(super) struct Step {
     /// By batch number, ascending.
     pub(super) slots: Vec<(u64, Slot)>,
     pub(super) needed: usize,
+    /// No batch from this number on may join it.
+    pub(super) end: u64,
     pub(super) closer: Option<Hold>,
 }
 
 impl Step {
-    /// The step that follows `snapshot`: the first batches that its ledger lacks.
-    pub(super) fn open(snapshot: Snapshot, plan: &Plan, shape: Shape) -> Self {
+    /// The step that follows `snapshot`: the first batches that its ledger lacks, within `limit`.
+    pub(super) fn open(snapshot: Snapshot, plan: &Plan, shape: Shape, limit: Limit) -> Self {
         let floor = plan.floor(snapshot.ledger());
         let epoch_end = (floor - floor % plan.per_epoch).saturating_add(plan.per_epoch);
         let end = if shape.grows { plan.total } else { epoch_end.min(plan.total) };
-        let numbers = plan.gaps(snapshot.ledger(), floor..end).flatten().take(shape.size);
+        let (end, room) = match limit {
+            Limit::None => (end, u64::MAX),
+            Limit::Below(below) => (end.min(below), u64::MAX),
+            Limit::Count(count) => (end, count.saturating_sub(plan.done(snapshot.ledger()))),
+            Limit::Closed => (end, 0),
+        };
+        let size = room.min(shape.size as u64) as usize;
+        let numbers = plan.gaps(snapshot.ledger(), floor..end).flatten().take(size);
         let slots: Vec<_> = numbers.map(|number| (number, Slot::Open)).collect();
-        Self { id: unique(), snapshot, needed: slots.len(), slots, closer: None }
+        Self { id: unique(), snapshot, needed: slots.len(), end, slots, closer: None }
     }
 
     /// Whether this is still the step to work on, with the store at `now`. One that has been begun
@@ -113,7 +122,7 @@ impl Step {
         };
         let further = || {
             let after = self.slots.last().filter(|_| shape.grows)?.0 + 1;
-            plan.gaps(self.snapshot.ledger(), after..plan.total).next().map(|gap| gap.start)
+            plan.gaps(self.snapshot.ledger(), after..self.end).next().map(|gap| gap.start)
         };
         find(&|slot| matches!(slot, Slot::Open))
             .or_else(further)

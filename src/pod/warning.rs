@@ -14,6 +14,12 @@ pub enum WarningKind {
     Job,
     /// A worker that had already been failed for its silence gave an error.
     Worker,
+    /// A setting of the resumed run differs from the program's or from the checkpoint's.
+    Setting,
+    /// The run began with no batch left to do, or with a learning rate of zero.
+    NothingToTrain,
+    /// A tensor gets only gradients of zero, so weight decay alone changes it.
+    UnusedTensor,
 }
 
 /// A trouble that failed no worker.

@@ -77,7 +77,7 @@ pub struct Job<T = ()> {
     payload: T,
     pub(super) work: Work,
     pub(super) priority: Priority,
-    pub(super) timeout: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
 }
 
 impl<T> Job<T> {

@@ -8,7 +8,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::ShardsError;
-use super::plan::Plan;
+use super::plan::{Limit, Plan};
 use crate::clock::Time;
 use crate::error::Result;
 use crate::ledger::Ledger;
@@ -63,6 +63,7 @@ pub(super) struct Request<'a> {
     pub(super) rules: &'a Rules,
     pub(super) ledger: &'a Ledger,
     pub(super) incarnation: u64,
+    pub(super) limit: Limit,
     pub(super) now: Time,
     pub(super) rank: usize,
     pub(super) id: u64,
@@ -86,6 +87,9 @@ pub(super) struct Board {
     pub(super) spans: Vec<Span>,
     /// By rank.
     pub(super) hands: Vec<Hand>,
+    /// Under a [`Limit::Count`], the batches that have been leased and are not done. An expired
+    /// lease can still be committed, so each counts towards the limit until it is done.
+    begun: Vec<u64>,
     /// The leases ever granted.
     pub(super) serial: u64,
     /// Whether this board differs from the one that it was drafted from in a way that others
@@ -102,7 +106,13 @@ impl Board {
     pub(super) fn draft(&self) -> Self {
         let mut spans = Vec::with_capacity(self.spans.len() + 1);
         spans.extend_from_slice(&self.spans);
-        Self { spans, hands: self.hands.clone(), changed: false, ..*self }
+        Self {
+            spans,
+            hands: self.hands.clone(),
+            begun: self.begun.clone(),
+            changed: false,
+            ..*self
+        }
     }
 
     pub(super) fn position(&self, rank: usize) -> Result<usize, usize> {
@@ -156,23 +166,32 @@ impl Board {
     }
 
     pub(super) fn take(&mut self, request: &Request<'_>) -> Result<Poll<Option<Grant>>> {
-        let &Request { plan, rules, ledger, incarnation, now, rank, id, .. } = request;
+        let &Request { plan, rules, ledger, incarnation, limit, now, rank, id, .. } = request;
         let seen = self.hands[self.find(rank, id)?].seen;
-        if plan.floor(ledger) == plan.total {
+        if limit != Limit::Closed && plan.floor(ledger) == plan.total {
             return Ok(Poll::Ready(None));
         }
         if self.incarnation != incarnation {
             (self.incarnation, self.dealt) = (incarnation, 0);
             self.spans.clear();
+            self.begun.clear();
         }
         self.settle(request);
         self.expire(now, rules);
         let at = self.renew(rank, id, now)?;
         self.hands[at].throughput = request.throughput;
 
-        let may = self.may_begin(at, rules) && !self.is_outrun(request);
-        if may && let Some(span) = self.choose(at, request) {
+        let span = match limit {
+            Limit::Closed => None,
+            Limit::Count(count) if self.has_begun(count, request) => self.choose_again(request),
+            _ if !self.may_begin(at, rules) || self.is_outrun(request) => None,
+            _ => self.choose(at, request),
+        };
+        if let Some(span) = span {
             let grant = self.lease(span, rank);
+            if matches!(limit, Limit::Count(_)) && !self.begun.contains(&grant.number) {
+                self.begun.push(grant.number);
+            }
             self.rebalance_if_due(rules);
             return Ok(Poll::Ready(Some(grant)));
         }
@@ -245,10 +264,24 @@ impl Board {
         self.spans.iter().any(|span| span.owner == rank)
     }
 
+    /// Whether `count` batches are done or have been leased.
+    fn has_begun(&mut self, count: u64, &Request { plan, ledger, .. }: &Request<'_>) -> bool {
+        self.begun.retain(|&number| !ledger.contains(plan.key(number)));
+        plan.done(ledger) + self.begun.len() as u64 >= count
+    }
+
+    /// The span of a batch whose lease was dropped or has expired. The run cannot go on without
+    /// that batch, so no lead holds the taker back.
+    fn choose_again(&self, &Request { rules, rank, .. }: &Request<'_>) -> Option<usize> {
+        let open = |span: &Span| rules.balance || span.owner == rank || span.adrift;
+        self.spans.iter().position(|it| it.lease == 0 && open(it) && self.begun.contains(&it.start))
+    }
+
     /// The span whose first batch a worker should do next: its own or one adrift, else a stolen
     /// one, else one of the next epoch.
     fn choose(&mut self, at: usize, request: &Request<'_>) -> Option<usize> {
-        let &Request { plan, rules, ledger, rank, .. } = request;
+        let &Request { plan, rules, ledger, limit, rank, .. } = request;
+        let end = if let Limit::Below(end) = limit { end.min(plan.total) } else { plan.total };
         loop {
             let open = |span: &Span| span.lease == 0 && (span.owner == rank || span.adrift);
             if let Some(index) = self.spans.iter().position(open) {
@@ -263,7 +296,7 @@ impl Board {
             } else if self.spans.iter().any(|span| span.lease == 0) {
                 (rules.balance && self.steal(at)).then_some(())?;
             } else {
-                (self.dealt < plan.total).then(|| self.deal(request))?;
+                (self.dealt < end).then(|| self.deal(request))?;
             }
             self.changed = true;
         }

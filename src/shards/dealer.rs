@@ -11,7 +11,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::board::{Board, Grant, Request, Rules};
-use super::plan::Plan;
+use super::plan::{Limit, Plan};
 use super::progress::Entry;
 use super::row::{Row, WorkerStats, WorkerStatus};
 use super::{MAX_WORKERS, Progress};
@@ -68,19 +68,20 @@ impl Dealer {
         self.amend(|board| board.release(grant.serial, &self.rules));
     }
 
-    /// Leases a batch. `read` gives the current ledger, with its incarnation.
+    /// Leases a batch. `read` gives the current ledger, with its incarnation and its limit.
     #[inline]
     pub(crate) fn take(
         &self,
         &Place { rank, id, ref row }: &Place,
         now: Time,
-        mut read: impl FnMut() -> (u64, Ledger),
+        mut read: impl FnMut() -> (u64, Ledger, Limit),
     ) -> Result<Poll<Option<Grant>>> {
         let (plan, rules, throughput) = (&self.plan, &self.rules, row.throughput());
         loop {
             let board = self.board.load_full();
-            let (incarnation, ref ledger) = read();
-            let request = Request { plan, rules, ledger, incarnation, now, rank, id, throughput };
+            let (incarnation, ref ledger, limit) = read();
+            let request =
+                Request { plan, rules, ledger, incarnation, limit, now, rank, id, throughput };
             let mut next = board.draft();
             let taken = next.take(&request)?;
             if !next.changed {
@@ -94,9 +95,9 @@ impl Dealer {
     }
 
     /// Polls until there is a result. It gives up once `done` has stood still for `take_timeout`.
-    pub(crate) fn wait<T>(
+    pub(crate) fn wait<T, P: PartialEq>(
         &self,
-        done: impl Fn() -> u64,
+        done: impl Fn() -> P,
         mut poll: impl FnMut() -> Result<Poll<T>>,
     ) -> Result<T> {
         let Rules { lease_timeout, take_timeout, .. } = self.rules;

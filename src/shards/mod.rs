@@ -41,7 +41,7 @@ pub(crate) use board::Grant;
 pub use builder::ShardsBuilder;
 pub(crate) use dealer::{Dealer, Place};
 pub use plan::Batch;
-pub(crate) use plan::Plan;
+pub(crate) use plan::{Limit, Plan};
 pub use progress::Progress;
 pub(crate) use row::Row;
 pub use row::{WorkerStats, WorkerStatus};
@@ -72,11 +72,12 @@ impl Shards {
     /// Begins shards over lists of indices. Each list is shuffled and cut into batches by itself.
     ///
     /// List `r` starts each epoch with rank `r`. If there are more lists than workers, each starts
-    /// with a run of neighbouring lists. An index that is listed twice counts twice.
+    /// with a run of neighbouring lists. An index that is listed twice counts twice. Lists that do
+    /// not fit in memory are refused by `build`.
     pub fn of_lists(
         lists: impl IntoIterator<Item = impl IntoIterator<Item = usize>>,
     ) -> ShardsBuilder {
-        ShardsBuilder::new(Data::Lists(lists.into_iter().map(Vec::from_iter).collect()))
+        ShardsBuilder::new(Data::lists(lists))
     }
 
     fn new(dealer: Dealer, progress: &Progress) -> Result<Self> {

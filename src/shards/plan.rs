@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::order::{Order, mix};
 use super::{Progress, ShardsError};
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::ledger::Ledger;
 
 /// The top bits of every ledger source that numbers batches. The rest is a hash of the plan, and
@@ -16,12 +17,51 @@ const HASH: u64 = (1 << 48) - 1;
 #[derive(Clone)]
 pub(super) enum Data {
     Count(usize),
-    Lists(Vec<Vec<usize>>),
+    /// Shared, so that a clone of a builder copies no index.
+    Lists(Arc<Vec<Vec<usize>>>),
+    /// Lists that did not fit in memory, until `build` reports it.
+    TooLarge {
+        bytes: usize,
+    },
+}
+
+impl Data {
+    pub(super) fn lists(lists: impl IntoIterator<Item = impl IntoIterator<Item = usize>>) -> Self {
+        let lists = collect(lists.into_iter().map(|list| collect(list.into_iter().map(Ok))));
+        lists.map_or_else(|bytes| Self::TooLarge { bytes }, |lists| Self::Lists(Arc::new(lists)))
+    }
+}
+
+/// Collects `items`, or gives the number of bytes that could not be allocated.
+fn collect<T>(mut items: impl Iterator<Item = Result<T, usize>>) -> Result<Vec<T>, usize> {
+    let mut all = Vec::new();
+    while let Some(item) = items.next() {
+        let more = items.size_hint().0.saturating_add(1);
+        let bytes = all.len().saturating_add(more).saturating_mul(size_of::<T>());
+        all.try_reserve(more).map_err(|_| bytes)?;
+        all.push(item?);
+    }
+    Ok(all)
+}
+
+/// How far a run may go before its workers have to wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Limit {
+    None,
+    /// Only the batches below this number, at which an epoch ends.
+    Below(u64),
+    /// Any batches, until this many are done.
+    Count(u64),
+    /// No batch at all.
+    Closed,
 }
 
 /// The numbered batches of a run. Numbers go on across epochs.
 pub(crate) struct Plan {
-    data: Data,
+    /// Empty if the samples are a plain count.
+    lists: Arc<Vec<Vec<usize>>>,
+    /// That count.
+    count: usize,
     /// Where in an epoch each list's batches start, and where the last one's end.
     pub(super) bounds: Vec<u64>,
     batch_size: usize,
@@ -52,20 +92,36 @@ impl Plan {
         require(epochs > 0, "epochs", epochs, "at least 1")?;
         let mut hash = mix(mix(mix(0, batch_size as u64), seed), shuffle.into());
         hash = fingerprint.into_iter().fold(hash, mix);
-        let mut bounds = vec![0];
+        let (count, lists) = match data {
+            Data::Count(count) => (Some(count), Arc::default()),
+            Data::Lists(lists) => (None, lists),
+            Data::TooLarge { bytes } => return Err(Error::OutOfMemory { bytes }),
+        };
+        let (mut bounds, bytes) = (vec![0], size_of::<u64>() * (lists.len() + 2));
+        bounds.try_reserve(lists.len() + 1).map_err(|_| Error::OutOfMemory { bytes })?;
         let mut add = |len: usize, indices: &[usize]| {
             hash = indices.iter().fold(mix(hash, len as u64), |hash, &it| mix(hash, it as u64));
             bounds.push(bounds[bounds.len() - 1] + len.div_ceil(batch_size) as u64);
         };
-        match &data {
-            Data::Count(len) => add(*len, &[]),
-            Data::Lists(lists) => lists.iter().for_each(|list| add(list.len(), list)),
-        }
+        count.into_iter().for_each(|len| add(len, &[]));
+        lists.iter().for_each(|list| add(list.len(), list));
         let per_epoch = bounds[bounds.len() - 1];
         require(per_epoch > 0, "the number of samples", 0, "at least 1")?;
         let total = per_epoch * epochs.min(u64::MAX / per_epoch);
         let source = TAG | hash & HASH & !1;
-        Ok(Self { data, bounds, batch_size, seed, shuffle, fingerprint, per_epoch, total, source })
+        let count = count.unwrap_or(0);
+        Ok(Self {
+            lists,
+            count,
+            bounds,
+            batch_size,
+            seed,
+            shuffle,
+            fingerprint,
+            per_epoch,
+            total,
+            source,
+        })
     }
 
     pub(crate) fn batch(&self, number: u64) -> Batch<'_> {
@@ -73,7 +129,7 @@ impl Plan {
     }
 
     pub(super) fn has_lists(&self) -> bool {
-        matches!(self.data, Data::Lists(_))
+        !self.lists.is_empty()
     }
 
     /// The key that records batch `number` as done.
@@ -97,12 +153,14 @@ impl Plan {
     }
 
     pub(super) fn describe(&self) -> String {
-        let Self { data, batch_size, seed, .. } = self;
+        let Self { batch_size, seed, .. } = self;
         let order = if self.shuffle { "shuffled" } else { "in order" };
-        let hash =
-            if self.has_lists() { format!(" (hash {:x})", self.source & HASH) } else { "".into() };
+        let data = match self.lists.len() {
+            0 => format!("{} samples", self.count),
+            lists => format!("{lists} lists (hash {:x})", self.source & HASH),
+        };
         let mark = self.fingerprint.map_or("".into(), |it| format!(", fingerprint {it:x}"));
-        format!("{data:?}{hash} in batches of {batch_size}, {order}, seed {seed}{mark}")
+        format!("{data} in batches of {batch_size}, {order}, seed {seed}{mark}")
     }
 
     /// The first batch that is not done, or `total`.
@@ -137,6 +195,7 @@ impl fmt::Debug for Data {
         match self {
             Self::Count(len) => write!(f, "{len} samples"),
             Self::Lists(lists) => write!(f, "{} lists", lists.len()),
+            Self::TooLarge { .. } => f.write_str("lists that are too large"),
         }
     }
 }
@@ -183,23 +242,17 @@ impl<'a> Batch<'a> {
         let order = plan.shuffle.then(|| Order::new(len as u64, key));
         positions.map(move |position| {
             let at = order.map_or(position, |order| order.at(position as u64) as usize);
-            match &plan.data {
-                Data::Count(_) => at,
-                Data::Lists(lists) => lists[list][at],
-            }
+            plan.lists.get(list).map_or(at, |list| list[at])
         })
     }
 
     /// Its list, that list's length, and its positions in the list's order.
     #[inline]
     fn locate(self) -> (usize, usize, Range<usize>) {
-        let Plan { data, bounds, batch_size, per_epoch, .. } = self.plan;
+        let Plan { lists, count, bounds, batch_size, per_epoch, .. } = self.plan;
         let index = self.number % per_epoch;
         let list = bounds.partition_point(|&bound| bound <= index) - 1;
-        let len = match data {
-            Data::Count(len) => *len,
-            Data::Lists(lists) => lists[list].len(),
-        };
+        let len = lists.get(list).map_or(*count, Vec::len);
         let start = (index - bounds[list]) as usize * batch_size;
         (list, len, start..start + (len - start).min(*batch_size))
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::{Batch, Grant, Place, Shards};
+use super::{Batch, Grant, Limit, Place, Shards};
 use crate::clock::Time;
 use crate::error::Result;
 use crate::sync;
@@ -43,7 +43,7 @@ impl Worker {
     pub fn try_take(&self) -> Result<Poll<Option<Lease>>> {
         let Holder { shards, place } = &*self.0;
         let taken = shards.0.dealer.clock.now();
-        let grant = shards.0.dealer.take(place, taken, || (0, shards.ledger()))?;
+        let grant = shards.0.dealer.take(place, taken, || (0, shards.ledger(), Limit::None))?;
         let lease = |grant| Lease { holder: self.0.clone(), grant, taken, settled: false };
         Ok(grant.map(|grant| grant.map(lease)))
     }

@@ -19,7 +19,9 @@ pub fn everything() -> Monitor {
 
     let _reader = pod.store().worker(HOSTILE).unwrap();
     for (mut worker, seconds) in [(0, 1), (1, 9)].map(|(rank, it)| (pod.join(rank).unwrap(), it)) {
-        let lease = worker.take().unwrap().unwrap();
+        let mut lease = worker.take().unwrap().unwrap();
+        lease.gradients_mut().as_mut_slice().fill(0.0);
+        lease.split().2.figure(HOSTILE, 0.5).unwrap();
         time.advance(seconds * SECOND);
         worker.commit(lease).unwrap();
     }

@@ -143,6 +143,21 @@ fn a_pod_with_its_store_and_cluster() {
 }
 
 #[test]
+fn the_figures_that_a_pods_commits_report() {
+    let time = ManualClock::new();
+    let shards = Shards::builder(2).batch_size(1).epochs(2).clock(time.clock());
+    let pod = Pod::builder(&store(), shards).sweep_interval(None).build().unwrap();
+    let (rig, mut worker) = (Rig::on(&time, Monitor::builder().pod(&pod)), pod.join(0).unwrap());
+    for loss in [9.0, 7.0, 3.0, 1.0] {
+        let mut lease = worker.take().unwrap().unwrap();
+        lease.split().2.figure("loss", loss).unwrap();
+        worker.commit(lease).unwrap();
+    }
+    rig.tick();
+    expect(&rig, "loss", [(Metric::FigureMean, 2.0), (Metric::FigureRecent, 5.0)]);
+}
+
+#[test]
 fn a_custom_metric_that_panics_has_no_value_and_harms_no_other() {
     let broken = || std::panic::resume_unwind(Box::new(()));
     let rig = Rig::new(Monitor::builder().custom("broken", "A test's own", broken).custom(

@@ -3,11 +3,18 @@
 mod checkpoints;
 mod edges;
 mod failures;
+mod figures;
+mod hooks;
+mod model;
 mod modes;
+mod operation;
 mod refusals;
 mod schedules;
 mod services;
+mod settings;
+mod tables;
 mod threads;
+mod updates;
 
 use std::task::Poll;
 use std::time::Duration;

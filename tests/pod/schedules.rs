@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
+use super::model::Model;
 use super::*;
 
 /// Half are in `sync`, and the rest are spread over the other modes.
@@ -24,6 +25,8 @@ struct Schedule {
     rng: Rng,
     run: Run,
     mode: Mode,
+    /// The whole model, with its hook's cadence, or `None` for gradients alone.
+    model: Option<(Model, Every)>,
     time: ManualClock,
     folder: tempfile::TempDir,
     actors: Vec<Actor>,
@@ -34,7 +37,14 @@ impl Schedule {
         let Self { rng, run, .. } = self;
         let workers = rng.usize(1..=5);
         let shards = run.shards(workers).balance(rng.bool()).clock(self.time.clock());
-        let mut pod = Pod::builder(&run.store(), shards).mode(self.mode).sweep_interval(None);
+        let pod = match &mut self.model {
+            Some((model, every)) => {
+                *model = model.restart();
+                model.pod(shards, *every)
+            }
+            None => Pod::builder(&run.store(), shards),
+        };
+        let mut pod = pod.mode(self.mode).sweep_interval(None);
         for kind in [FailureKind::Hardware, FailureKind::Software, FailureKind::Timeout] {
             let choices = [Recovery::Restart, Recovery::Reassign, Recovery::Spare];
             pod = pod.recovery(kind, rng.choice(choices).unwrap());
@@ -57,7 +67,10 @@ impl Schedule {
         let Actor { lease, worker, .. } = &mut self.actors[at];
         let result = match lease.take() {
             Some(mut lease) => {
-                self.run.fill(&mut lease);
+                match &self.model {
+                    Some((model, _)) => model.fill(&mut lease).unwrap(),
+                    None => self.run.fill(&mut lease),
+                }
                 worker.commit(lease).map(drop)
             }
             None => worker.try_take().map(|taken| _ = taken.map(|taken| *lease = taken)),
@@ -118,20 +131,25 @@ impl Schedule {
     }
 }
 
+fn draw(seed: u64, samples: std::ops::Range<usize>, epochs: usize) -> (Rng, Run, Mode) {
+    let mut rng = Rng::with_seed(seed);
+    let run = Run { samples: rng.usize(samples), batch_size: rng.usize(1..4), epochs };
+    let size = rng.usize(1..=5);
+    let others = [Mode::quorum(size), Mode::bulk(size), Mode::asynchronous(), Mode::stale(size)];
+    let mode =
+        if seed.is_multiple_of(2) { Mode::sync(size) } else { others[seed as usize / 2 % 4] };
+    println!("seed {seed}: {mode:?}, {run:?}");
+    (rng, run, mode)
+}
+
 #[test]
 fn every_sample_counts_once_and_sync_always_gives_the_same_bits() {
     let mut faults = BTreeMap::new();
     for seed in 0..SCHEDULES {
-        let mut rng = Rng::with_seed(seed);
-        let run = Run { samples: rng.usize(20..60), batch_size: rng.usize(1..4), epochs: 2 };
-        let size = rng.usize(1..=5);
-        let others =
-            [Mode::quorum(size), Mode::bulk(size), Mode::asynchronous(), Mode::stale(size)];
-        let mode = if seed % 2 == 0 { Mode::sync(size) } else { others[seed as usize / 2 % 4] };
-        println!("seed {seed}: {mode:?}, {run:?}");
-
+        let (rng, run, mode) = draw(seed, 20..60, 2);
         let (time, folder) = (ManualClock::new(), tempfile::tempdir().unwrap());
-        let pod = Schedule { rng, run, mode, time, folder, actors: Vec::new() }.play(&mut faults);
+        let (model, actors) = (None, Vec::new());
+        let pod = Schedule { rng, run, mode, model, time, folder, actors }.play(&mut faults);
         assert_eq!(miscounted(&pod), [0; 0], "seed {seed}");
         let samples: u64 = pod.workers().iter().map(|worker| worker.shard.samples).sum();
         assert_eq!(samples, 2 * run.samples as u64, "seed {seed}");
@@ -140,4 +158,30 @@ fn every_sample_counts_once_and_sync_always_gives_the_same_bits() {
         *faults.entry("hang that was timed out").or_default() += timeouts.count();
     }
     assert!(faults.len() == 11 && faults.values().all(|&count| count >= 20), "{faults:?}");
+}
+
+#[test]
+fn so_it_does_with_an_unused_tensor_statistics_tables_and_a_rate_that_drops_on_a_plateau() {
+    let (mut faults, mut plateaus) = (BTreeMap::new(), 0);
+    for seed in 0..SCHEDULES / 2 {
+        let (mut rng, run, mode) = draw(seed, 10..30, 4);
+        let every = if rng.bool() { Every::Epoch } else { Every::Steps(rng.u64(2..8)) };
+        let (time, folder) = (ManualClock::new(), tempfile::tempdir().unwrap());
+        let (model, actors) = (Some((Model::new(run), every)), Vec::new());
+        let mut schedule = Schedule { rng, run, mode, model, time, folder, actors };
+        let pod = schedule.play(&mut faults);
+        // The last hook runs in the take that finds nothing left.
+        assert!(pod.join(99).unwrap().take().unwrap().is_none());
+
+        let (model, _) = schedule.model.unwrap();
+        model.check(&pod);
+        let calm = Model::new(run);
+        let reference = calm.pod(run.shards(1), every).mode(mode).build().unwrap();
+        calm.train(&mut reference.join(0).unwrap()).unwrap();
+        assert_eq!(*model.calls.lock().unwrap(), *calm.calls.lock().unwrap(), "seed {seed}");
+        assert!(seed % 2 == 1 || model.checksum(&pod) == calm.checksum(&reference), "seed {seed}");
+        plateaus += u64::from(model.store.learning_rate() < 0.05);
+    }
+    assert!(faults.len() == 10 && faults.values().all(|&count| count >= 20), "{faults:?}");
+    assert!(plateaus > SCHEDULES / 4, "{plateaus}");
 }

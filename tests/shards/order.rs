@@ -99,3 +99,10 @@ fn bad_settings_are_refused_by_name() {
     }
     assert!(singles(1).build().unwrap().join(1024).unwrap_err().to_string().contains("rank"));
 }
+
+#[test]
+fn lists_that_do_not_fit_in_memory_are_refused() {
+    let long = Shards::of_lists([0..3, 0..usize::MAX / 16]).build();
+    let many = Shards::of_lists(std::iter::repeat(0..1)).build();
+    assert!([long, many].iter().all(|it| matches!(it, Err(paceline::Error::OutOfMemory { .. }))));
+}

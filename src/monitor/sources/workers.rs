@@ -7,12 +7,17 @@ use crate::pod::{Phase, Pod, WorkerStats};
 use crate::shards::WorkerStatus;
 
 /// `window` has already been given `workers`.
-pub(super) fn read(pod: &Pod, workers: &[WorkerStats], window: &Window) -> [Section; 3] {
+pub(super) fn read(pod: &Pod, workers: &[WorkerStats], window: &Window) -> [Section; 4] {
     let progress = Section::whole([
         (Metric::Batches, pod.batches() as f64),
         (Metric::BatchesDone, pod.batches_done() as f64),
         (Metric::WorkerFailures, pod.failure_count() as f64),
     ]);
+
+    let figures = pod.figures();
+    let figures = Section::of("name", figures.iter().map(|it| it.name.as_str().into()).collect())
+        .with(Metric::FigureMean, figures.iter().map(|it| it.mean))
+        .with(Metric::FigureRecent, figures.iter().map(|it| it.recent));
 
     let recent = window.recent();
     let shares =
@@ -31,5 +36,5 @@ pub(super) fn read(pod: &Pod, workers: &[WorkerStats], window: &Window) -> [Sect
         let seconds = shards().map(|it| window.time(it.rank, phase).as_secs_f64());
         ranks.with(Metric::WorkerPhaseSeconds(phase), seconds)
     });
-    [progress, shares, ranks]
+    [progress, figures, shares, ranks]
 }

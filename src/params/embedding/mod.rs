@@ -20,12 +20,14 @@ pub use crate::error::embedding::EmbeddingError;
 pub use bags::Bags;
 pub use builder::EmbeddingBuilder;
 use cells::Cells;
+pub(crate) use push::StagedPush;
 
 /// A table of rows that many threads gather from and update in place, with no lock.
 ///
 /// A clone is another handle to the same table. Unlike a [`Store`](super::Store), a table has no
 /// versions, snapshots or ledger: each value is read and changed atomically, a row is not, so a
-/// gather or a save may see part of a push.
+/// gather or a save may see part of a push. A [pod](crate::pod::PodBuilder::embedding) gives a
+/// table exactly-once updates and whole saves.
 ///
 /// ```
 /// use paceline::optim::Sgd;
@@ -100,6 +102,14 @@ impl Embedding {
     /// The weights and the accumulators, to be read.
     pub(crate) fn cells(&self) -> [&[AtomicF32]; 2] {
         [&self.0.weights, &self.0.accumulators]
+    }
+
+    /// Takes the weights and accumulators of `saved`, which has this table's shape and rule.
+    pub(crate) fn copy_from(&self, saved: &Self) {
+        for (to, from) in self.cells().into_iter().zip(saved.cells()) {
+            // Relaxed: as every access to `Cells`.
+            to.iter().zip(from).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
+        }
     }
 
     /// The rule, at the current learning rate.

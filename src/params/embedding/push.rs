@@ -38,15 +38,48 @@ impl Embedding {
         self.apply::<false>(bags.into(), gradient)
     }
 
+    /// Makes every check of a [`push`](Self::push), and leaves the rows for later.
+    pub(crate) fn stage(&self, bags: Bags<'_>, gradient: &[f32]) -> Result<StagedPush> {
+        self.with_sums(bags, gradient, |sums, step| {
+            Ok(StagedPush { table: self.clone(), sums: sums.result()?, step })
+        })
+    }
+
     fn apply<const LOSSLESS: bool>(&self, bags: Bags<'_>, gradient: &[f32]) -> Result<()> {
+        self.with_sums(bags, gradient, |sums, step| {
+            self.0.update::<LOSSLESS>(sums, step);
+            Ok(())
+        })
+    }
+
+    /// Checks and sums `gradient`, and gives the sums to `work`.
+    #[inline]
+    fn with_sums<T>(
+        &self,
+        bags: Bags<'_>,
+        gradient: &[f32],
+        work: impl FnOnce(&Sums, Step) -> Result<T>,
+    ) -> Result<T> {
         let table = &*self.0;
         bags.check(table, "gradient", gradient.len())?;
         let step = Step::new(&self.optimizer());
         Sums::with(|sums| {
             sums.fill(bags, gradient, table.width, step)?;
-            table.update::<LOSSLESS>(sums, step);
-            Ok(())
+            work(sums, step)
         })
+    }
+}
+
+/// A push that has passed its checks, so that applying it cannot fail.
+pub(crate) struct StagedPush {
+    table: Embedding,
+    sums: Sums,
+    step: Step,
+}
+
+impl StagedPush {
+    pub(crate) fn apply(&self) {
+        self.table.0.update::<true>(&self.sums, self.step);
     }
 }
 

@@ -71,6 +71,19 @@ impl Sums {
         })
     }
 
+    /// A copy of the result, without the working memory.
+    pub(super) fn result(&self) -> Result<Self> {
+        fn copy<T: Copy>(items: &[T]) -> Result<Vec<T>> {
+            let mut copy = Vec::new();
+            reserve(&mut copy, items.len())?;
+            copy.extend_from_slice(items);
+            Ok(copy)
+        }
+        let (rows, values, growths) =
+            (copy(&self.rows)?, copy(&self.values)?, copy(&self.growths)?);
+        Ok(Self { rows, values, growths, ..Self::default() })
+    }
+
     /// Finds the distinct rows, and the place of each given row among them.
     fn place(&mut self, given: &[usize]) -> Result<()> {
         let Self { rows, places, slots, .. } = self;
