@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
+use paceline::checkpoint::Export;
 
 #[derive(Debug, Args)]
 pub struct Flags {
-    /// A folder with the four MNIST-style IDX files, gzipped or not
+    /// A folder with the four IDX files of an MNIST-style set, gzipped or not, in it or up to three
+    /// folders below. If it has several sets, give one of the files instead
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
 
@@ -22,7 +24,8 @@ pub struct Flags {
     #[arg(long, default_value_t = 3e-3, value_name = "RATE")]
     pub learning_rate: f64,
 
-    /// A folder to save checkpoints in; if it holds one, training resumes from it. Ctrl-C saves
+    /// A folder to save checkpoints in; if it holds one, training resumes from it. Ctrl-C and
+    /// SIGTERM save
     #[arg(long, value_name = "DIR")]
     pub checkpoint: Option<PathBuf>,
 
@@ -33,4 +36,12 @@ pub struct Flags {
     /// Print the result as one line of JSON, and no progress
     #[arg(long)]
     pub json: bool,
+}
+
+impl Flags {
+    /// Call it before training, so that a place that cannot be written is refused then.
+    #[allow(dead_code, reason = "not every trainer exports through it")]
+    pub fn export(&self) -> paceline::Result<Option<Export>> {
+        self.export.as_ref().map(Export::new).transpose()
+    }
 }

@@ -1,4 +1,4 @@
-//! Trains a classifier from several threads in one pod, while another thread evaluates it.
+//! Trains a classifier from several threads in one pod, and validates it after each epoch.
 //!
 //! This file is the tutorial. `cargo run --release --example train -- --help` lists the
 //! options.
@@ -6,22 +6,26 @@
 mod data;
 mod flags;
 mod model;
+mod operation;
 mod options;
 mod report;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod validation;
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Instant;
 
 use clap::Parser;
 use paceline::BoxError;
-use paceline::checkpoint::{self, Folder};
+use paceline::checkpoint;
 use paceline::monitor::{Monitor, Report};
 use paceline::optim::{AdamW, Schedule};
-use paceline::pod::{Pod, Worker};
+use paceline::params::StoreBuilder;
+use paceline::pod::{Every, Phase, Pod, Worker};
 use paceline::shards::Shards;
 
 use data::{BATCH, Dataset, Samples};
@@ -38,10 +42,15 @@ fn train(
 ) -> Result<(Result<Summary>, Report)> {
     options.check()?;
     let flags = &options.flags;
+    let export = flags.export()?;
     let data = Arc::new(Dataset::load(flags.data.as_deref())?);
     let (mode, epochs) = (options.mode(), flags.epochs.into());
 
-    let store = model::new(&data, flags.seed)
+    let weights = match &options.start_from {
+        Some(file) => new_stage(file, &data)?,
+        None => model::new(&data, flags.seed),
+    };
+    let store = weights
         .optimizer(AdamW::new(flags.learning_rate))
         .schedule(Schedule::cosine(mode.steps(data.batches_an_epoch(), epochs), 0.01))
         .build()?;
@@ -51,10 +60,14 @@ fn train(
         .seed(flags.seed)
         .epochs(epochs)
         .workers(options.workers.into());
-    let pod = Pod::builder(&store, shards)
-        .mode(mode)
-        .checkpoints(flags.checkpoint.as_ref().map(Folder::new))
-        .build()?;
+    let mut pod = operation::checkpoints(Pod::builder(&store, shards).mode(mode), flags, &data);
+
+    // The hook sees exactly the weights at the end of each epoch, in every mode.
+    if let Some(validation) = options.validation() {
+        let data = data.clone();
+        pod = pod.hook(Every::Epoch, move |at| validation.run(at, &data.test));
+    }
+    let pod = pod.build()?;
     on_start(&pod)?;
 
     // The monitor samples the pod once a second, from a thread of its own.
@@ -66,39 +79,34 @@ fn train(
     let work = move |worker: &mut Worker| {
         let (mut mlp, mut samples) = (Mlp::default(), Samples::default());
         while let Some(mut lease) = worker.take()? {
-            let (batch, snapshot, gradients) = lease.parts();
+            let (batch, snapshot, mut update) = lease.split();
             fault.iter().for_each(|fault| fault.strike(worker, snapshot.version()));
             dataset.gather(batch.samples(), &mut samples);
-            mlp.gradient(model::weights(snapshot)?, &samples, gradients.get_disjoint_mut(TENSORS)?);
+            let weights = model::weights(snapshot)?;
+            update.figure("loss", mlp.loss(weights, &samples).into())?;
+            worker.enter(Phase::Backward);
+            mlp.backward(weights, &samples, update.gradients(TENSORS)?);
             worker.commit(lease)?;
         }
         Ok(())
     };
 
-    // The evaluator reads whole versions while the workers go on, and slows none of them.
-    let evaluate = || -> Result<(u64, f64)> {
-        let snapshot = store.snapshot();
-        Ok((snapshot.version(), Mlp::default().accuracy(model::weights(&snapshot)?, &data.test)))
-    };
-
     let (before, start) = (report::samples(&pod), Instant::now());
-    let timed = || pod.run(work).map(|()| start.elapsed().as_secs_f64());
-    let seconds = report::follow(&pod, !flags.json, evaluate, timed);
+    let timed = || (pod.run(work), start.elapsed().as_secs_f64());
+    let (ended, seconds) = report::follow(&pod, !flags.json, timed);
     monitor.sample();
 
-    let finish = |seconds| {
-        if let Some(file) = &flags.export {
-            checkpoint::export(&store.snapshot(), file)?;
-        }
-        report::summary(&pod, evaluate()?.1, seconds, before)
-    };
-    Ok((seconds.map_err(BoxError::from).and_then(finish), monitor.report()))
+    let finished = operation::finish(&pod, ended, export.as_ref());
+    let summary = finished.and_then(|()| report::summary(&pod, &data.test, seconds, before));
+    Ok((summary, monitor.report()))
 }
 
-/// The batches in flight are finished and the pod saves. A second Ctrl-C ends the process at once.
-fn stop_on_ctrl_c(pod: &Pod) -> Result<()> {
-    let mut pod = Some(pod.clone());
-    Ok(ctrlc::set_handler(move || pod.take().unwrap_or_else(|| std::process::exit(130)).stop())?)
+/// The weights in `file`, with no optimizer state, settings or progress, if they fit `data`.
+fn new_stage(file: &Path, data: &Dataset) -> Result<StoreBuilder> {
+    let weights = checkpoint::load(file)?.new_stage();
+    let store = model::new(data, 0).build()?;
+    store.restore(weights.clone()).map_err(|error| format!("{}: {error}", file.display()))?;
+    Ok(weights)
 }
 
 fn main() -> ExitCode {
@@ -114,7 +122,7 @@ fn main() -> ExitCode {
         }
         summary
     };
-    if let Err(error) = train(&options, stop_on_ctrl_c).and_then(show) {
+    if let Err(error) = train(&options, operation::stop_on_signals).and_then(show) {
         eprintln!("error: {error}");
         return ExitCode::FAILURE;
     }

@@ -62,9 +62,16 @@ impl Mlp {
     }
 
     /// Writes the gradient of the mean loss over `batch`, and gives that loss.
+    #[allow(dead_code, reason = "a trainer may call the two passes itself")]
     pub fn gradient(&mut self, weights: Weights<'_>, batch: &Samples, out: [&mut [f32]; 4]) -> f32 {
-        let [dw1, db1, dw2, db2] = out;
-        let (rows, classes) = (batch.len(), db2.len());
+        let loss = self.loss(weights, batch);
+        self.backward(weights, batch, out);
+        loss
+    }
+
+    /// The forward pass: the mean loss over `batch`.
+    pub fn loss(&mut self, weights: Weights<'_>, batch: &Samples) -> f32 {
+        let (rows, classes) = (batch.len(), weights[3].len());
         self.forward(weights, &batch.pixels);
 
         // The logits become the loss's derivative by them.
@@ -79,6 +86,13 @@ impl Mlp {
             logits[usize::from(label)] -= 1.0 / rows as f32;
             loss += (sum.ln() - right) / rows as f32;
         }
+        loss
+    }
+
+    /// Writes the gradient of the [`loss`](Self::loss) that was just computed on `batch`.
+    pub fn backward(&mut self, weights: Weights<'_>, batch: &Samples, out: [&mut [f32]; 4]) {
+        let [dw1, db1, dw2, db2] = out;
+        let (rows, classes) = (batch.len(), db2.len());
         let error = Matrix::new(&self.logits, rows);
         multiply(error.transposed(), Matrix::new(&self.hidden, rows), dw2);
         sum_rows(&self.logits, db2);
@@ -91,7 +105,6 @@ impl Mlp {
         let error = Matrix::new(&self.hidden_error, rows);
         multiply(error.transposed(), Matrix::new(&batch.pixels, rows), dw1);
         sum_rows(&self.hidden_error, db1);
-        loss
     }
 
     fn forward(&mut self, [w1, b1, w2, b2]: Weights<'_>, pixels: &[f32]) {

@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,6 +9,7 @@ use clap::{Parser, ValueEnum, value_parser};
 use paceline::pod::{Mode, Worker};
 
 use crate::flags::Flags;
+use crate::validation::Validation;
 
 /// Trains an MLP with one hidden layer of 256, from several threads, in a paceline pod.
 ///
@@ -29,6 +31,14 @@ pub struct Options {
     /// The batches in a step of sync, quorum or bulk, or the lead in stale
     #[arg(long, default_value_t = 4, value_name = "BATCHES")]
     pub mode_size: usize,
+
+    /// Begin a new stage with the weights of this checkpoint or export, and none of its progress
+    #[arg(long, value_name = "FILE")]
+    pub start_from: Option<PathBuf>,
+
+    /// Stop once this many epochs in a row have not raised the best accuracy
+    #[arg(long, value_name = "EPOCHS", value_parser = value_parser!(u64).range(1..))]
+    pub patience: Option<u64>,
 
     /// Make that worker panic once, holding a batch, at that step or its first batch after
     #[arg(long, value_name = "RANK@STEP")]
@@ -62,6 +72,13 @@ impl Options {
             Preset::Async => Mode::asynchronous(),
             Preset::Stale => Mode::stale(self.mode_size),
         }
+    }
+
+    /// `None` if nothing would show, keep or act on an epoch's accuracy.
+    pub fn validation(&self) -> Option<Validation> {
+        let (keep_best, patience) = (self.flags.checkpoint.is_some(), self.patience);
+        let wanted = keep_best || patience.is_some() || !self.flags.json;
+        wanted.then_some(Validation { keep_best, patience })
     }
 
     pub fn check(&self) -> Result<(), String> {

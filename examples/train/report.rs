@@ -1,25 +1,22 @@
 //! What the user sees: a progress bar, the metrics, and the result.
 
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use paceline::monitor::Monitor;
-use paceline::pod::Pod;
+use paceline::pod::{Pod, Warning, WarningKind};
 
+use crate::data::Samples;
+use crate::model::{self, Mlp};
 use crate::summary::Summary;
-use crate::{Result, model};
+use crate::{Result, validation};
 
 const TICK: Duration = Duration::from_millis(25);
 
-/// Runs `train` while another thread shows a bar with the newest test accuracy, and tells of
-/// failures and warnings. `evaluate` gives a version with its accuracy.
-pub fn follow<T>(
-    pod: &Pod,
-    visible: bool,
-    evaluate: impl Fn() -> Result<(u64, f64)> + Send,
-    train: impl FnOnce() -> T,
-) -> T {
+/// Runs `train` while another thread shows a bar with the loss and the accuracy, and tells of
+/// failures and warnings.
+pub fn follow<T>(pod: &Pod, visible: bool, train: impl FnOnce() -> T) -> T {
     let template = "{bar:30} {pos}/{len} batches, {eta} left  {msg}";
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     let bar = if visible { ProgressBar::new(pod.batches()) } else { ProgressBar::hidden() };
@@ -29,12 +26,12 @@ pub fn follow<T>(
     }
     let (running, stopped) = channel::<()>();
     let show = move || {
-        let (mut due, mut told) = (Instant::now(), (0, 0));
+        let mut told = (0, 0);
         loop {
             let over = stopped.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout);
             let (failures, warnings) = (pod.failures(), pod.warnings());
             let news = failures.iter().filter(|it| it.number >= told.0).map(ToString::to_string);
-            for line in news.chain(warnings[told.1..].iter().map(ToString::to_string)) {
+            for line in news.chain(warnings[told.1..].iter().map(explain)) {
                 bar.suspend(|| eprintln!("warning: {line}"));
             }
             told = (failures.last().map_or(0, |it| it.number + 1), warnings.len());
@@ -42,17 +39,7 @@ pub fn follow<T>(
                 return bar.finish_and_clear();
             }
             bar.set_position(pod.batches_done());
-            let start = Instant::now();
-            if start >= due {
-                bar.set_message(match evaluate() {
-                    Ok((version, accuracy)) => {
-                        format!("{:.1}% at version {version}", 100.0 * accuracy)
-                    }
-                    Err(error) => error.to_string(),
-                });
-                // A twentieth of a core at most, however large the test set.
-                due = start + 20 * start.elapsed();
-            }
+            bar.set_message(figures(pod));
         }
     };
     std::thread::scope(|scope| {
@@ -60,6 +47,21 @@ pub fn follow<T>(
         scope.spawn(show);
         train()
     })
+}
+
+/// The mean loss of the epoch so far, and the accuracy at the end of the one before.
+pub fn figures(pod: &Pod) -> String {
+    let means = pod.figures().into_iter().map(|it| format!("{} {:.4}", it.name, it.mean));
+    let accuracy = validation::accuracy(pod).map(|it| format!("accuracy {:.1}%", 100.0 * it));
+    Vec::from_iter(means.chain(accuracy)).join(", ")
+}
+
+/// The library's advice names its own calls, so this adds the flags that make them.
+fn explain(warning: &Warning) -> String {
+    match warning.kind {
+        WarningKind::NothingToTrain => format!("{warning} (here: --epochs, or --start-from)"),
+        _ => warning.to_string(),
+    }
 }
 
 /// Serves `/metrics` until the result is dropped.
@@ -81,13 +83,15 @@ pub fn samples(pod: &Pod) -> u64 {
 }
 
 /// The result of a run that began with `samples_before` counted.
-pub fn summary(pod: &Pod, accuracy: f64, seconds: f64, samples_before: u64) -> Result<Summary> {
+pub fn summary(pod: &Pod, test: &Samples, seconds: f64, samples_before: u64) -> Result<Summary> {
+    let snapshot = pod.store().snapshot();
+    let weights = model::weights(&snapshot)?;
     Ok(Summary {
-        accuracy,
+        accuracy: Mlp::default().accuracy(weights, test),
         seconds,
         samples: samples(pod) - samples_before,
-        version: pod.store().version(),
-        checksum: model::checksum(model::weights(&pod.store().snapshot())?),
+        version: snapshot.version(),
+        checksum: model::checksum(weights),
         failures: pod.failure_count(),
         finished: pod.batches_done() == pod.batches(),
     })

@@ -16,7 +16,7 @@ pub struct Summary {
     pub checksum: u32,
     /// Of workers, in this run.
     pub failures: usize,
-    /// False after Ctrl-C.
+    /// False if it was stopped before its last epoch.
     pub finished: bool,
 }
 

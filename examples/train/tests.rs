@@ -1,9 +1,8 @@
 //! The trainer, end to end.
 
-use std::io::Write;
-use std::path::Path;
+mod files;
 
-use flate2::write::GzEncoder;
+use paceline::checkpoint::Checkpoint;
 
 use super::*;
 
@@ -29,27 +28,90 @@ fn it_learns_the_digits_and_counts_every_sample_once() {
 fn even_a_run_shorter_than_the_monitors_interval_reports_where_its_time_went() {
     let (_, report) = train(&options(&["--epochs", "1"]).unwrap(), |_| Ok(())).unwrap();
     let text = report.to_string();
-    assert!(["bound by", "forward", "update"].iter().all(|it| text.contains(it)), "{text}");
+    assert!(
+        ["bound by", "forward", "backward", "update"].iter().all(|it| text.contains(it)),
+        "{text}"
+    );
 }
 
 #[test]
-fn a_run_or_an_export_that_fails_still_has_its_report() {
+fn a_destination_that_cannot_be_written_is_refused_before_training() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let inside_a_file = file.path().join("mlp.safetensors");
-    let export = options(&["--epochs", "1", "--export", inside_a_file.to_str().unwrap()]).unwrap();
-    let (summary, report) = train(&export, |_| Ok(())).unwrap();
-    assert!(summary.is_err() && report.overall.is_some(), "{report}");
-
-    // The run's last save finds a file in place of its folder.
     let folder = tempfile::tempdir().unwrap();
-    let saves = folder.path().join("saves");
-    let saving = options(&["--epochs", "1", "--checkpoint", saves.to_str().unwrap()]).unwrap();
-    let spoil = |_: &Pod| {
-        let _ = std::fs::remove_dir_all(&saves);
-        Ok(std::fs::write(&saves, "")?)
+    for (flag, path) in [
+        ("--export", folder.path().join("missing/mlp.safetensors")),
+        ("--export", file.path().join("mlp.safetensors")),
+        ("--checkpoint", file.path().join("saves")),
+    ] {
+        let path = path.to_str().unwrap();
+        let refused = train(&options(&[flag, path]).unwrap(), |_| panic!("it has started"));
+        assert!(refused.unwrap_err().to_string().contains(path));
+    }
+}
+
+#[test]
+fn if_the_last_save_or_the_export_fails_the_other_is_written_and_there_is_a_report() {
+    for (spoiled, kept) in [("saves", "out"), ("out", "saves")] {
+        let folder = tempfile::tempdir().unwrap();
+        let [saves, out, spoiled, kept] = ["saves", "out", spoiled, kept].map(|name| {
+            std::fs::create_dir_all(folder.path().join(name)).unwrap();
+            folder.path().join(name).to_str().unwrap().to_owned()
+        });
+        let options = options(&["--epochs", "2", "--checkpoint", &saves, "--export", &out]);
+        let spoil = |_: &Pod| {
+            std::fs::remove_dir_all(&spoiled)?;
+            Ok(std::fs::write(&spoiled, "")?)
+        };
+        let (summary, report) = train(&options.unwrap(), spoil).unwrap();
+        assert!(summary.unwrap_err().to_string().contains(&spoiled));
+        assert!(report.overall.is_some(), "{report}");
+        let newest = std::fs::read_dir(kept).unwrap().map(|it| it.unwrap().path()).max();
+        assert_eq!(
+            checkpoint::load(newest.unwrap()).unwrap().build().unwrap().snapshot().tensors().len(),
+            4
+        );
+    }
+}
+
+#[test]
+fn the_hook_keeps_the_best_epoch_and_patience_stops_the_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let saves = folder.path().to_str().unwrap();
+    let mut kept = None;
+    let options = options(&["--mode", "sync", "--patience", "2", "--checkpoint", saves]).unwrap();
+    let keep = |pod: &Pod| {
+        kept = Some(pod.clone());
+        Ok(())
     };
-    let (summary, report) = train(&saving, spoil).unwrap();
-    assert!(summary.is_err() && report.overall.is_some(), "{report}");
+    let summary = train(&options, keep).unwrap().0.unwrap();
+
+    let mut best = Checkpoint::load(folder.path().join("best.safetensors")).unwrap();
+    let epoch: u64 = best.take_metadata("best.epoch").unwrap().parse().unwrap();
+    assert_eq!((summary.finished, summary.samples), (false, (epoch + 2) * 1438));
+    let best = best.take_store().unwrap().build().unwrap().snapshot();
+    let test = Dataset::load(None).unwrap().test;
+    assert_eq!(best.version(), 6 * epoch);
+    assert!(Mlp::default().accuracy(model::weights(&best).unwrap(), &test) >= summary.accuracy);
+
+    let pod = kept.unwrap();
+    let (loss, accuracy) = (pod.figures()[0].mean, 100.0 * summary.accuracy);
+    assert!(loss > 0.0 && loss < 10f64.ln());
+    assert_eq!(report::figures(&pod), format!("loss {loss:.4}, accuracy {accuracy:.1}%"));
+}
+
+#[test]
+fn a_new_stage_starts_from_a_finished_runs_weights_if_they_fit_the_data() {
+    let folder = tempfile::tempdir().unwrap();
+    let first = run(&["--epochs", "9", "--checkpoint", folder.path().to_str().unwrap()]).unwrap();
+    let file = folder.path().join("checkpoint-00000009.safetensors");
+    let stage = ["--start-from", file.to_str().unwrap(), "--epochs", "1", "--seed", "1"];
+    let still = run(&[&stage[..], &["--learning-rate", "0"]].concat()).unwrap();
+    assert_eq!((still.version, still.samples, still.checksum), (23, 1438, first.checksum));
+    assert_ne!(run(&stage).unwrap().checksum, first.checksum);
+
+    files::write_idx_files(folder.path());
+    let other = run(&[&stage[..], &["--data", folder.path().to_str().unwrap()]].concat());
+    assert!(other.unwrap_err().to_string().contains("fc1.weight"));
 }
 
 #[test]
@@ -104,6 +166,19 @@ fn sync_gives_the_same_bits_whoever_does_the_work() {
     assert_eq!(restarted.checksum, alone.checksum);
 }
 
+/// A signal reaches a whole process, so this runs the test below in one of its own.
+#[test]
+#[cfg(unix)]
+fn sigterm_saves_as_ctrl_c_does_also_if_it_comes_twice() {
+    let output = std::process::Command::new(std::env::current_exe().unwrap())
+        .arg("ctrl_c_saves_and")
+        .env("TRAIN_TEST_SIGNALS", "TERM TERM")
+        .output()
+        .unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && text.contains("1 passed"), "{output:?}");
+}
+
 #[test]
 #[cfg(unix)]
 fn ctrl_c_saves_and_another_number_of_workers_ends_with_the_same_bits() {
@@ -111,7 +186,7 @@ fn ctrl_c_saves_and_another_number_of_workers_ends_with_the_same_bits() {
     let sync = ["--mode", "sync", "--epochs", "60"];
     let saving = [&sync[..], &["--checkpoint", folder.path().to_str().unwrap()]].concat();
     let interrupted = train(&options(&saving).unwrap(), |pod| {
-        stop_on_ctrl_c(pod)?;
+        operation::stop_on_signals(pod)?;
         // Holding a batch keeps the run from ending before the signal has come.
         let (pod, mut holder) = (pod.clone(), pod.join(9)?);
         for _ in 0..30 {
@@ -128,8 +203,8 @@ fn ctrl_c_saves_and_another_number_of_workers_ends_with_the_same_bits() {
         }
         let held = holder.take()?;
         std::thread::spawn(move || {
-            let interrupt = format!("kill -INT {}", std::process::id());
-            std::process::Command::new("sh").args(["-c", &interrupt]).status().unwrap();
+            let interrupt = "for it in ${TRAIN_TEST_SIGNALS:-INT}; do kill -$it $PPID; done";
+            std::process::Command::new("sh").args(["-c", interrupt]).status().unwrap();
             while pod.join(10).is_ok() {
                 std::thread::yield_now();
             }
@@ -151,6 +226,7 @@ fn bad_options_are_refused() {
         ("--epochs", "0"),
         ("--learning-rate", "NaN"),
         ("--mode", "eager"),
+        ("--patience", "0"),
         ("--fail-worker", "1"),
         ("--fail-worker", "2@5"),
         ("--metrics", "no port"),
@@ -182,47 +258,5 @@ fn the_gradient_matches_finite_differences() {
         });
         let slope = (up - down) / 0.02;
         assert!((slope / norm - 1.0).abs() < 0.03, "{}: {slope} for {norm}", TENSORS[tensor]);
-    }
-}
-
-fn idx(sizes: &[u32], values: impl IntoIterator<Item = u8>) -> Vec<u8> {
-    let sizes_bytes = sizes.iter().flat_map(|size| size.to_be_bytes());
-    [0, 0, 8, sizes.len() as u8].into_iter().chain(sizes_bytes).chain(values).collect()
-}
-
-/// 100 images of 2 by 2, in which the one bright pixel is the label. The test part is gzipped.
-fn write_idx_files(folder: &Path) {
-    let images = idx(&[100, 2, 2], (0..400).map(|at| if at % 4 == at / 4 % 4 { 255 } else { 0 }));
-    let labels = idx(&[100], (0..100).map(|at| at % 4));
-    for (name, bytes) in [("images-idx3-ubyte", images), ("labels-idx1-ubyte", labels)] {
-        let mut gzipped = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        gzipped.write_all(&bytes).unwrap();
-        std::fs::write(folder.join(format!("t10k-{name}.gz")), gzipped.finish().unwrap()).unwrap();
-        std::fs::write(folder.join(format!("train-{name}")), bytes).unwrap();
-    }
-}
-
-#[test]
-fn it_reads_idx_files_gzipped_or_not_and_names_what_is_wrong_with_bad_ones() {
-    let folder = tempfile::tempdir().unwrap();
-    let run = || run(&["--data", folder.path().to_str().unwrap()]);
-    assert!(run().unwrap_err().to_string().contains("has no train-images-idx3-ubyte"));
-    write_idx_files(folder.path());
-    let summary = run().unwrap();
-    assert_eq!((summary.accuracy, summary.samples), (1.0, 10_000));
-
-    for (images, complaint) in [
-        (vec![], "header"),
-        (b"<html></html>".to_vec(), "not an IDX file"),
-        (idx(&[100, 2, 2], [0; 399]), "cut short"),
-        (idx(&[100, 2, 2], [0; 401]), "more data"),
-        (idx(&[u32::MAX; 3], [0; 9]), "cut short"),
-        (idx(&[100, 0, 2], []), "empty"),
-        (idx(&[99, 2, 2], [0; 396]), "99 images and 100 labels"),
-        (idx(&[100, 1, 3], [0; 300]), "3 pixels, test images 4"),
-    ] {
-        std::fs::write(folder.path().join("train-images-idx3-ubyte"), images).unwrap();
-        let error = run().unwrap_err().to_string();
-        assert!(error.contains(complaint), "{error}");
     }
 }
