@@ -8,6 +8,7 @@ mod file_systems;
 mod folders;
 mod fork;
 mod memory;
+mod pod;
 mod warnings;
 
 use std::io::{PipeReader, PipeWriter, Read, Write};

@@ -6,6 +6,9 @@ use paceline::Error;
 use paceline::cluster::{Cluster, NodeSpec};
 use paceline::collective::{Group, Topology};
 use paceline::monitor::Monitor;
+use paceline::params::Store;
+use paceline::pod::{Mode, Pod};
+use paceline::shards::Shards;
 
 use crate::{alone, store};
 
@@ -40,5 +43,30 @@ fn the_largest_limits_take_memory_only_as_it_is_used() {
         let monitor = monitor.max_history_bytes(usize::MAX).retention(Duration::from_secs(1 << 40));
         monitor.build().unwrap().sample();
         assert_eq!(Group::builder(Topology::mesh(256).unwrap()).build().unwrap().1.len(), 256);
+    });
+}
+
+#[test]
+fn lists_of_indices_that_do_not_fit_are_refused() {
+    capped(|| {
+        let shards = Shards::of_lists([0..1 << 31, 1 << 31..1 << 32]);
+        assert!(matches!(Pod::builder(&store(), shards).build(), Err(Error::OutOfMemory { .. })));
+    });
+}
+
+#[test]
+fn a_pod_whose_step_does_not_fit_ends_at_once_and_names_memory() {
+    capped(|| {
+        let store = Store::builder().tensor("w", [1 << 24], vec![0.0; 1 << 24]).build().unwrap();
+        let pod = Pod::builder(&store, Shards::builder(64).batch_size(1).workers(2));
+        let pod = pod.mode(Mode::sync(64)).recovery_timeout(Duration::MAX).build().unwrap();
+        let ended = pod.run(|worker| {
+            while let Some(lease) = worker.take()? {
+                worker.commit(lease)?;
+            }
+            Ok(())
+        });
+        let error = ended.unwrap_err().to_string();
+        assert!(error.contains("ran out of memory") && error.contains("allocate"), "{error}");
     });
 }
