@@ -4,7 +4,7 @@ use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
 use super::header::OURS;
-use super::manifest::OptimizerRecord;
+use super::optimizer::OptimizerRecord;
 use super::reader::{Claim, Destination, PIECE_BYTES, Reader};
 use super::writer::{Emit, Writer};
 use crate::error::{Error, Result};

@@ -9,11 +9,12 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 
 use super::embedding::EmbeddingRecord;
+use super::model_state::ModelStateRecord;
 use super::state::StateRecord;
 use super::store::StoreRecord;
 use crate::error::{Result, require};
 use crate::ledger::Ledger;
-use crate::optim::{Clip, Curve, Optimizer, Rule, Schedule};
+use crate::optim::{Clip, Curve, Schedule};
 
 pub(super) const KEY: &str = "paceline.manifest";
 
@@ -25,70 +26,40 @@ pub(super) struct Manifest {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) states: BTreeMap<String, StateRecord>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) model_states: BTreeMap<String, ModelStateRecord>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) embeddings: BTreeMap<String, EmbeddingRecord>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) ledgers: BTreeMap<String, LedgerRecord>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, tag = "rule", rename_all = "lowercase")]
-pub(super) enum OptimizerRecord {
-    Sgd { rate: f64, weight_decay: f64, momentum: f64, dampening: f64, nesterov: bool },
-    Adam { rate: f64, weight_decay: f64, beta1: f64, beta2: f64, eps: f64, decoupled: bool },
-    Adagrad { rate: f64, weight_decay: f64, eps: f64 },
-}
-
-impl OptimizerRecord {
-    pub(super) fn new(&Optimizer { rule, rate, weight_decay }: &Optimizer) -> Self {
-        match rule {
-            Rule::Sgd { momentum, dampening, nesterov } => {
-                Self::Sgd { rate, weight_decay, momentum, dampening, nesterov }
-            }
-            Rule::Adam { beta1, beta2, eps, decoupled } => {
-                Self::Adam { rate, weight_decay, beta1, beta2, eps, decoupled }
-            }
-            Rule::Adagrad { eps } => Self::Adagrad { rate, weight_decay, eps },
-        }
-    }
-
-    pub(super) fn decode(self) -> Result<Optimizer> {
-        let (rate, weight_decay, rule) = match self {
-            Self::Sgd { rate, weight_decay, momentum, dampening, nesterov } => {
-                (rate, weight_decay, Rule::Sgd { momentum, dampening, nesterov })
-            }
-            Self::Adam { rate, weight_decay, beta1, beta2, eps, decoupled } => {
-                (rate, weight_decay, Rule::Adam { beta1, beta2, eps, decoupled })
-            }
-            Self::Adagrad { rate, weight_decay, eps } => {
-                (rate, weight_decay, Rule::Adagrad { eps })
-            }
-        };
-        let optimizer = Optimizer { rule, rate, weight_decay };
-        optimizer.check().map(|()| optimizer)
-    }
-}
-
+/// JSON has no infinity, so such a limit is `null`. Format 2.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum ClipRecord {
-    GlobalNorm(f64),
-    TensorNorm(f64),
+    GlobalNorm(Option<f64>),
+    TensorNorm(Option<f64>),
     Value(f64),
 }
 
 impl ClipRecord {
     pub(super) fn new(clip: Clip) -> Self {
+        let finite = |limit: f64| limit.is_finite().then_some(limit);
         match clip {
-            Clip::GlobalNorm(limit) => Self::GlobalNorm(limit),
-            Clip::TensorNorm(limit) => Self::TensorNorm(limit),
+            Clip::GlobalNorm(limit) => Self::GlobalNorm(finite(limit)),
+            Clip::TensorNorm(limit) => Self::TensorNorm(finite(limit)),
             Clip::Value(limit) => Self::Value(limit),
         }
     }
 
+    pub(super) fn needs_format_2(self) -> bool {
+        matches!(self, Self::GlobalNorm(None) | Self::TensorNorm(None))
+    }
+
     pub(super) fn decode(self) -> Result<Clip> {
         let clip = match self {
-            Self::GlobalNorm(limit) => Clip::GlobalNorm(limit),
-            Self::TensorNorm(limit) => Clip::TensorNorm(limit),
+            Self::GlobalNorm(limit) => Clip::GlobalNorm(limit.unwrap_or(f64::INFINITY)),
+            Self::TensorNorm(limit) => Clip::TensorNorm(limit.unwrap_or(f64::INFINITY)),
             Self::Value(limit) => Clip::Value(limit),
         };
         clip.check().map(|()| clip)

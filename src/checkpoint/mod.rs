@@ -21,6 +21,7 @@
 //! # Ok::<(), paceline::Error>(())
 //! ```
 
+mod columns;
 mod compress;
 mod convert;
 mod embedding;
@@ -31,6 +32,8 @@ mod index;
 mod lock;
 mod manifest;
 mod model;
+mod model_state;
+mod optimizer;
 mod reader;
 mod replace;
 mod saver;

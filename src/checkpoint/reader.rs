@@ -120,9 +120,14 @@ impl Reader {
 
     /// Claims a tensor that must be `F32` of this shape.
     pub(super) fn claim_floats(&mut self, name: &str, shape: &[usize]) -> Result<Claim> {
+        self.claim_as(name, Dtype::F32, shape)
+    }
+
+    /// Claims a tensor that must be of this type and shape.
+    pub(super) fn claim_as(&mut self, name: &str, dtype: Dtype, shape: &[usize]) -> Result<Claim> {
         let claim = self.claim(name)?;
-        if claim.dtype != Dtype::F32 || claim.shape != shape {
-            return Err(self.malformed(format!("tensor {name:?} is not F32 {shape:?}")));
+        if claim.dtype != dtype || claim.shape != shape {
+            return Err(self.malformed(format!("tensor {name:?} is not {dtype} {shape:?}")));
         }
         Ok(claim)
     }

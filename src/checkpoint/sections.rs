@@ -8,12 +8,12 @@ use super::header::{Format, escape, unescape};
 use super::manifest::{self, LedgerRecord, Manifest};
 use super::model::{self, Location};
 use super::reader::Reader;
-use super::state::{self, LoadingState};
 use super::store::{self, LoadingStore};
 use super::writer::Writer;
+use super::{model_state, state};
 use crate::error::{CheckpointError, Error, Result};
 use crate::ledger::Ledger;
-use crate::optim::State;
+use crate::optim::{ModelState, State};
 use crate::params::{Embedding, Store, StoreBuilder};
 
 /// All that a run needs to resume, in sections. Adding one copies no tensor, and replaces any
@@ -39,7 +39,8 @@ use crate::params::{Embedding, Store, StoreBuilder};
 #[must_use]
 pub struct Checkpoint<'a> {
     store: Option<StoreBuilder>,
-    states: BTreeMap<String, StateSection<'a>>,
+    states: BTreeMap<String, Section<'a, State>>,
+    model_states: BTreeMap<String, Section<'a, ModelState>>,
     embeddings: BTreeMap<String, Embedding>,
     ledgers: BTreeMap<String, Ledger>,
     metadata: BTreeMap<String, String>,
@@ -47,10 +48,30 @@ pub struct Checkpoint<'a> {
     format: Format,
 }
 
+/// A section that is too large to clone.
 #[derive(Debug)]
-enum StateSection<'a> {
-    Borrowed(&'a State),
-    Loaded(State),
+enum Section<'a, T> {
+    Borrowed(&'a T),
+    Loaded(T),
+}
+
+impl<T> Section<'_, T> {
+    fn get(&self) -> &T {
+        match self {
+            Self::Borrowed(it) => it,
+            Self::Loaded(it) => it,
+        }
+    }
+
+    fn take(sections: &mut BTreeMap<String, Self>, kind: &str, name: &str) -> Result<T> {
+        match sections.remove_entry(name) {
+            Some((_, Self::Loaded(it))) => Ok(it),
+            borrowed => {
+                sections.extend(borrowed);
+                Err(missing(kind, Some(name)))
+            }
+        }
+    }
 }
 
 impl<'a> Checkpoint<'a> {
@@ -71,7 +92,14 @@ impl<'a> Checkpoint<'a> {
 
     /// Adds the moments, step count and settings of `state`. Its weights are yours to save.
     pub fn state(mut self, name: impl Into<String>, state: &'a State) -> Self {
-        self.states.insert(name.into(), StateSection::Borrowed(state));
+        self.states.insert(name.into(), Section::Borrowed(state));
+        self
+    }
+
+    /// Adds the moments, step counts and settings of all tensors of `state`. Their weights are
+    /// yours to save.
+    pub fn model_state(mut self, name: impl Into<String>, state: &'a ModelState) -> Self {
+        self.model_states.insert(name.into(), Section::Borrowed(state));
         self
     }
 
@@ -110,11 +138,11 @@ impl<'a> Checkpoint<'a> {
         writer.format = self.format;
         manifest.store = self.store.as_ref().map(|it| store::write(it, &mut writer));
         for (name, section) in &self.states {
-            let state = match section {
-                StateSection::Borrowed(state) => state,
-                StateSection::Loaded(state) => state,
-            };
-            manifest.states.insert(name.clone(), state::write(name, state, &mut writer));
+            manifest.states.insert(name.clone(), state::write(name, section.get(), &mut writer));
+        }
+        for (name, section) in &self.model_states {
+            let record = model_state::write(name, section.get(), &mut writer);
+            manifest.model_states.insert(name.clone(), record);
         }
         for (name, table) in &self.embeddings {
             manifest.embeddings.insert(name.clone(), embedding::write(name, table, &mut writer));
@@ -150,13 +178,12 @@ impl<'a> Checkpoint<'a> {
 
     /// Takes out a state that was loaded.
     pub fn take_state(&mut self, name: &str) -> Result<State> {
-        match self.states.remove_entry(name) {
-            Some((_, StateSection::Loaded(state))) => Ok(state),
-            borrowed => {
-                self.states.extend(borrowed);
-                Err(missing("loaded state", Some(name)))
-            }
-        }
+        Section::take(&mut self.states, "loaded state", name)
+    }
+
+    /// Takes out a model's state that was loaded.
+    pub fn take_model_state(&mut self, name: &str) -> Result<ModelState> {
+        Section::take(&mut self.model_states, "loaded model state", name)
     }
 
     /// Takes an embedding table out.
@@ -202,7 +229,11 @@ impl<'a> Checkpoint<'a> {
         let mut store = store.transpose()?;
         let mut states = Vec::new();
         for (name, record) in manifest.states {
-            states.push((LoadingState::new(&mut reader, &name, &record)?, name));
+            states.push((record.claim(&mut reader, &name)?, record, name));
+        }
+        let mut models = Vec::new();
+        for (name, record) in manifest.model_states {
+            models.push((record.claim(&mut reader, &name)?, record, name));
         }
         let mut tables = Vec::new();
         for (name, record) in manifest.embeddings {
@@ -210,13 +241,20 @@ impl<'a> Checkpoint<'a> {
         }
         let mut destinations = Vec::new();
         destinations.extend(store.iter_mut().flat_map(LoadingStore::destinations));
-        destinations.extend(states.iter_mut().flat_map(|(state, _)| state.destinations()));
+        let columns = states.iter_mut().map(|it| &mut it.0);
+        let columns = columns.chain(models.iter_mut().flat_map(|it| &mut it.0));
+        destinations.extend(columns.flat_map(|it| it.destinations()));
         destinations.extend(tables.iter_mut().flat_map(|(table, _)| table.destinations()));
         reader.fill(destinations)?;
 
         this.store = store.map(LoadingStore::finish);
-        for (state, name) in states {
-            this.states.insert(name, StateSection::Loaded(state.finish()));
+        for (columns, record, name) in states {
+            let state = record.finish(columns).map_err(|error| reader.malformed(error))?;
+            this.states.insert(name, Section::Loaded(state));
+        }
+        for (columns, record, name) in models {
+            let state = record.finish(columns).map_err(|error| reader.malformed(error))?;
+            this.model_states.insert(name, Section::Loaded(state));
         }
         for (table, name) in tables {
             let table = table.finish(&reader, &name)?;

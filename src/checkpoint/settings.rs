@@ -6,8 +6,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::manifest::{ClipRecord, OptimizerRecord, ScheduleRecord};
+use super::manifest::{ClipRecord, ScheduleRecord};
+use super::optimizer::OptimizerRecord;
 use crate::error::{Result, require};
+use crate::optim::Optimizer;
 use crate::params::{Draft, Saved, Settings};
 
 pub(super) const KEY: &str = "paceline.settings";
@@ -86,7 +88,11 @@ impl HistoryRecord {
         for (group, (optimizer, proportion)) in settings.groups.iter_mut().zip(groups) {
             let valid = proportion.is_none_or(|it| it >= 0.0);
             require(valid, "a group's proportion", proportion, "at least 0")?;
-            (group.optimizer.initial, group.proportion) = (optimizer.decode()?, *proportion);
+            let (initial, kind) =
+                (optimizer.decode()?, |it: &Optimizer| (it.family(), it.moment_format()));
+            let alike = kind(&initial) == kind(&group.optimizer.current);
+            require(alike, "a group's initial rule", kind(&initial), "one with the same moments")?;
+            (group.optimizer.initial, group.proportion) = (initial, *proportion);
         }
         settings.clip.initial = clip.map(ClipRecord::decode).transpose()?;
         settings.schedule.initial = schedule.decode()?;

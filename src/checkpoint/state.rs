@@ -1,14 +1,15 @@
-//! The section of an in-place `State`, and the moments that it has in common with a store's.
+//! The section of a `State`.
 
 use serde::{Deserialize, Serialize};
 
-use super::header::OURS;
-use super::manifest::{ClipRecord, OptimizerRecord};
-use super::reader::{Claim, Destination, Reader};
+use super::columns::{self, LoadingColumns};
+use super::header::{Format, OURS};
+use super::manifest::ClipRecord;
+use super::optimizer::OptimizerRecord;
+use super::reader::Reader;
 use super::writer::Writer;
 use crate::error::Result;
-use crate::optim::{Optimizer, State};
-use crate::simd::Buffer;
+use crate::optim::{Packing, State, TensorState, WeightFormat};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,95 +19,38 @@ pub(super) struct StateRecord {
     optimizer: OptimizerRecord,
     clip: Option<ClipRecord>,
     scale: f64,
-    strained: bool,
+    #[serde(rename = "strained")]
+    extreme: bool,
 }
 
-fn moment_name(section: &str) -> impl Fn(usize) -> String {
-    move |number| format!("{OURS}state.moment{number}.{section}")
+fn column_name(section: &str) -> impl Fn(&str) -> String {
+    move |column| format!("{OURS}state.{column}.{section}")
 }
 
 pub(super) fn write<'a>(name: &str, state: &'a State, writer: &mut Writer<'a>) -> StateRecord {
-    write_moments(writer, moment_name(name), &state.optimizer, &[state.len], &state.moments);
-    StateRecord {
-        len: state.len,
-        steps: state.steps,
-        optimizer: OptimizerRecord::new(&state.optimizer),
-        clip: state.clip.map(ClipRecord::new),
-        scale: state.scale,
-        strained: state.strained,
+    let TensorState { packing, columns, .. } = &state.tensor;
+    columns::write(writer, column_name(name), &[packing.len], packing, columns);
+    let (optimizer, clip) =
+        (OptimizerRecord::new(&packing.optimizer), state.clip.map(ClipRecord::new));
+    if optimizer.needs_format_2() || clip.is_some_and(ClipRecord::needs_format_2) {
+        writer.format = Format::Two;
     }
+    let (steps, extreme) = (state.steps(), state.tensor.is_extreme());
+    StateRecord { len: packing.len, steps, optimizer, clip, scale: state.scale, extreme }
 }
 
-/// A state whose moments are claimed and allocated, and still to be read.
-pub(super) struct LoadingState {
-    /// As yet of no length.
-    state: State,
-    moments: Moments,
-}
-
-impl LoadingState {
-    pub(super) fn new(reader: &mut Reader, name: &str, record: &StateRecord) -> Result<Self> {
-        let settings = || -> Result<State> {
-            let mut state = State::new(record.optimizer.decode()?, 0)?;
-            state.set_clip(record.clip.map(ClipRecord::decode).transpose()?)?;
-            state.set_gradient_scale(record.scale)?;
-            (state.steps, state.strained) = (record.steps, record.strained);
-            Ok(state)
-        };
-        let state = settings().map_err(|error| reader.malformed(error))?;
-        let moments = Moments::new(reader, moment_name(name), &state.optimizer, &[record.len])?;
-        Ok(Self { state, moments })
+impl StateRecord {
+    pub(super) fn claim(&self, reader: &mut Reader, name: &str) -> Result<LoadingColumns> {
+        let optimizer = self.optimizer.decode().map_err(|error| reader.malformed(error))?;
+        let packing = Packing { optimizer, len: self.len, weights: WeightFormat::F32 };
+        LoadingColumns::new(reader, column_name(name), &[self.len], packing)
     }
 
-    pub(super) fn destinations(&mut self) -> impl Iterator<Item = Destination<'_>> {
-        self.moments.destinations()
-    }
-
-    pub(super) fn finish(mut self) -> State {
-        (self.state.len, self.state.moments) = (self.moments.len, self.moments.finish());
-        self.state
-    }
-}
-
-/// Writes each moment in `buffer` as a tensor of its own. `name` counts them from 1.
-pub(super) fn write_moments<'a>(
-    writer: &mut Writer<'a>,
-    name: impl Fn(usize) -> String,
-    optimizer: &Optimizer,
-    shape: &[usize],
-    buffer: &'a [f32],
-) {
-    let len = shape.iter().fold(1, |len: usize, &size| len.saturating_mul(size));
-    for (number, moment) in (1..=optimizer.moments()).zip(Optimizer::split(buffer, len)) {
-        writer.floats(name(number), shape, moment);
-    }
-}
-
-/// Moments that are claimed and allocated, and still to be read.
-pub(super) struct Moments {
-    claims: Vec<Claim>,
-    len: usize,
-    buffer: Buffer,
-}
-
-impl Moments {
-    pub(super) fn new(
-        reader: &mut Reader,
-        name: impl Fn(usize) -> String,
-        optimizer: &Optimizer,
-        shape: &[usize],
-    ) -> Result<Self> {
-        let claims =
-            (1..=optimizer.moments()).map(|number| reader.claim_floats(&name(number), shape));
-        let (claims, len) = (claims.collect::<Result<_>>()?, shape.iter().product());
-        Ok(Self { claims, len, buffer: Buffer::zeroed(optimizer.moments_len(len))? })
-    }
-
-    pub(super) fn destinations(&mut self) -> impl Iterator<Item = Destination<'_>> {
-        self.claims.iter().zip(Optimizer::split_mut(&mut self.buffer, self.len))
-    }
-
-    pub(super) fn finish(self) -> Buffer {
-        self.buffer
+    /// `columns` are those [claimed](Self::claim), once they are read.
+    pub(super) fn finish(&self, columns: LoadingColumns) -> Result<State> {
+        let tensor = TensorState::loaded(columns.packing, columns.buffer, self.steps, self.extreme);
+        let mut state = State::with_tensor(tensor);
+        state.set_clip(self.clip.map(ClipRecord::decode).transpose()?)?;
+        state.set_gradient_scale(self.scale).map(|()| state)
     }
 }

@@ -3,14 +3,15 @@
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
+use super::columns::{self, LoadingColumns};
 use super::header::{Format, OURS, escape};
-use super::manifest::{ClipRecord, LedgerRecord, OptimizerRecord, ScheduleRecord};
+use super::manifest::{ClipRecord, LedgerRecord, ScheduleRecord};
+use super::optimizer::OptimizerRecord;
 use super::reader::{Claim, Destination, Reader};
 use super::settings::{self, Encoded, HistoryRecord};
-use super::state::{Moments, write_moments};
 use super::writer::Writer;
 use crate::error::{CheckpointError, Result, require};
-use crate::optim::Optimizer;
+use crate::optim::{Optimizer, Packing};
 use crate::params::{DataType, Draft, Freezing, Saved, Settings, StoreBuilder, Trained};
 use crate::simd::Buffer;
 use crate::sync::Arc;
@@ -46,18 +47,28 @@ pub(super) struct StoreRecord {
     /// The positions of the tensors that are frozen although they have a group. Format 2.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     frozen: Vec<usize>,
+    /// The positions of the tensors that have averaged weights. Format 2.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    averaged: Vec<usize>,
 }
 
-fn moment_name(tensor: &str) -> impl Fn(usize) -> String {
-    move |number| format!("{OURS}moment{number}.{tensor}")
+const AVERAGE: &str = "average";
+
+fn column_name(tensor: &str) -> impl Fn(&str) -> String {
+    move |column| format!("{OURS}{column}.{tensor}")
 }
 
 pub(super) fn write<'a>(store: &'a StoreBuilder, writer: &mut Writer<'a>) -> StoreRecord {
-    let mut tensors = Vec::with_capacity(store.tensors.len());
+    let (mut tensors, mut averaged) = (Vec::with_capacity(store.tensors.len()), Vec::new());
     for tensor @ Draft { name, shape, trained, .. } in &store.tensors {
         writer.bytes(escape(name), dtype(tensor.data_type), shape, tensor.bytes());
         if let Some(Trained { optimizer, moments: Some(moments), .. }) = trained {
-            write_moments(writer, moment_name(name), optimizer, shape, moments);
+            let packing = Packing::without_average(optimizer, tensor.elements());
+            columns::write(writer, column_name(name), shape, &packing, moments);
+        }
+        if let Some(Trained { average: Some(average), .. }) = trained {
+            writer.floats(column_name(name)(AVERAGE), shape, average);
+            averaged.push(tensors.len());
         }
         tensors.push((name.to_string(), tensor.group, trained.as_ref().map(|it| it.steps)));
     }
@@ -72,9 +83,10 @@ pub(super) fn write<'a>(store: &'a StoreBuilder, writer: &mut Writer<'a>) -> Sto
         schedule: ScheduleRecord::new(&schedule.current),
         ledger: LedgerRecord::new(ledger),
         frozen: (0..tensors.len()).filter(|&at| store.tensors[at].freezing.paused).collect(),
+        averaged,
         tensors,
     };
-    if record.schedule.needs_format_2() || !record.frozen.is_empty() {
+    if record.needs_format_2() {
         writer.format = Format::Two;
     }
     record
@@ -93,7 +105,8 @@ struct LoadingTensor {
     values: Buffer,
     group: Option<usize>,
     freezing: Freezing,
-    trained: Option<(Optimizer, u64, Moments)>,
+    trained: Option<(Optimizer, u64, LoadingColumns)>,
+    average: Option<(Claim, Buffer)>,
 }
 
 impl LoadingStore {
@@ -128,11 +141,20 @@ impl LoadingStore {
                 continue;
             };
             if let Some(steps) = steps {
-                let (name, shape) = (moment_name(&tensor.name), &tensor.claim.shape);
-                let moments = Moments::new(reader, name, &optimizer, shape)?;
+                let (name, shape) = (column_name(&tensor.name), &tensor.claim.shape);
+                let packing = Packing::without_average(&optimizer, tensor.claim.elements);
+                let moments = LoadingColumns::new(reader, name, shape, packing)?;
                 tensor.trained = Some((optimizer, steps, moments));
             }
             tensors.push(LoadingTensor { group, ..tensor });
+        }
+        for at in record.averaged {
+            let unknown = || reader.malformed("it lists an averaged tensor that it does not have");
+            let tensor =
+                tensors.get_mut(at).filter(|it| it.trained.is_some()).ok_or_else(unknown)?;
+            let claim =
+                reader.claim_floats(&column_name(&tensor.name)(AVERAGE), &tensor.claim.shape)?;
+            tensor.average = Some((claim, Buffer::zeroed(tensor.claim.elements)?));
         }
         let unknown = || reader.malformed("it lists a frozen tensor that it does not have");
         for at in record.frozen {
@@ -147,10 +169,13 @@ impl LoadingStore {
     }
 
     pub(super) fn destinations(&mut self) -> impl Iterator<Item = Destination<'_>> {
-        self.tensors.iter_mut().flat_map(|LoadingTensor { claim, values, trained, .. }| {
-            let moments = trained.iter_mut().flat_map(|(.., moments)| moments.destinations());
-            [(&*claim, &mut **values)].into_iter().chain(moments)
-        })
+        self.tensors.iter_mut().flat_map(
+            |LoadingTensor { claim, values, trained, average, .. }| {
+                let moments = trained.iter_mut().flat_map(|(.., moments)| moments.destinations());
+                let average = average.iter_mut().map(|(claim, values)| (&*claim, &mut **values));
+                [(&*claim, &mut **values)].into_iter().chain(moments).chain(average)
+            },
+        )
     }
 
     pub(super) fn finish(self) -> StoreBuilder {
@@ -163,8 +188,9 @@ impl LoadingStore {
             group: tensor.group,
             freezing: tensor.freezing,
             trained: tensor.trained.map(|(optimizer, steps, moments)| {
-                let moments = (optimizer.moments() > 0).then(|| shared(moments.finish()));
-                Trained { optimizer, moments, steps }
+                let moments = (optimizer.moments() > 0).then(|| shared(moments.buffer));
+                let average = tensor.average.map(|(_, values)| shared(values));
+                Trained { optimizer, moments, average, steps }
             }),
         });
         StoreBuilder::from_parts(tensors.collect(), self.saved)
@@ -193,11 +219,19 @@ impl LoadingTensor {
             group,
             freezing: Freezing::default(),
             trained: None,
+            average: None,
         })
     }
 }
 
 impl StoreRecord {
+    fn needs_format_2(&self) -> bool {
+        self.schedule.needs_format_2()
+            || self.clip.is_some_and(ClipRecord::needs_format_2)
+            || self.groups.iter().any(OptimizerRecord::needs_format_2)
+            || !(self.frozen.is_empty() && self.averaged.is_empty())
+    }
+
     fn saved(&self, history: &HistoryRecord) -> Result<Saved> {
         require(self.version < 1 << 63, "the version", self.version, "room to count on")?;
         require(!self.groups.is_empty(), "the count of groups", 0, "at least the default one")?;

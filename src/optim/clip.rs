@@ -3,7 +3,8 @@
 use crate::error::{Result, require};
 use crate::simd::{Isa, Lanes};
 
-/// A limit on gradients. It applies after any gradient scale, and before weight decay.
+/// A limit on gradients. It applies after any gradient scale, and before weight decay. A limit of
+/// infinity on a norm clips nothing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Clip {
@@ -29,7 +30,8 @@ impl Clip {
     pub(crate) fn check(self) -> Result<()> {
         let (Self::GlobalNorm(limit) | Self::TensorNorm(limit) | Self::Value(limit)) = self;
         let valid = limit > 0.0 && (limit as f32).is_normal();
-        require(valid, "clip", self, "a limit above 0 that is finite as an f32")
+        let expected = "a limit above 0 that is finite as an f32, or for a norm infinity";
+        require(valid || (self.needs_norm() && limit == f64::INFINITY), "clip", self, expected)
     }
 
     /// Whether the whole gradient must be read before any of it is applied.
@@ -45,7 +47,7 @@ pub(crate) fn check_scale(scale: f64) -> Result<()> {
 
 /// A scale and a clip, as the kernels apply them to each value.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Shaping {
+pub(super) struct Shaping {
     scale: f32,
     /// A second factor, for a scale too small for one `f32`.
     rest: f32,
@@ -53,15 +55,15 @@ pub(crate) struct Shaping {
 }
 
 impl Shaping {
-    /// `norm` is that of the gradient after `scale`, over whatever `clip` spans.
+    /// `scale` includes the factor of a clip by norm.
     #[inline]
-    pub(crate) fn new(scale: f64, clip: Option<Clip>, norm: f64) -> Self {
-        let scale = scale * clip.map_or(1.0, |clip| clip.factor(norm));
+    pub(super) fn new(scale: f64, clip: Option<Clip>, negate: bool) -> Self {
+        let sign = if negate { -1.0 } else { 1.0 };
         let bound = if let Some(Clip::Value(limit)) = clip { limit as f32 } else { f32::INFINITY };
         if scale >= f64::from(f32::MIN_POSITIVE) {
-            Self { scale: scale as f32, rest: 1.0, bound }
+            Self { scale: sign * scale as f32, rest: 1.0, bound }
         } else {
-            Self { scale: scale.sqrt() as f32, rest: scale.sqrt() as f32, bound }
+            Self { scale: sign * scale.sqrt() as f32, rest: scale.sqrt() as f32, bound }
         }
     }
 

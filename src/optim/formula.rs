@@ -1,77 +1,156 @@
-//! The arithmetic of each rule, written once for any lanes.
-//!
-//! There is no fused multiply-add and no approximate reciprocal here, so every instruction set
-//! gives the same bits.
+//! The coefficients of one step of a rule.
 
+use super::arithmetic::{Adagrad, Adam, Decay, Descent, Lion, Mixed, Momentum, Rms};
+use super::column::{MOMENTS, MomentFormat};
 use super::optimizer::{Optimizer, Rule};
-use crate::simd::{Isa, Lanes};
 
 /// Subnormal operands are many times slower on some CPUs, and a moment decays into them whenever
 /// its gradient stays zero. So every few steps, moments below 2^-100 become zero. That is far enough
 /// above the subnormals for neither the steps in between nor a product with the rate to reach them.
 const FLOOR: f32 = f32::from_bits((127 - 100) << 23);
 const FLUSH_EVERY: u64 = 16;
+/// Where a moment is weighed against `eps`, it is flushed only below this share of it too.
+const NEGLIGIBLE: f32 = 1e-5;
 
 /// One step of a rule, with its coefficients worked out.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Formula {
+    pub(super) kind: Kind,
     /// The multiple of the weights that is added to the gradient.
     pub(super) l2: f32,
     /// Moments of a smaller magnitude are stored as zero.
-    pub(super) floor: f32,
-    pub(super) kind: Kind,
+    pub(super) floors: [f32; MOMENTS],
+    /// The rule's running product after this step.
+    pub(super) product: f32,
+    /// The steps before this one.
+    pub(super) taken: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
     Descent(Descent),
     Momentum(Momentum),
-    Adam(Adam),
+    Adam(Adam<false>),
+    AmsGrad(Adam<true>),
+    Mixed(Mixed),
     Adagrad(Adagrad),
+    RmsProp { rms: Rms, centered: bool, momentum: bool },
+    Lion(Lion),
 }
 
 impl Formula {
-    /// The step of `optimizer`, at `rate`, that follows `taken` others.
-    pub(crate) fn new(optimizer: &Optimizer, rate: f64, taken: u64) -> Self {
-        let mut l2 = optimizer.weight_decay;
+    /// The step of `optimizer` that follows `taken` others. `product` is the rule's running product
+    /// so far, if it keeps one.
+    pub(crate) fn new(optimizer: &Optimizer, taken: u64, mut product: f32) -> Self {
+        let (rate, step) = (optimizer.rate, taken.saturating_add(1));
+        let (l2, shrink) = match optimizer.rule {
+            Rule::Adam { decoupled: true, .. }
+            | Rule::NAdam { decoupled: true, .. }
+            | Rule::RAdam { decoupled: true, .. }
+            | Rule::Lion { .. } => (0.0, (1.0 - rate * optimizer.weight_decay) as f32),
+            _ => (optimizer.weight_decay as f32, 1.0),
+        };
+        let (beta1, beta2) = optimizer.betas().unwrap_or_default();
+        let decays = [beta1, beta2].map(Decay::new);
+        let correction = |beta| 1.0 - power(beta, step);
         let kind = match optimizer.rule {
             Rule::Sgd { momentum: 0.0, .. } => Kind::Descent(Descent { rate: rate as f32 }),
-            Rule::Sgd { momentum, dampening, nesterov } => Kind::Momentum(Momentum {
-                rate: rate as f32,
-                keep: momentum as f32,
-                take: if taken == 0 { 1.0 } else { (1.0 - dampening) as f32 },
-                nesterov,
-            }),
-            Rule::Adam { beta1, beta2, eps, decoupled } => {
-                let decay = if decoupled { std::mem::take(&mut l2) } else { 0.0 };
-                let step = taken.saturating_add(1);
-                // Both bias corrections fold into the rate and eps, which saves a division a value.
-                let correction = (1.0 - power(beta2, step)).sqrt();
-                Kind::Adam(Adam {
-                    rate: (rate * correction / (1.0 - power(beta1, step))) as f32,
-                    eps: (eps * correction) as f32,
-                    shrink: (1.0 - rate * decay) as f32,
-                    keep: [beta1 as f32, beta2 as f32],
-                    take: [(1.0 - beta1) as f32, (1.0 - beta2) as f32],
-                })
+            Rule::Sgd { momentum, dampening, nesterov } => {
+                let take = if taken == 0 { 1.0 } else { (1.0 - dampening) as f32 };
+                let decay = Decay { keep: momentum as f32, take };
+                Kind::Momentum(Momentum { rate: rate as f32, decay, nesterov })
             }
-            Rule::Adagrad { eps } => Kind::Adagrad(Adagrad { rate: rate as f32, eps: eps as f32 }),
+            Rule::Adam { eps, amsgrad, .. } => {
+                // Both bias corrections fold into the rate and eps, which saves a division a value.
+                let root = correction(beta2).sqrt();
+                let (rate, eps) = ((rate * root / correction(beta1)) as f32, (eps * root) as f32);
+                match amsgrad {
+                    false => Kind::Adam(Adam { rate, eps, shrink, decays }),
+                    true => Kind::AmsGrad(Adam { rate, eps, shrink, decays }),
+                }
+            }
+            Rule::NAdam { eps, momentum_decay, .. } => {
+                let mu = |step: f64| beta1 * (1.0 - 0.5 * libm::pow(0.96, step * momentum_decay));
+                let (mu, next) = (mu(step as f64), mu(step as f64 + 1.0));
+                product = if product < FLOOR { 0.0 } else { product * mu as f32 };
+                let (so_far, root) = (f64::from(product), correction(beta2).sqrt());
+                let rates = [next / (1.0 - so_far * next), (1.0 - mu) / (1.0 - so_far)];
+                let (rates, eps) = (rates.map(|it| (rate * root * it) as f32), (eps * root) as f32);
+                Kind::Mixed(Mixed { rates, root: 1.0, eps, shrink, decays })
+            }
+            Rule::RAdam { eps, .. } => {
+                let (rate, second) = (rate / correction(beta1), correction(beta2));
+                // The length of the simple moving average that the mean square is like.
+                let longest = 2.0 / (1.0 - beta2) - 1.0;
+                let length = longest - 2.0 * step as f64 * power(beta2, step) / second;
+                if length > 5.0 {
+                    let term = |length: f64| (length - 4.0) * (length - 2.0) / length;
+                    let rate = (rate * (second * term(length) / term(longest)).sqrt()) as f32;
+                    Kind::Adam(Adam { rate, eps: eps as f32, shrink, decays })
+                } else {
+                    let rates = [rate as f32, 0.0];
+                    Kind::Mixed(Mixed { rates, root: 0.0, eps: 1.0, shrink, decays })
+                }
+            }
+            Rule::Adagrad { eps, rate_decay, .. } => {
+                let rate = (rate / (1.0 + taken as f64 * rate_decay)) as f32;
+                Kind::Adagrad(Adagrad { rate, eps: eps as f32 })
+            }
+            Rule::RmsProp { alpha, eps, momentum, centered } => {
+                let resolution = match optimizer.moment_format {
+                    MomentFormat::F32 => 0.0,
+                    MomentFormat::Bits16 => 1.0 / 128.0,
+                    MomentFormat::Bits8 => 1.0 / 8.0,
+                };
+                let (rate, eps, decay) = (rate as f32, eps as f32, Decay::new(alpha));
+                let rms = Rms { rate, eps, decay, momentum: momentum as f32, resolution };
+                Kind::RmsProp { rms, centered, momentum: momentum != 0.0 }
+            }
+            Rule::Lion { .. } => Kind::Lion(Lion { rate: rate as f32, shrink, decays }),
         };
-        let floor = if taken % FLUSH_EVERY == FLUSH_EVERY - 1 { FLOOR } else { 0.0 };
-        Self { l2: l2 as f32, floor, kind }
+        let mut floors = [0.0; MOMENTS];
+        if taken % FLUSH_EVERY == FLUSH_EVERY - 1 {
+            // RAdam's first steps divide by no eps, but their moments meet it later.
+            let eps = kind.bounds().eps.min(optimizer.eps().unwrap_or(1.0) as f32);
+            let least = eps * NEGLIGIBLE;
+            for (floor, moment) in floors.iter_mut().zip(optimizer.moment_kinds()) {
+                *floor = FLOOR.min(if moment.is_square { least * least } else { least });
+            }
+        }
+        Self { kind, l2, floors, product, taken }
     }
 
-    /// Whether the coefficients are ordinary: with them, weights and gradients up to 1e12 can
-    /// neither overflow anything nor divide by zero.
+    /// Whether the coefficients are ordinary: with them and ordinary moments, weights and gradients
+    /// up to 1e12 can neither overflow anything nor divide by zero.
     pub(super) fn is_ordinary(&self) -> bool {
-        let (rate, eps, shrink) = match self.kind {
-            Kind::Descent(Descent { rate }) | Kind::Momentum(Momentum { rate, .. }) => {
+        let Bounds { rate, eps, shrink } = self.kind.bounds();
+        rate <= 100.0 && eps >= 1e-15 && shrink >= -1.0 && self.l2 <= 1.0
+    }
+}
+
+/// The coefficients that limit the size of a step.
+struct Bounds {
+    rate: f32,
+    eps: f32,
+    shrink: f32,
+}
+
+impl Kind {
+    fn bounds(self) -> Bounds {
+        let (rate, eps, shrink) = match self {
+            Self::Descent(Descent { rate }) | Self::Momentum(Momentum { rate, .. }) => {
                 (rate, 1.0, 1.0)
             }
-            Kind::Adam(Adam { rate, eps, shrink, .. }) => (rate, eps, shrink),
-            Kind::Adagrad(Adagrad { rate, eps }) => (rate, eps, 1.0),
+            Self::Adam(Adam { rate, eps, shrink, .. })
+            | Self::AmsGrad(Adam { rate, eps, shrink, .. }) => (rate, eps, shrink),
+            Self::Mixed(Mixed { rates, eps, shrink, .. }) => {
+                (rates[0].abs() + rates[1].abs(), eps, shrink)
+            }
+            Self::Adagrad(Adagrad { rate, eps })
+            | Self::RmsProp { rms: Rms { rate, eps, .. }, .. } => (rate, eps, 1.0),
+            Self::Lion(Lion { rate, shrink, .. }) => (rate, 1.0, shrink),
         };
-        rate <= 100.0 && eps >= 1e-15 && shrink >= -1.0 && self.l2 <= 1.0
+        Bounds { rate, eps, shrink }
     }
 }
 
@@ -90,119 +169,4 @@ fn power(mut base: f64, mut exponent: u64) -> f64 {
         exponent >>= 1;
     }
     result
-}
-
-/// A rule's arithmetic on one vector of weights, in three stages that the loop overlaps.
-///
-/// If a new first moment is not finite, the new weight must not be either: only weights and the
-/// last moment are checked.
-pub(super) trait Arithmetic: Copy {
-    const MOMENTS: usize;
-
-    /// Updates the first `MOMENTS` of `moments`. Gives the step, and the square that divides it.
-    fn moments<I: Isa>(self, isa: I, g: I::F32, moments: &mut [I::F32; 2]) -> [I::F32; 2];
-
-    /// Turns that square into the divisor.
-    #[inline(always)]
-    fn divisor<I: Isa>(self, _isa: I, square: I::F32) -> I::F32 {
-        square
-    }
-
-    /// The new weights. A rule that divides by nothing ignores the divisor.
-    #[inline(always)]
-    fn weights<I: Isa>(self, _isa: I, w: I::F32, [step, _divisor]: [I::F32; 2]) -> I::F32 {
-        w - step
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Descent {
-    rate: f32,
-}
-
-impl Arithmetic for Descent {
-    const MOMENTS: usize = 0;
-
-    #[inline(always)]
-    fn moments<I: Isa>(self, isa: I, g: I::F32, _: &mut [I::F32; 2]) -> [I::F32; 2] {
-        [isa.splat(self.rate) * g; 2]
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Momentum {
-    rate: f32,
-    keep: f32,
-    take: f32,
-    nesterov: bool,
-}
-
-impl Arithmetic for Momentum {
-    const MOMENTS: usize = 1;
-
-    #[inline(always)]
-    fn moments<I: Isa>(self, isa: I, g: I::F32, moments: &mut [I::F32; 2]) -> [I::F32; 2] {
-        let velocity = isa.splat(self.keep) * moments[0] + isa.splat(self.take) * g;
-        moments[0] = velocity;
-        let direction = if self.nesterov { g + isa.splat(self.keep) * velocity } else { velocity };
-        [isa.splat(self.rate) * direction; 2]
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Adam {
-    rate: f32,
-    eps: f32,
-    shrink: f32,
-    keep: [f32; 2],
-    take: [f32; 2],
-}
-
-impl Arithmetic for Adam {
-    const MOMENTS: usize = 2;
-
-    #[inline(always)]
-    fn moments<I: Isa>(self, isa: I, g: I::F32, moments: &mut [I::F32; 2]) -> [I::F32; 2] {
-        let m = isa.splat(self.keep[0]) * moments[0] + isa.splat(self.take[0]) * g;
-        let v = isa.splat(self.keep[1]) * moments[1] + isa.splat(self.take[1]) * g * g;
-        *moments = [m, v];
-        [isa.splat(self.rate) * m, v]
-    }
-
-    #[inline(always)]
-    fn divisor<I: Isa>(self, isa: I, square: I::F32) -> I::F32 {
-        square.sqrt() + isa.splat(self.eps)
-    }
-
-    #[inline(always)]
-    fn weights<I: Isa>(self, isa: I, w: I::F32, [step, divisor]: [I::F32; 2]) -> I::F32 {
-        w * isa.splat(self.shrink) - step / divisor
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Adagrad {
-    rate: f32,
-    eps: f32,
-}
-
-impl Arithmetic for Adagrad {
-    const MOMENTS: usize = 1;
-
-    #[inline(always)]
-    fn moments<I: Isa>(self, isa: I, g: I::F32, moments: &mut [I::F32; 2]) -> [I::F32; 2] {
-        let sum = moments[0] + g * g;
-        moments[0] = sum;
-        [isa.splat(self.rate) * g, sum]
-    }
-
-    #[inline(always)]
-    fn divisor<I: Isa>(self, isa: I, square: I::F32) -> I::F32 {
-        square.sqrt() + isa.splat(self.eps)
-    }
-
-    #[inline(always)]
-    fn weights<I: Isa>(self, _: I, w: I::F32, [step, divisor]: [I::F32; 2]) -> I::F32 {
-        w - step / divisor
-    }
 }

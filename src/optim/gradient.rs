@@ -6,14 +6,16 @@
 
 use std::ops::Range;
 
-use crate::simd::{Doubled, Isa, Kernel, Lanes, Scalar, Values, dispatch, prefetch};
+use crate::simd::{Doubled, Isa, Kernel, Lanes, Scalar, Stream, Values, dispatch, prefetch};
 use crate::sync::{LOOM, Pass};
 
-/// Values that are staged and summed together. Few enough that staging and updating take turns
-/// quickly, and their traffic to memory overlaps.
+/// Values that are summed together.
 pub(super) const BLOCK: usize = if LOOM { 32 } else { 256 };
+/// Values that are staged together. Few enough that staging and updating take turns quickly, and
+/// their traffic to memory overlaps.
+pub(super) const STAGED: usize = 2 * BLOCK;
 /// Values in one task: some microseconds of work.
-pub(super) const CHUNK: usize = if LOOM { 32 } else { 16 << 10 };
+pub(super) const CHUNK: usize = if LOOM { 128 } else { 16 << 10 };
 const COLUMNS: usize = 32;
 
 /// One of the gradients whose weighted sum is applied to a tensor.
@@ -31,9 +33,9 @@ pub(crate) struct Gradient<'a> {
     len: usize,
 }
 
-/// Room for one block of the sum, and for one of a widened term.
+/// Room for a span of the sum, and for one of a widened term.
 #[repr(align(64))]
-pub(super) struct Stage([[f32; BLOCK]; 2]);
+pub(super) struct Sum([[f32; STAGED]; 2]);
 
 impl<'a> Gradient<'a> {
     /// The whole sum of `terms`: at least one, all of one length.
@@ -47,24 +49,32 @@ impl<'a> Gradient<'a> {
         self.len
     }
 
-    /// Splits off the first `len` values, or as many as there are.
+    /// The index in the tensor of its first value.
     #[inline]
-    pub(super) fn take_front(&mut self, len: usize) -> Self {
-        let front = Self { len: len.min(self.len), ..*self };
-        self.start += front.len;
-        self.len -= front.len;
-        front
+    pub(super) fn start(&self) -> usize {
+        self.start
+    }
+
+    /// The memory of its first term, from the tensor's value `index` on.
+    #[inline(always)]
+    pub(super) fn stream(&self, index: usize) -> Stream {
+        match self.terms[0].values {
+            Values::F32(values) => Stream::new(bytemuck::cast_slice(values), 4, index),
+            Values::Bf16(bits) | Values::F16(bits) => {
+                Stream::new(bytemuck::cast_slice(bits), 2, index)
+            }
+        }
     }
 
     /// Takes off the first chunk, and gives its sum of squares: finite exactly if every value is.
     #[inline]
     pub(crate) fn squares(&mut self) -> f64 {
-        dispatch(self.take_chunk())
+        dispatch(self.take_front(CHUNK))
     }
 
-    /// The values of a block: borrowed if they are there as `f32`, or else built in `stage`.
+    /// The values of a span: borrowed if they are there as `f32`, or else built in `stage`.
     #[inline(always)]
-    pub(super) fn read<'s, I: Isa>(self, isa: I, stage: &'s mut Option<Stage>) -> &'s [f32]
+    pub(super) fn read<'s, I: Isa>(self, isa: I, stage: &'s mut Option<Sum>) -> &'s [f32]
     where
         'a: 's,
     {
@@ -77,9 +87,9 @@ impl<'a> Gradient<'a> {
     }
 
     #[inline(always)]
-    fn stage<I: Isa>(self, isa: I, stage: &mut Option<Stage>) -> &[f32] {
+    fn stage<I: Isa>(self, isa: I, stage: &mut Option<Sum>) -> &[f32] {
         let range = self.start..self.start + self.len;
-        let Stage([sum, widened]) = stage.get_or_insert_with(|| Stage([[0.0; BLOCK]; 2]));
+        let Sum([sum, widened]) = stage.get_or_insert_with(|| Sum([[0.0; STAGED]; 2]));
         let (sum, widened) = (&mut sum[..self.len()], &mut widened[..self.len()]);
         if let [Term { values, weight: 1.0 }] = self.terms {
             values.slice(range).widen_on(isa, sum);
@@ -104,14 +114,14 @@ impl<'a> Gradient<'a> {
         sum
     }
 
-    /// Whether [`read`](Self::read) borrows, and so can give more than a block at once.
+    /// Whether [`read`](Self::read) borrows, and so can give more than [`STAGED`] at once.
     #[inline(always)]
     pub(super) fn is_direct(&self) -> bool {
         matches!(self.terms, [Term { values: Values::F32(_), weight: 1.0 }])
     }
 }
 
-struct Staging<'a, 's>(Gradient<'a>, &'s mut Option<Stage>);
+struct Staging<'a, 's>(Gradient<'a>, &'s mut Option<Sum>);
 
 impl<'s> Kernel for Staging<'_, 's> {
     type Output = &'s [f32];
@@ -172,14 +182,19 @@ fn add<I: Isa, const N: usize>(isa: I, sum: &mut [f32], fresh: bool, terms: [(f3
 }
 
 impl Pass for Gradient<'_> {
+    const CHUNK: usize = CHUNK;
+
     #[inline]
-    fn is_done(&self) -> bool {
-        self.len == 0
+    fn remaining(&self) -> usize {
+        self.len
     }
 
     #[inline]
-    fn take_chunk(&mut self) -> Self {
-        self.take_front(CHUNK)
+    fn take_front(&mut self, len: usize) -> Self {
+        let front = Self { len: len.min(self.len), ..*self };
+        self.start += front.len;
+        self.len -= front.len;
+        front
     }
 }
 
@@ -189,8 +204,14 @@ impl Kernel for Gradient<'_> {
     #[inline(always)]
     fn run<I: Isa>(mut self, isa: I) -> f64 {
         let (mut stage, mut sum) = (None, 0.0);
-        while !self.is_done() {
-            sum += block_squares(isa, self.take_front(BLOCK).read(isa, &mut stage));
+        let span = if self.is_direct() { CHUNK } else { STAGED };
+        while self.len > 0 {
+            let ahead = self.stream(self.start + 2 * STAGED);
+            let values = self.take_front(span).read(isa, &mut stage);
+            if span == STAGED {
+                (0..STAGED).step_by(32).for_each(|at| ahead.prefetch(at));
+            }
+            sum = isa.call(Squares(sum, values));
         }
         sum
     }
@@ -268,18 +289,19 @@ fn wide_squares(block: &[f32]) -> f64 {
 
 /// Whether no value is a NaN or an infinity.
 pub(crate) fn all_finite(values: &[f32]) -> bool {
-    struct Finite<'a>(&'a [f32]);
-
-    impl Kernel for Finite<'_> {
-        type Output = bool;
-
-        #[inline(always)]
-        fn run<I: Isa>(self, _: I) -> bool {
-            // No early exit, so that it vectorises.
-            let largest = self.0.iter().fold(0, |most, value| value.abs().to_bits().max(most));
-            largest < f32::INFINITY.to_bits()
-        }
-    }
-
     dispatch(Finite(values))
+}
+
+/// [`all_finite`], for a kernel to call.
+pub(super) struct Finite<'a>(pub(super) &'a [f32]);
+
+impl Kernel for Finite<'_> {
+    type Output = bool;
+
+    #[inline(always)]
+    fn run<I: Isa>(self, _: I) -> bool {
+        // No early exit, so that it vectorises.
+        let largest = self.0.iter().fold(0, |most, value| value.abs().to_bits().max(most));
+        largest < f32::INFINITY.to_bits()
+    }
 }

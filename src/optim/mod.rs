@@ -1,7 +1,8 @@
 //! Update rules over plain slices, with PyTorch's formulas and defaults.
 //!
-//! [`State`] updates your own buffers in place. To share weights between threads, give the same
-//! rules to a [`Store`](crate::params::Store).
+//! [`ModelState`] steps a whole model in your own buffers, and [`State`] one tensor. Both are owners
+//! around [`Step`], which keeps no state. To share weights between threads, give the same rules to
+//! a [`Store`](crate::params::Store).
 //!
 //! ```
 //! use paceline::optim::{AdamW, State};
@@ -16,22 +17,43 @@
 //! # Ok::<(), paceline::Error>(())
 //! ```
 
+mod arithmetic;
 mod clip;
+mod column;
+mod encoding;
 mod formula;
 mod gradient;
+mod model;
 mod optimizer;
+mod packed;
+mod param;
+mod pipeline;
+mod place;
+mod rewrite;
+mod rules;
 mod schedule;
+mod stage;
 mod state;
+mod step;
+mod tensor;
 mod update;
 
 pub use clip::Clip;
-pub use optimizer::{Adagrad, Adam, AdamW, Optimizer, Sgd};
+pub use column::{Column, ColumnType, MomentFormat, WeightFormat};
+pub use model::ModelState;
+pub use optimizer::Optimizer;
+pub use param::{Buffers, ColumnMut, Param, StepCount};
+pub use rules::{Adagrad, Adam, AdamW, Lion, NAdam, RAdam, RmsProp, Sgd};
 pub use schedule::Schedule;
 pub use state::State;
+pub use step::Step;
 
-pub(crate) use clip::{Shaping, check_scale};
-pub(crate) use formula::Formula;
+pub(crate) use clip::check_scale;
+pub(crate) use column::Role;
 pub(crate) use gradient::{Gradient, Term, all_finite, block_squares};
 pub(crate) use optimizer::{Rule, check_rate};
+pub(crate) use packed::Packing;
+pub(crate) use rewrite::{Refusal, Rewrite};
 pub(crate) use schedule::Curve;
-pub(crate) use update::{Mode, Place, Update};
+pub(crate) use step::{first_non_finite, total};
+pub(crate) use tensor::TensorState;

@@ -1,9 +1,10 @@
-//! The update rules and their settings.
+//! An update rule with its settings, as one value.
 
+use super::column::MomentFormat;
 use crate::error::{Error, Result, require};
-use crate::simd::{MAX_LANES, STAGGERED};
 
-/// Any update rule with its settings: [`Sgd`], [`Adam`], [`AdamW`] or [`Adagrad`], by `into()`.
+/// Any update rule with its settings: [`Sgd`](super::Sgd), [`AdamW`](super::AdamW) or another of
+/// this module, by `into()`.
 ///
 /// The default is SGD at a rate of 0.01 with momentum 0.9.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -11,18 +12,32 @@ pub struct Optimizer {
     pub(crate) rule: Rule,
     pub(crate) rate: f64,
     pub(crate) weight_decay: f64,
+    pub(crate) maximize: bool,
+    pub(crate) moment_format: MomentFormat,
+    pub(crate) average_decay: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Rule {
     Sgd { momentum: f64, dampening: f64, nesterov: bool },
-    Adam { beta1: f64, beta2: f64, eps: f64, decoupled: bool },
-    Adagrad { eps: f64 },
+    Adam { beta1: f64, beta2: f64, eps: f64, decoupled: bool, amsgrad: bool },
+    NAdam { beta1: f64, beta2: f64, eps: f64, momentum_decay: f64, decoupled: bool },
+    RAdam { beta1: f64, beta2: f64, eps: f64, decoupled: bool },
+    Adagrad { eps: f64, rate_decay: f64, initial_sum: f64 },
+    RmsProp { alpha: f64, eps: f64, momentum: f64, centered: bool },
+    Lion { beta1: f64, beta2: f64 },
 }
 
 impl Default for Optimizer {
     fn default() -> Self {
-        Sgd::new(0.01).momentum(0.9).into()
+        Self {
+            rule: Rule::Sgd { momentum: 0.9, dampening: 0.0, nesterov: false },
+            rate: 0.01,
+            weight_decay: 0.0,
+            maximize: false,
+            moment_format: MomentFormat::F32,
+            average_decay: None,
+        }
     }
 }
 
@@ -50,6 +65,16 @@ impl Optimizer {
     /// The momentum, if the rule has such a setting.
     pub fn momentum(&self) -> Option<f64> {
         { self.rule }.momentum_mut().copied()
+    }
+
+    /// How the moments are stored.
+    pub fn moment_format(&self) -> MomentFormat {
+        self.moment_format
+    }
+
+    /// The decay of the averaged weights, if any are kept.
+    pub fn average_decay(&self) -> Option<f64> {
+        self.average_decay
     }
 
     /// The same with another learning rate. Like every setting, it is checked where it is used.
@@ -83,57 +108,48 @@ impl Optimizer {
         Ok(self)
     }
 
+    /// The same with its moments in another format. A state that is given it converts its own.
+    #[must_use]
+    pub fn with_moment_format(self, moment_format: MomentFormat) -> Self {
+        Self { moment_format, ..self }
+    }
+
+    /// The same with averaged weights of another decay, or with none.
+    #[must_use]
+    pub fn with_average_decay(self, decay: impl Into<Option<f64>>) -> Self {
+        Self { average_decay: decay.into(), ..self }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         check_rate(self.rate)?;
         check_magnitude("weight_decay", self.weight_decay)?;
+        self.average_decay.map_or(Ok(()), |decay| check_share("average_decay", decay))?;
+        self.momentum().map_or(Ok(()), |momentum| check_share("momentum", momentum))?;
+        if let Some(betas) = self.betas() {
+            let valid = [betas.0, betas.1].iter().all(|beta| (0.0..1.0).contains(beta));
+            require(valid, "betas", betas, "each at least 0 and below 1")?;
+        }
+        self.eps().map_or(Ok(()), |eps| check_magnitude("eps", eps))?;
         match self.rule {
             Rule::Sgd { momentum, dampening, nesterov } => {
-                for (name, value) in [("momentum", momentum), ("dampening", dampening)] {
-                    require((0.0..=1.0).contains(&value), name, value, "a number from 0 to 1")?;
-                }
+                check_share("dampening", dampening)?;
                 let valid = !nesterov || (momentum > 0.0 && dampening == 0.0);
                 require(valid, "nesterov", true, "momentum above 0 and no dampening with it")
             }
-            Rule::Adam { beta1, beta2, eps, .. } => {
-                let valid = [beta1, beta2].iter().all(|beta| (0.0..1.0).contains(beta));
-                require(valid, "betas", (beta1, beta2), "each at least 0 and below 1")?;
-                check_magnitude("eps", eps)
+            Rule::NAdam { momentum_decay, .. } => check_magnitude("momentum_decay", momentum_decay),
+            Rule::Adagrad { rate_decay, initial_sum, .. } => {
+                check_magnitude("rate_decay", rate_decay)?;
+                check_magnitude("initial_sum", initial_sum)
             }
-            Rule::Adagrad { eps } => check_magnitude("eps", eps),
+            Rule::RmsProp { alpha, .. } => check_share("alpha", alpha),
+            Rule::Adam { .. } | Rule::RAdam { .. } | Rule::Lion { .. } => Ok(()),
         }
     }
 
-    /// How many moments the rule keeps for each weight.
-    pub(crate) fn moments(&self) -> usize {
-        match self.rule {
-            Rule::Sgd { momentum, .. } => usize::from(momentum != 0.0),
-            Rule::Adam { .. } => 2,
-            Rule::Adagrad { .. } => 1,
-        }
-    }
-
-    /// The length of the buffer that holds the moments of `len` weights. The first moment is at
-    /// its start and a second at its end, and the gap between them keeps that one aligned,
-    /// and staggered like a buffer of its own.
-    pub(crate) fn moments_len(&self, len: usize) -> usize {
-        let padded = len.checked_next_multiple_of(MAX_LANES).unwrap_or(usize::MAX);
-        let stagger = if len < STAGGERED { 0 } else { 21 * MAX_LANES };
-        [0, len, padded.saturating_add(len).saturating_add(stagger)][self.moments()]
-    }
-
-    /// The moments within such a buffer. One that the rule does not keep is empty.
+    /// The share of the new weights in their average.
     #[inline]
-    pub(crate) fn split(moments: &[f32], len: usize) -> [&[f32]; 2] {
-        let (first, rest) = moments.split_at(len.min(moments.len()));
-        [first, &rest[rest.len().saturating_sub(len)..]]
-    }
-
-    /// `split`, to write.
-    #[inline]
-    pub(crate) fn split_mut(moments: &mut [f32], len: usize) -> [&mut [f32]; 2] {
-        let (first, rest) = moments.split_at_mut(len.min(moments.len()));
-        let gap = rest.len().saturating_sub(len);
-        [first, &mut rest[gap..]]
+    pub(super) fn average_share(&self) -> f32 {
+        self.average_decay.map_or(0.0, |decay| (1.0 - decay) as f32)
     }
 
     /// Names the meaning of the moments. Rules of one family can take over each other's.
@@ -141,23 +157,56 @@ impl Optimizer {
         match self.rule {
             Rule::Sgd { momentum: 0.0, .. } => "SGD without momentum",
             Rule::Sgd { .. } => "SGD with momentum",
-            Rule::Adam { .. } => "Adam or AdamW",
+            Rule::Adam { amsgrad: false, .. } => "Adam or AdamW",
+            Rule::Adam { amsgrad: true, .. } => "AMSGrad",
+            Rule::NAdam { .. } => "NAdam",
+            Rule::RAdam { .. } => "RAdam",
             Rule::Adagrad { .. } => "Adagrad",
+            Rule::RmsProp { momentum: 0.0, centered: false, .. } => "RMSprop",
+            Rule::RmsProp { momentum: 0.0, centered: true, .. } => "centered RMSprop",
+            Rule::RmsProp { centered: false, .. } => "RMSprop with momentum",
+            Rule::RmsProp { centered: true, .. } => "centered RMSprop with momentum",
+            Rule::Lion { .. } => "Lion",
         }
+    }
+
+    /// Refuses to hand the state that `self` made for `tensor` to a rule of another family.
+    pub(crate) fn require_family(&self, given: &Self, tensor: &str) -> Result<()> {
+        let (saved, given) = (self.family(), given.family());
+        if saved == given {
+            return Ok(());
+        }
+        Err(Error::OptimizerChanged { tensor: tensor.to_owned(), saved, given })
     }
 }
 
 impl Rule {
     fn betas_mut(&mut self) -> Option<(&mut f64, &mut f64)> {
-        if let Self::Adam { beta1, beta2, .. } = self { Some((beta1, beta2)) } else { None }
+        match self {
+            Self::Adam { beta1, beta2, .. }
+            | Self::NAdam { beta1, beta2, .. }
+            | Self::RAdam { beta1, beta2, .. }
+            | Self::Lion { beta1, beta2 } => Some((beta1, beta2)),
+            Self::Sgd { .. } | Self::Adagrad { .. } | Self::RmsProp { .. } => None,
+        }
     }
 
     fn eps_mut(&mut self) -> Option<&mut f64> {
-        if let Self::Adam { eps, .. } | Self::Adagrad { eps } = self { Some(eps) } else { None }
+        match self {
+            Self::Adam { eps, .. }
+            | Self::NAdam { eps, .. }
+            | Self::RAdam { eps, .. }
+            | Self::Adagrad { eps, .. }
+            | Self::RmsProp { eps, .. } => Some(eps),
+            Self::Sgd { .. } | Self::Lion { .. } => None,
+        }
     }
 
     fn momentum_mut(&mut self) -> Option<&mut f64> {
-        if let Self::Sgd { momentum, .. } = self { Some(momentum) } else { None }
+        match self {
+            Self::Sgd { momentum, .. } | Self::RmsProp { momentum, .. } => Some(momentum),
+            _ => None,
+        }
     }
 }
 
@@ -174,136 +223,6 @@ fn check_magnitude(name: &'static str, value: f64) -> Result<()> {
     require(valid, name, value, "a number of at least 0 that is finite as an f32")
 }
 
-/// Stochastic gradient descent, as `torch.optim.SGD`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[must_use]
-pub struct Sgd {
-    rate: f64,
-    weight_decay: f64,
-    momentum: f64,
-    dampening: f64,
-    nesterov: bool,
-}
-
-impl Sgd {
-    /// Plain descent at the learning rate `rate`.
-    pub fn new(rate: f64) -> Self {
-        Self { rate, weight_decay: 0.0, momentum: 0.0, dampening: 0.0, nesterov: false }
-    }
-
-    /// The share of the velocity that each step keeps, from 0 (the default) to 1.
-    pub fn momentum(self, momentum: f64) -> Self {
-        Self { momentum, ..self }
-    }
-
-    /// The share of each gradient, after the first, that the velocity leaves out. Default 0.
-    pub fn dampening(self, dampening: f64) -> Self {
-        Self { dampening, ..self }
-    }
-
-    /// Nesterov's look-ahead. It needs momentum, and no dampening.
-    pub fn nesterov(self, nesterov: bool) -> Self {
-        Self { nesterov, ..self }
-    }
-
-    /// Adds this multiple of the weights to the gradient. Default 0.
-    pub fn weight_decay(self, weight_decay: f64) -> Self {
-        Self { weight_decay, ..self }
-    }
-}
-
-impl From<Sgd> for Optimizer {
-    fn from(Sgd { rate, weight_decay, momentum, dampening, nesterov }: Sgd) -> Self {
-        Self { rule: Rule::Sgd { momentum, dampening, nesterov }, rate, weight_decay }
-    }
-}
-
-macro_rules! adam {
-    ($(#[$doc:meta])* $name:ident, $(#[$decay_doc:meta])* $decay:literal, $decoupled:literal) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq)]
-        #[must_use]
-        pub struct $name {
-            rate: f64,
-            weight_decay: f64,
-            beta1: f64,
-            beta2: f64,
-            eps: f64,
-        }
-
-        impl $name {
-            /// The rule at the learning rate `rate`.
-            pub fn new(rate: f64) -> Self {
-                Self { rate, weight_decay: $decay, beta1: 0.9, beta2: 0.999, eps: 1e-8 }
-            }
-
-            /// The decay of the means of the gradient and of its square. Default 0.9 and 0.999.
-            pub fn betas(self, beta1: f64, beta2: f64) -> Self {
-                Self { beta1, beta2, ..self }
-            }
-
-            /// Added to the denominator. Default 1e-8.
-            pub fn eps(self, eps: f64) -> Self {
-                Self { eps, ..self }
-            }
-
-            $(#[$decay_doc])*
-            pub fn weight_decay(self, weight_decay: f64) -> Self {
-                Self { weight_decay, ..self }
-            }
-        }
-
-        impl From<$name> for Optimizer {
-            fn from($name { rate, weight_decay, beta1, beta2, eps }: $name) -> Self {
-                let rule = Rule::Adam { beta1, beta2, eps, decoupled: $decoupled };
-                Self { rule, rate, weight_decay }
-            }
-        }
-    };
-}
-
-adam! {
-    /// Adam, as `torch.optim.Adam`.
-    Adam,
-    /// Adds this multiple of the weights to the gradient. Default 0.
-    0.0, false
-}
-
-adam! {
-    /// Adam with decoupled weight decay, as `torch.optim.AdamW`.
-    AdamW,
-    /// Each step shrinks the weights by this times the learning rate. Default 0.01.
-    0.01, true
-}
-
-/// Adagrad, as `torch.optim.Adagrad`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[must_use]
-pub struct Adagrad {
-    rate: f64,
-    weight_decay: f64,
-    eps: f64,
-}
-
-impl Adagrad {
-    /// The rule at the learning rate `rate`.
-    pub fn new(rate: f64) -> Self {
-        Self { rate, weight_decay: 0.0, eps: 1e-10 }
-    }
-
-    /// Added to the denominator. Default 1e-10.
-    pub fn eps(self, eps: f64) -> Self {
-        Self { eps, ..self }
-    }
-
-    /// Adds this multiple of the weights to the gradient. Default 0.
-    pub fn weight_decay(self, weight_decay: f64) -> Self {
-        Self { weight_decay, ..self }
-    }
-}
-
-impl From<Adagrad> for Optimizer {
-    fn from(Adagrad { rate, weight_decay, eps }: Adagrad) -> Self {
-        Self { rule: Rule::Adagrad { eps }, rate, weight_decay }
-    }
+fn check_share(name: &'static str, value: f64) -> Result<()> {
+    require((0.0..=1.0).contains(&value), name, value, "a number from 0 to 1")
 }

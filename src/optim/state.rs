@@ -1,21 +1,25 @@
-//! An optimizer that updates the caller's buffers in place.
+//! The optimizer state of one tensor whose weights the caller owns.
 
-use super::{
-    Clip, Formula, Gradient, Mode, Optimizer, Place, Shaping, Term, Update, check_rate, check_scale,
-};
+use std::sync::OnceLock;
+
+use super::clip::{Clip, check_scale};
+use super::column::{Role, WeightFormat};
+use super::gradient::{Gradient, Term};
+use super::optimizer::{Optimizer, check_rate};
+use super::param::Buffers;
+use super::step::Step;
+use super::tensor::TensorState;
 use crate::error::{Error, Result, require_len};
-use crate::simd::{Buffer, InstructionSet, Values, ValuesMut};
+use crate::simd::{InstructionSet, Values, ValuesMut};
 use crate::sync::Threads;
-
-/// The largest gradient norm for which an ordinary step needs no rehearsal.
-const ORDINARY_NORM: f64 = 1e12;
 
 /// The moments and step count of one tensor whose weights you own.
 ///
 /// It holds no second copy of anything, so it suits a model too large for a
 /// [`Store`](crate::params::Store), and gives the same bits as one.
 ///
-/// To clip across several tensors, take their norms first:
+/// [`ModelState`](super::ModelState) steps many tensors in one call. To clip across several of these
+/// instead, take their norms first:
 ///
 /// ```
 /// use paceline::optim::{Clip, Sgd, State};
@@ -36,15 +40,11 @@ const ORDINARY_NORM: f64 = 1e12;
 /// ```
 #[derive(Debug)]
 pub struct State {
-    pub(crate) optimizer: Optimizer,
+    pub(crate) tensor: TensorState,
     pub(crate) clip: Option<Clip>,
     pub(crate) scale: f64,
-    pub(crate) len: usize,
-    pub(crate) steps: u64,
-    pub(crate) moments: Buffer,
-    /// Whether a guarded step has taken a gradient so large that the moments may be near
-    /// overflow. Every guarded step after that is rehearsed.
-    pub(crate) strained: bool,
+    /// Compact moments as `f32`, from a call of `moments` until the next step.
+    decoded: OnceLock<Vec<Vec<f32>>>,
     threads: Threads,
 }
 
@@ -54,18 +54,12 @@ impl State {
         let optimizer = optimizer.into();
         optimizer.check()?;
         InstructionSet::active()?;
-        let moments = Buffer::zeroed(optimizer.moments_len(len))?;
-        let threads = Threads::default();
-        Ok(Self {
-            optimizer,
-            clip: None,
-            scale: 1.0,
-            len,
-            steps: 0,
-            moments,
-            strained: false,
-            threads,
-        })
+        Ok(Self::with_tensor(TensorState::new(optimizer, len, WeightFormat::F32)?))
+    }
+
+    pub(crate) fn with_tensor(tensor: TensorState) -> Self {
+        let (decoded, threads) = Default::default();
+        Self { tensor, clip: None, scale: 1.0, decoded, threads }
     }
 
     /// Updates `weights`, and gives the gradient's norm after the scale and before clipping.
@@ -77,7 +71,7 @@ impl State {
         weights: &mut [f32],
         gradient: impl Into<Values<'a>>,
     ) -> Result<f64> {
-        self.advance(weights, gradient.into(), None, true)
+        self.advance(Buffers::new(weights, gradient.into()), true)
     }
 
     /// Updates `weights` in one pass (two with a clip by norm), and checks only the lengths: a NaN
@@ -87,7 +81,7 @@ impl State {
         weights: &mut [f32],
         gradient: impl Into<Values<'a>>,
     ) -> Result<()> {
-        self.advance(weights, gradient.into(), None, false).map(drop)
+        self.advance(Buffers::new(weights, gradient.into()), false).map(drop)
     }
 
     /// As [`step`](Self::step), and writes the new weights to `copy` in the same pass.
@@ -97,7 +91,7 @@ impl State {
         gradient: impl Into<Values<'a>>,
         copy: impl Into<ValuesMut<'a>>,
     ) -> Result<f64> {
-        self.advance(weights, gradient.into(), Some(copy.into()), true)
+        self.advance(Buffers::new(weights, gradient.into()).copy_to(copy.into().reborrow()), true)
     }
 
     /// As [`step_unguarded`](Self::step_unguarded), and writes the new weights to `copy` in the
@@ -108,46 +102,64 @@ impl State {
         gradient: impl Into<Values<'a>>,
         copy: impl Into<ValuesMut<'a>>,
     ) -> Result<()> {
-        self.advance(weights, gradient.into(), Some(copy.into()), false).map(drop)
+        self.advance(Buffers::new(weights, gradient.into()).copy_to(copy.into().reborrow()), false)
+            .map(drop)
     }
 
     /// The L2 norm of `gradient` as it is given, before any scale. An error if it is not finite.
     pub fn norm<'a>(&self, gradient: impl Into<Values<'a>>) -> Result<f64> {
         let values = gradient.into();
-        require_len(values.len(), self.len, || "gradient".into())?;
-        finite(self.unchecked_norm(&[Term { values, weight: 1.0 }]))
+        require_len(values.len(), self.len(), || "gradient".into())?;
+        let (terms, mut squares) = ([Term { values, weight: 1.0 }], [0.0]);
+        let step = Step::new().threads(&self.threads);
+        step.sum_squares([(0, Gradient::new(&terms))].into_iter(), &mut squares);
+        let norm = Some(step.norm(squares[0])).filter(|norm| norm.is_finite());
+        norm.ok_or_else(|| Error::NonFinite { what: "gradient".into() })
     }
 
     /// The number of weights that it is for.
     pub fn len(&self) -> usize {
-        self.len
+        self.tensor.packing.len
     }
 
     /// Whether it is for no weights.
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.len() == 0
     }
 
     /// The steps taken so far.
     pub fn steps(&self) -> u64 {
-        self.steps
+        self.tensor.steps()
     }
 
-    /// The moments that the rule keeps: none or the velocity for SGD, the means of the gradient
-    /// and of its square for Adam, and the sum of squares for Adagrad.
+    /// The moments that the rule keeps, in the order of its [columns](Optimizer::columns): none or
+    /// the velocity for SGD, the means of the gradient and of its square for Adam, and so on.
+    /// Compact ones are decoded into a copy, which is kept until the next step.
     pub fn moments(&self) -> impl Iterator<Item = &[f32]> {
-        Optimizer::split(&self.moments, self.len).into_iter().take(self.optimizer.moments())
+        let TensorState { packing, columns, .. } = &self.tensor;
+        (0..packing.optimizer.moments()).filter_map(move |moment| match packing.is_exact() {
+            true => packing.floats(columns, Role::Moment(moment)),
+            false => {
+                let decode = || self.tensor.moments().unwrap_or_default();
+                self.decoded.get_or_init(decode).get(moment).map(Vec::as_slice)
+            }
+        })
+    }
+
+    /// The moving average of the weights, once a step has been taken with an `average_decay`.
+    pub fn averaged_weights(&self) -> Option<&[f32]> {
+        self.tensor.averaged_weights()
     }
 
     /// The learning rate of the next step.
     pub fn learning_rate(&self) -> f64 {
-        self.optimizer.rate
+        self.tensor.packing.optimizer.rate
     }
 
     /// Sets the learning rate, say from a [`Schedule`](super::Schedule).
     pub fn set_learning_rate(&mut self, rate: f64) -> Result<()> {
         check_rate(rate)?;
-        self.optimizer.rate = rate;
+        self.tensor.packing.optimizer.rate = rate;
         Ok(())
     }
 
@@ -171,72 +183,9 @@ impl State {
         self.threads = threads.clone();
     }
 
-    fn unchecked_norm(&self, terms: &[Term<'_>]) -> f64 {
-        let mut squares = 0.0;
-        let pass = &mut [(0, Gradient::new(terms))];
-        self.threads.map(self.len, pass, |_, it| it.squares(), |_, chunk| squares += chunk);
-        squares.sqrt()
+    fn advance(&mut self, buffers: Buffers<'_>, guarded: bool) -> Result<f64> {
+        self.decoded.take();
+        let step = Step::new().clip(self.clip).gradient_scale(self.scale).guarded(guarded);
+        step.threads(&self.threads).run([self.tensor.param("", buffers)?])
     }
-
-    /// Takes a step, and gives the norm if it needed it.
-    fn advance(
-        &mut self,
-        weights: &mut [f32],
-        values: Values<'_>,
-        copy: Option<ValuesMut<'_>>,
-        guarded: bool,
-    ) -> Result<f64> {
-        let len = self.len;
-        require_len(weights.len(), len, || "slice of weights".into())?;
-        require_len(values.len(), len, || "gradient".into())?;
-        require_len(copy.as_ref().map_or(len, ValuesMut::len), len, || "copy".into())?;
-
-        let terms = [Term { values, weight: 1.0 }];
-        let measured = guarded || self.clip.is_some_and(Clip::needs_norm);
-        let norm = if measured { self.unchecked_norm(&terms) * self.scale } else { 0.0 };
-        let formula = Formula::new(&self.optimizer, self.optimizer.rate, self.steps);
-        let shaping = Shaping::new(self.scale, self.clip, norm);
-        let gradient = Gradient::new(&terms);
-        let (mode, places) = (Mode::InPlace, Default::default());
-        let step = Update {
-            mode,
-            formula,
-            shaping,
-            gradient,
-            places,
-            measure: false,
-            distant: None,
-            copy: None,
-        };
-        let [m, v] = Optimizer::split_mut(&mut self.moments, len);
-
-        if guarded {
-            let clipped = finite(norm)? * self.clip.map_or(1.0, |clip| clip.factor(norm));
-            let large = clipped > ORDINARY_NORM;
-            if large || self.strained || !formula.is_ordinary() {
-                let places = [&*weights, &*m, &*v].map(|from| Place { from, to: &mut [] });
-                let rehearsal = Update { mode: Mode::Rehearse, places, copy: None, ..step };
-                let mut finite = true;
-                self.threads.map(
-                    len,
-                    &mut [(0, rehearsal)],
-                    |_, it| it.apply(),
-                    |_, it| finite &= it.finite,
-                );
-                if !finite {
-                    return Err(Error::Overflow { what: "gradient".into() });
-                }
-                self.strained |= large;
-            }
-        }
-        let places = [weights, m, v].map(|to| Place { from: &[], to });
-        let step = Update { places, copy, ..step };
-        self.threads.map(len, &mut [(0, step)], |_, it| it.apply(), |_, _| {});
-        self.steps = self.steps.saturating_add(1);
-        Ok(norm)
-    }
-}
-
-fn finite(norm: f64) -> Result<f64> {
-    if norm.is_finite() { Ok(norm) } else { Err(Error::NonFinite { what: "gradient".into() }) }
 }

@@ -1,304 +1,190 @@
-//! The update pass: one loop that reads the gradient, weights and moments and writes the new ones.
+//! The update pass over one tensor: it reads the gradient, the weights and the columns once, and
+//! writes the new ones.
+//!
+//! Weights and moments of `f32` go straight through a [loop](super::pipeline). All else goes a span
+//! at a time through a [stage](super::stage) that stays in the nearest cache.
+
+use std::ops::Range;
 
 use super::clip::Shaping;
-use super::formula::{Arithmetic, Formula, Kind};
-use super::gradient::{BLOCK, CHUNK, Gradient, Squares};
-use crate::simd::{
-    Doubled, Isa, Kernel, Lanes, MAX_LANES, Scalar, StreamFence, ValuesMut, WritePrefetch,
-    dispatch, prefetch,
-};
+use super::column::{MOMENTS, MomentFormat, WeightFormat};
+use super::formula::Formula;
+use super::gradient::{CHUNK, Gradient, STAGED, Squares};
+use super::pipeline::{AHEAD, COPY, IN_PLACE, STREAM, Span};
+use super::place::{Formats, Places};
+use super::stage::{Average, Stage};
+use crate::simd::{Isa, Kernel, Stream, StreamFence, WritePrefetch, dispatch};
 use crate::sync::Pass;
 
-/// How many values ahead of their use to ask for.
-const AHEAD: usize = 256;
-
-/// Where a pass reads and writes.
+/// Where a pass writes, and what it checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mode {
-    /// Reads and writes `to`. The only mode that does not check its results.
+pub(super) enum Mode {
+    /// Over the old values. It checks nothing.
     InPlace,
-    /// Reads `from` and writes `to`.
+    /// Into other buffers. It checks that every new value is finite.
     Copy,
     /// As `Copy`, past the cache.
     Stream,
-    /// Reads `from` and writes nothing.
-    Rehearse,
+    /// Nowhere. It checks that `InPlace` would leave finite whatever is finite now.
+    DryRun,
 }
 
-// The modes as const parameters, which cannot be enums.
-const IN_PLACE: u8 = Mode::InPlace as u8;
-const COPY: u8 = Mode::Copy as u8;
-const STREAM: u8 = Mode::Stream as u8;
-const REHEARSE: u8 = Mode::Rehearse as u8;
-
-/// The old and new values of the weights or of one moment. A side that the mode does not use,
-/// like a moment that the rule does not keep, is empty.
-#[derive(Debug, Default)]
-pub(crate) struct Place<'a> {
-    pub(crate) from: &'a [f32],
-    pub(crate) to: &'a mut [f32],
-}
-
-impl Place<'_> {
-    #[inline(always)]
-    fn take_front(&mut self, len: usize) -> Self {
-        let from = self.from.split_off(..len).unwrap_or_default();
-        Self { from, to: self.to.split_off_mut(..len).unwrap_or_default() }
-    }
-
-    /// Gives the sides that `MODE` uses a length that the compiler knows to be `len`, which takes
-    /// the bounds checks out of the loop.
-    #[inline(always)]
-    fn exactly<const MODE: u8>(&mut self, len: usize) -> Place<'_> {
-        Place {
-            from: if MODE == IN_PLACE { &[] } else { &self.from[..len] },
-            to: if MODE == REHEARSE { &mut [] } else { &mut self.to[..len] },
-        }
-    }
-
-    #[inline(always)]
-    fn read<I: Isa, const MODE: u8>(&self, isa: I, at: usize) -> I::F32 {
-        isa.load(&if MODE == IN_PLACE { &*self.to } else { self.from }[at..at + I::LANES])
-    }
-
-    #[inline(always)]
-    #[allow(unsafe_code)]
-    fn write<I: Isa, const MODE: u8>(&mut self, at: usize, values: I::F32) {
-        match MODE {
-            REHEARSE => {}
-            // SAFETY: only `Update::blocks` gets here. It writes each value once, reads none back
-            // in this mode, and drops a `StreamFence` before its borrow of `to` ends.
-            STREAM => unsafe { values.stream(&mut self.to[at..at + I::LANES]) },
-            _ => values.store(&mut self.to[at..at + I::LANES]),
-        }
-    }
-
-    /// Asks for the lines that `MODE` uses at `at`.
-    #[inline(always)]
-    fn prefetch<const MODE: u8>(&self, at: usize, distant: Option<WritePrefetch>) {
-        match (MODE, distant) {
-            (IN_PLACE, _) => prefetch(self.to, at),
-            (STREAM, _) => prefetch(self.from, at),
-            (COPY, Some(to_write)) => {
-                prefetch(self.from, at);
-                to_write.prefetch(self.to, at);
-            }
-            _ => {}
-        }
-    }
+/// All that an update needs besides memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Recipe {
+    pub(super) mode: Mode,
+    pub(super) formula: Formula,
+    pub(super) shaping: Shaping,
+    pub(super) formats: Formats,
+    /// The share of the new weights in their average, if there is a place for one.
+    pub(super) average_share: f32,
+    /// Whether to sum the gradient's squares on the way.
+    pub(super) measure: bool,
+    /// Set if the buffers are worth asking for ahead. Only for [`Mode::Copy`].
+    pub(super) write_prefetch: Option<WritePrefetch>,
 }
 
 /// One step of one tensor, or of a part of it.
 #[derive(Debug)]
-pub(crate) struct Update<'a> {
-    pub(crate) mode: Mode,
-    pub(crate) formula: Formula,
-    pub(crate) shaping: Shaping,
-    pub(crate) gradient: Gradient<'a>,
-    /// The weights, then the moments.
-    pub(crate) places: [Place<'a>; 3],
-    /// Whether to sum the gradient's squares on the way.
-    pub(crate) measure: bool,
-    /// Set if the buffers are worth asking for ahead. Only for [`Mode::Copy`].
-    pub(crate) distant: Option<WritePrefetch>,
-    /// Receives the new weights too. Only for [`Mode::InPlace`].
-    pub(crate) copy: Option<ValuesMut<'a>>,
+pub(super) struct Update<'a> {
+    pub(super) recipe: Recipe,
+    /// What is left to do.
+    pub(super) gradient: Gradient<'a>,
+    /// The index in the tensor of the weight at which the places start.
+    pub(super) origin: usize,
+    pub(super) places: Places<'a>,
 }
 
 /// What a pass found.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Findings {
+pub(super) struct Findings {
     /// As [`Gradient::squares`], or zero if not measured.
-    pub(crate) squares: f64,
-    /// False if the mode checks, and some new weight or moment is a NaN or an infinity.
-    pub(crate) finite: bool,
+    pub(super) squares: f64,
+    /// False if the mode's check failed.
+    pub(super) finite: bool,
 }
 
 impl Pass for Update<'_> {
+    const CHUNK: usize = CHUNK;
+
     #[inline]
-    fn is_done(&self) -> bool {
-        self.gradient.is_done()
+    fn remaining(&self) -> usize {
+        self.gradient.len()
     }
 
-    fn take_chunk(&mut self) -> Self {
-        let gradient = self.gradient.take_chunk();
-        let places = self.places.each_mut().map(|place| place.take_front(gradient.len()));
-        let copy = self.copy.as_mut().map(|copy| copy.take_front(gradient.len()));
-        Self { gradient, places, copy, ..*self }
+    fn take_front(&mut self, len: usize) -> Self {
+        debug_assert_eq!(self.origin, self.gradient.start());
+        let (origin, gradient) = (self.origin, self.gradient.take_front(len));
+        self.origin += gradient.len();
+        let places = self.places.take_front(gradient.len(), self.recipe.formats);
+        Self { recipe: self.recipe, gradient, origin, places }
     }
 }
 
 impl Update<'_> {
     /// Does the first chunk, and takes it off.
-    pub(crate) fn apply(&mut self) -> Findings {
-        match self.mode {
-            Mode::InPlace => dispatch(In::<IN_PLACE>(self)),
-            Mode::Copy => dispatch(In::<COPY>(self)),
-            Mode::Stream => dispatch(In::<STREAM>(self)),
-            Mode::Rehearse => dispatch(In::<REHEARSE>(self)),
-        }
+    #[inline]
+    pub(super) fn apply(&mut self) -> Findings {
+        dispatch(self)
+    }
+
+    /// Whether a loop can work on the places themselves.
+    #[inline(always)]
+    fn is_direct(&self) -> bool {
+        let Recipe { mode, formats, formula, .. } = &self.recipe;
+        (formats.weights, formats.moments) == (WeightFormat::F32, MomentFormat::F32)
+            && match mode {
+                Mode::InPlace => true,
+                Mode::Copy | Mode::Stream => {
+                    formula.kind.has_copying_loops() && self.places.average.to.is_empty()
+                }
+                Mode::DryRun => false,
+            }
+    }
+
+    /// The memory that will be read `ahead` values after `at`, which counts from the origin.
+    #[inline(always)]
+    pub(super) fn streams(&self, at: usize, ahead: usize) -> [Stream; 2 + MOMENTS] {
+        let (Places { weights, moments: [a, b, c], .. }, formats) =
+            (&self.places, self.recipe.formats);
+        let (weight, moment) = (formats.weight_bytes(), formats.moment_bytes());
+        [
+            self.gradient.stream(self.origin + at + ahead),
+            Stream::new(weights.old_bytes(), weight, at + ahead),
+            Stream::new(a.old_bytes(), moment, at + ahead),
+            Stream::new(b.old_bytes(), moment, at + ahead),
+            Stream::new(c.old_bytes(), moment, at + ahead),
+        ]
     }
 
     #[inline(always)]
-    fn blocks<I: Isa, A: Arithmetic, const MODE: u8>(&mut self, isa: I, rule: A) -> Findings {
-        let _fence = if MODE == STREAM { Some(StreamFence) } else { None };
-        let Self { shaping, formula: Formula { l2, floor, .. }, distant, .. } = *self;
-        let step = Step { rule, shaping, l2, floor, distant };
-        let (mut stage, mut squares) = (None, 0.0);
-        let wide = Doubled(isa);
-        let (mut flaws, mut tail_flaws) = (wide.splat(0.0), 0.0);
-        // Longer spans fill and drain the pipeline less often. One that is read a second time must
-        // still be in the nearest cache then.
-        let span = match (self.gradient.is_direct(), self.measure || self.copy.is_some()) {
-            (true, false) => CHUNK,
-            (true, true) => 4 * BLOCK,
-            (false, _) => BLOCK,
-        };
-        let mut chunk = self.gradient.take_chunk();
-        while !chunk.is_done() {
-            let gradient = chunk.take_front(span).read(isa, &mut stage);
-            let len = gradient.len();
-            let [w, m, v] = &mut self.places;
-            let mut places = [w.take_front(len), m.take_front(len), v.take_front(len)];
-            let whole = len - len % <Doubled<I>>::LANES;
-            flaws = flaws.or(step.span::<_, MODE>(wide, &gradient[..whole], &mut places));
-            if whole < len {
-                tail_flaws = tail_flaws.or(step.tail::<MODE>(gradient, whole, &mut places));
-            }
-            if self.measure {
-                squares = isa.call(Squares(squares, gradient));
-            }
-            if let (IN_PLACE, Some(copy)) = (MODE, &mut self.copy) {
-                copy.take_front(len).narrow_on(isa, places[0].to);
+    fn direct<I: Isa>(&mut self, isa: I, gradient: &[f32], range: &Range<usize>) -> bool {
+        let streams = &self.streams(range.start, AHEAD);
+        let Recipe { mode, ref formula, shaping, write_prefetch, average_share, .. } = self.recipe;
+        let Places { weights, moments: [a, b, c], average, copy, .. } = &mut self.places;
+        let places =
+            &mut [weights.floats(range), a.floats(range), b.floats(range), c.floats(range)];
+        macro_rules! span {
+            ($mode:ident) => {
+                isa.call(Span::<$mode> {
+                    formula,
+                    shaping,
+                    gradient,
+                    places,
+                    streams,
+                    write_prefetch,
+                })
+            };
+        }
+        match mode {
+            Mode::Copy => span!(COPY),
+            Mode::Stream => span!(STREAM),
+            Mode::InPlace | Mode::DryRun => {
+                let average = average.floats(range).to;
+                Average::begin(average, places[0].to);
+                span!(IN_PLACE);
+                Average::update(isa, average, places[0].to, average_share);
+                if let Some(copy) = copy {
+                    copy.take_front(range.len()).narrow_on(isa, places[0].to);
+                }
+                true
             }
         }
-        let mut lanes = [0.0; 2 * MAX_LANES];
-        flaws.store(&mut lanes);
-        Findings { squares, finite: lanes.into_iter().fold(tail_flaws, Lanes::or) == 0.0 }
     }
 }
 
-/// An update whose mode is known to the compiler.
-struct In<'u, 'a, const MODE: u8>(&'u mut Update<'a>);
-
-impl<const MODE: u8> Kernel for In<'_, '_, MODE> {
+impl Kernel for &mut Update<'_> {
     type Output = Findings;
 
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) -> Findings {
-        match self.0.formula.kind {
-            Kind::Descent(rule) => self.0.blocks::<I, _, MODE>(isa, rule),
-            Kind::Momentum(rule) => self.0.blocks::<I, _, MODE>(isa, rule),
-            Kind::Adam(rule) => self.0.blocks::<I, _, MODE>(isa, rule),
-            Kind::Adagrad(rule) => self.0.blocks::<I, _, MODE>(isa, rule),
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Step<A> {
-    rule: A,
-    shaping: Shaping,
-    l2: f32,
-    floor: f32,
-    distant: Option<WritePrefetch>,
-}
-
-impl<A: Arithmetic> Step<A> {
-    /// Updates whole vectors. The result is zero in every lane unless it met a non-finite result.
-    #[inline(always)]
-    fn span<I: Isa, const MODE: u8>(
-        self,
-        isa: I,
-        gradient: &[f32],
-        places: &mut [Place<'_>; 3],
-    ) -> I::F32 {
-        // Rehearsals are too rare to deserve a second loop.
-        if MODE != REHEARSE && self.shaping.is_plain() && self.l2 == 0.0 && self.floor == 0.0 {
-            self.pipeline::<I, MODE, true>(isa, gradient, 0, places)
-        } else {
-            self.pipeline::<I, MODE, false>(isa, gradient, 0, places)
-        }
-    }
-
-    /// The same for the values from `start` on, one at a time. All instruction sets share it.
-    #[inline(never)]
-    fn tail<const MODE: u8>(self, gradient: &[f32], start: usize, to: &mut [Place<'_>; 3]) -> f32 {
-        self.pipeline::<_, MODE, false>(Scalar, gradient, start, to)
-    }
-
-    /// Each round does the three stages of the rule on three different vectors. One vector's chain
-    /// of multiplications, root and division is too long for the CPU to overlap with the next by
-    /// itself, and the divider would stand idle half of the time.
-    ///
-    /// `PLAIN` leaves out what most steps do not need: clamping, L2 decay and flushing.
-    #[inline(always)]
-    #[allow(clippy::eq_op, reason = "x - x is zero, or NaN if x is not finite")]
-    fn pipeline<I: Isa, const MODE: u8, const PLAIN: bool>(
-        self,
-        isa: I,
-        gradient: &[f32],
-        start: usize,
-        [w, m, v]: &mut [Place<'_>; 3],
-    ) -> I::F32 {
-        let len = gradient.len();
-        let mut w = w.exactly::<MODE>(len);
-        let mut m = if A::MOMENTS > 0 { m.exactly::<MODE>(len) } else { Place::default() };
-        let mut v = if A::MOMENTS > 1 { v.exactly::<MODE>(len) } else { Place::default() };
-        let zero = isa.splat(0.0);
-        let (mut flaws, mut second, mut third) = (zero, [zero; 2], [zero; 2]);
-        let mut at = start;
-        while at < len + 2 * I::LANES {
-            if at >= start + 2 * I::LANES {
-                let at = at - 2 * I::LANES;
-                let new = self.rule.weights(isa, w.read::<I, MODE>(isa, at), third);
-                w.write::<I, MODE>(at, new);
-                if MODE != IN_PLACE {
-                    flaws = flaws.or(new - new);
-                }
+        let Recipe { mode, measure, .. } = self.recipe;
+        let _fence = if mode == Mode::Stream { Some(StreamFence) } else { None };
+        let direct = self.is_direct();
+        // Longer spans fill and drain the pipeline less often. One that is read a second time must
+        // still be in the nearest cache then.
+        let reread = measure || self.places.copy.is_some() || !self.places.average.to.is_empty();
+        let span = match (direct && self.gradient.is_direct(), reread) {
+            (true, false) => CHUNK,
+            (true, true) => 2 * STAGED,
+            (false, _) => STAGED,
+        };
+        let (mut sum, mut stage) = (None, None);
+        let mut found = Findings { squares: 0.0, finite: true };
+        let mut chunk = self.gradient.take_front(CHUNK);
+        while chunk.len() > 0 {
+            let at = chunk.start() - self.origin;
+            let gradient = chunk.take_front(span).read(isa, &mut sum);
+            let range = &(at..at + gradient.len());
+            found.finite &= match direct {
+                true => self.direct(isa, gradient, range),
+                false => Stage::get(&mut stage).step(isa, self, gradient, range),
+            };
+            if measure {
+                found.squares = isa.call(Squares(found.squares, gradient));
             }
-            third = [second[0], self.rule.divisor(isa, second[1])];
-            if at + I::LANES <= len {
-                // The caller's buffers are mostly in small pages, where the hardware's prefetcher
-                // stops. A round of AVX-512 covers two cache lines, and must ask for both.
-                for line in 0..I::LANES.div_ceil(MAX_LANES) {
-                    let ahead = at + AHEAD + line * MAX_LANES;
-                    prefetch(gradient, ahead);
-                    w.prefetch::<MODE>(ahead, self.distant);
-                    if A::MOMENTS > 0 {
-                        m.prefetch::<MODE>(ahead, self.distant);
-                    }
-                    if A::MOMENTS > 1 {
-                        v.prefetch::<MODE>(ahead, self.distant);
-                    }
-                }
-                let g = isa.load(&gradient[at..at + I::LANES]);
-                let mut g = self.shaping.apply::<I, PLAIN>(isa, g);
-                if !PLAIN && self.l2 != 0.0 {
-                    g = g + isa.splat(self.l2) * w.read::<I, MODE>(isa, at);
-                }
-                let mut moments = [
-                    if A::MOMENTS > 0 { m.read::<I, MODE>(isa, at) } else { zero },
-                    if A::MOMENTS > 1 { v.read::<I, MODE>(isa, at) } else { zero },
-                ];
-                second = self.rule.moments(isa, g, &mut moments);
-                if !PLAIN {
-                    let floor = isa.splat(self.floor);
-                    moments = [moments[0].flush(floor), moments[1].flush(floor)];
-                }
-                if A::MOMENTS > 0 {
-                    m.write::<I, MODE>(at, moments[0]);
-                }
-                if A::MOMENTS > 1 {
-                    v.write::<I, MODE>(at, moments[1]);
-                }
-                if MODE != IN_PLACE && A::MOMENTS > 0 {
-                    flaws = flaws.or(moments[A::MOMENTS - 1] - moments[A::MOMENTS - 1]);
-                }
-            }
-            at += I::LANES;
         }
-        flaws
+        found
     }
 }
 

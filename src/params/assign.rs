@@ -73,7 +73,10 @@ impl<'a> Push<'a> {
             let mut buffer = None;
             let new = pool.fill(&mut buffer, &next.model.slots[index].weights, old.len())?;
             edit.write(tensor, old, new)?;
-            values.extend(buffer.map(|buffer| (index, Value { buffer, since: weights.version })));
+            values
+                .extend(buffer.map(|buffer| {
+                    (index, Value { buffer, average: None, since: weights.version })
+                }));
         }
         let (len, changed_at) = (weights.layout.tensors.len(), weights.serial);
         weights.values = weights.values.with(len, values.into_iter());

@@ -13,7 +13,7 @@ use super::settings::{GroupSettings, Settings};
 use super::store::{Inner, Store};
 use crate::error::{Error, Result};
 use crate::optim::Optimizer;
-use crate::simd::{InstructionSet, WritePrefetch};
+use crate::simd::InstructionSet;
 use crate::sync::{self, Arc, AtomicU64, Swap};
 
 /// What a builder's methods make of one tensor.
@@ -67,7 +67,6 @@ impl StoreBuilder {
             pool: pool.into(),
             threads,
             workers: Swap::new(Default::default()),
-            write_prefetch: WritePrefetch::detect(),
             tally: Default::default(),
         })))
     }

@@ -14,19 +14,8 @@ use super::push::Push;
 use super::root::{Progress, Root, Slot, Value, Weights};
 use super::write::{Stage, Write, reach};
 use crate::error::{Error, Result};
-use crate::optim::{
-    Clip, Formula, Gradient, Mode, Optimizer, Place, Shaping, Term, Update, all_finite,
-};
-use crate::simd::STAGGERED;
+use crate::optim::{Gradient, Refusal, Rewrite, Step, Term, all_finite, first_non_finite, total};
 use crate::sync::{Arc, LOOM, Swap};
-
-/// A push to this many weights or more asks for its buffers ahead. They do not fit its core's own
-/// cache, and may lie in that of the last pusher's. Below it, asking costs more than it saves.
-const DISTANT_FROM: usize = 128 << 10;
-
-/// A push that writes this many values or more writes them past the cache. They would not fit in
-/// it, and it saves reading the lines that are about to be overwritten.
-const STREAM_FROM: usize = 6 << 20;
 
 /// Above this many values a tensor, holding each by itself costs little beside its pass.
 const LARGE: usize = if LOOM { 1 } else { 16 << 10 };
@@ -38,8 +27,7 @@ pub(super) struct Computation<'a> {
     changes: Vec<Change<'a>>,
     /// The sum of squares of each change's gradient, before the scale.
     squares: Vec<f64>,
-    /// Whether the squares were summed ahead, or are summed in the update's own pass.
-    measured: bool,
+    step: Step<'a>,
 }
 
 struct Change<'a> {
@@ -48,6 +36,7 @@ struct Change<'a> {
     /// Empty for an assignment.
     terms: Range<usize>,
     weights: Option<Arc<Held>>,
+    average: Option<Arc<Held>>,
     moments: Option<Arc<Held>>,
     /// The serial of the root that the buffers were computed from.
     basis: Option<u64>,
@@ -61,8 +50,9 @@ impl<'a> Computation<'a> {
         let (shared, model) = (&*push.store.0, &*push.model);
         let count = push.entries.len();
         let (terms, changes) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        let measured = model.settings.clip.current.is_some_and(Clip::needs_norm);
-        let mut this = Self { push, terms, changes, squares: Vec::new(), measured };
+        let step = Step::new().clip(model.settings.clip.current).gradient_scale(push.scale);
+        let step = step.threads(&shared.threads);
+        let mut this = Self { push, terms, changes, squares: Vec::new(), step };
         let mut pool = shared.pool.visit(&model.slots);
         for entries in push.entries.chunk_by(|a, b| a.tensor == b.tensor) {
             let first = entries[0];
@@ -80,8 +70,8 @@ impl<'a> Computation<'a> {
             let (at, terms) = (this.changes.len(), start..this.terms.len());
             // Built in its place: `push` would copy it from the stack, and stall on that.
             this.changes.resize_with(at + 1, || {
-                let (terms, weights, moments) = (terms.clone(), None, None);
-                Change { tensor, slot, terms, weights, moments, basis: None, steps: 0 }
+                let (terms, weights, average, moments) = (terms.clone(), None, None, None);
+                Change { tensor, slot, terms, weights, average, moments, basis: None, steps: 0 }
             });
             if first.set.is_none() {
                 let values = pool.fill(&mut this.changes[at].weights, &slot.weights, tensor.len)?;
@@ -92,7 +82,7 @@ impl<'a> Computation<'a> {
             }
         }
         this.squares.resize(this.changes.len(), 0.0);
-        if measured {
+        if step.needs_norm() {
             this.measure()?;
         }
         Ok(this)
@@ -100,149 +90,81 @@ impl<'a> Computation<'a> {
 
     /// The norm of all the gradients, once they have been read.
     pub(super) fn norm(&self) -> f64 {
-        self.squares.iter().fold(0.0, |sum, squares| sum + squares).sqrt() * self.push.scale
+        self.step.norm(total(&self.squares))
     }
 
     fn measure(&mut self) -> Result<()> {
-        let gradients = || self.changes.iter().enumerate().filter(|(_, it)| !it.terms.is_empty());
-        let passes = gradients().map(|(at, it)| (at, Gradient::new(&self.terms[it.terms.clone()])));
-        self.push.store.0.threads.map(
-            gradients().map(|(_, change)| change.tensor.len).sum(),
-            &mut passes.collect::<Vec<_>>(),
-            |_, gradient| gradient.squares(),
-            |at, squares| self.squares[at] += squares,
-        );
-        self.require_finite_gradients()
+        let stepped = self.changes.iter().enumerate().filter(|(_, it)| !it.terms.is_empty());
+        let gradients = stepped.map(|(at, it)| (at, Gradient::new(&self.terms[it.terms.clone()])));
+        self.step.sum_squares(gradients, &mut self.squares);
+        first_non_finite(&self.squares).map_or(Ok(()), |at| Err(self.error(Refusal::NonFinite(at))))
     }
 
-    fn require_finite_gradients(&self) -> Result<()> {
-        match self.squares.iter().position(|squares| !squares.is_finite()) {
-            Some(at) => {
-                Err(Error::NonFinite { what: self.changes[at].tensor.describe("gradient") })
-            }
-            None => Ok(()),
+    fn error(&self, refusal: Refusal) -> Error {
+        let what = |at: usize| self.changes[at].tensor.describe("gradient");
+        match refusal {
+            Refusal::NonFinite(at) => Error::NonFinite { what: what(at) },
+            Refusal::Overflow(at) => Error::Overflow { what: what(at) },
         }
     }
 
     /// Makes every change's buffers follow from `root`.
     fn update(&mut self, root: &Root, token: &Token<'_>) -> Result<()> {
-        let (shared, scale, measure) = (&*self.push.store.0, self.push.scale, !self.measured);
-        let clip = self.push.model.settings.clip.current;
-        let global = Shaping::new(scale, clip, if measure { 0.0 } else { self.norm() });
-        let mut pool = shared.pool.visit(&root.model.slots);
-        let mut formulas = Formulas { root, token, last: None };
-        let (mut updates, mut elements, mut written) =
-            (Vec::with_capacity(self.changes.len()), 0, 0);
-        for (at, change) in self.changes.iter_mut().enumerate() {
+        let mut pool = self.push.store.0.pool.visit(&root.model.slots);
+        let (mut tensors, mut optimizers) = (Vec::with_capacity(self.changes.len()), Vec::new());
+        let mut last = None;
+        for (index, change) in self.changes.iter_mut().enumerate() {
             let TensorInfo { id, len, group, .. } = *change.tensor;
             let Some(group) = group.filter(|_| !change.terms.is_empty()) else { continue };
-            let progress = root.progress.at(id.index);
-            if change.basis >= Some(root.reset_at.max(progress.changed_at)) {
+            let Progress { ref moments, steps, changed_at } = *root.progress.at(id.index);
+            if change.basis >= Some(root.reset_at.max(changed_at)) {
                 continue;
             }
-            let shaping = match clip {
-                Some(Clip::TensorNorm(_)) => {
-                    Shaping::new(scale, clip, self.squares[at].sqrt() * scale)
-                }
-                _ => global,
-            };
-            if measure {
-                self.squares[at] = 0.0;
+            // Neighbouring tensors mostly share their group and step count, and so their settings.
+            if last.replace((group, steps)) != Some((group, steps)) {
+                optimizers.push(root.optimizer(group, steps)?);
+                token.beat();
             }
-            elements += len;
-            written += len + progress.moments.as_ref().map_or(0, |moments| moments.len());
-            let update = Update {
-                mode: Mode::Copy,
-                formula: formulas.of(group, progress.steps)?,
-                shaping,
-                gradient: Gradient::new(&self.terms[change.terms.clone()]),
-                places: change.ready(root, progress, &mut pool)?,
-                measure,
-                distant: None,
-                copy: None,
+            let optimizer = optimizers.len() - 1;
+            (change.basis, change.steps) = (Some(root.weights.serial), steps.saturating_add(1));
+            let (old, slot) = (root.weights.values.at(id.index), change.slot);
+            let mut pair = |old: Option<_>, new, spares| match old {
+                Some::<&[f32]>(old) => pool.fill(new, spares, old.len()).map(|new| (old, new)),
+                None => Ok((&[][..], &mut [][..])),
             };
-            updates.push((at, update));
+            // An average starts from the weights.
+            let average = optimizers[optimizer].average_decay();
+            let average = average.map(|_| &old.average.as_ref().unwrap_or(&old.buffer)[..len]);
+            if average.is_none() {
+                change.average = None;
+            }
+            tensors.push(Rewrite {
+                index,
+                optimizer,
+                steps,
+                gradient: Gradient::new(&self.terms[change.terms.clone()]),
+                weights: pair(Some(&old.buffer), &mut change.weights, &slot.weights)?,
+                columns: pair(
+                    moments.as_ref().map(|it| &it[..]),
+                    &mut change.moments,
+                    &slot.moments,
+                )?,
+                average: pair(average, &mut change.average, &slot.averages)?,
+            });
         }
         drop(pool);
-        if elements >= DISTANT_FROM {
-            updates.iter_mut().for_each(|(_, update)| update.distant = shared.write_prefetch);
-        }
-        if written >= STREAM_FROM {
-            // Streaming into buffers that are too small to be staggered is slower than not.
-            let large = updates.iter_mut().filter(|(_, update)| update.gradient.len() >= STAGGERED);
-            large.for_each(|(_, update)| update.mode = Mode::Stream);
-        }
-
-        let mut overflow = None;
-        shared.threads.map(
-            elements,
-            &mut updates,
-            |at, update| {
-                // A beat waits for the stores before it, which costs a small tensor dearly.
-                if at % 8 == 0 || update.gradient.len() > 1024 {
-                    token.beat();
-                }
-                reach(Stage::Computing);
-                update.apply()
-            },
-            |at, found| {
-                self.squares[at] += found.squares;
-                overflow = overflow.or((!found.finite).then_some(at));
-            },
-        );
-        self.require_finite_gradients()?;
-        match overflow {
-            Some(at) => Err(Error::Overflow { what: self.changes[at].tensor.describe("gradient") }),
-            None => Ok(()),
-        }
-    }
-}
-
-/// Works out formulas. Neighbouring tensors mostly share their group and step count, and so theirs.
-struct Formulas<'a> {
-    root: &'a Root,
-    token: &'a Token<'a>,
-    last: Option<(usize, u64, Formula)>,
-}
-
-impl Formulas<'_> {
-    #[inline]
-    fn of(&mut self, group: usize, steps: u64) -> Result<Formula> {
-        if let Some((.., formula)) = self.last.filter(|last| (last.0, last.1) == (group, steps)) {
-            return Ok(formula);
-        }
-        let optimizer = self.root.optimizer(group, steps)?;
-        self.token.beat();
-        let formula = Formula::new(&optimizer, optimizer.learning_rate(), steps);
-        self.last = Some((group, steps, formula));
-        Ok(formula)
+        let result = self.step.rewrite(tensors, &optimizers, &mut self.squares, |index, left| {
+            // A beat waits for the stores before it, which costs a small tensor dearly.
+            if index % 8 == 0 || left > 1024 {
+                token.beat();
+            }
+            reach(Stage::Computing);
+        });
+        result.map_err(|refusal| self.error(refusal))
     }
 }
 
 impl Change<'_> {
-    /// Bases the change on `root`, and pairs each of its old values with a buffer for the new ones.
-    #[inline(always)]
-    fn ready<'p>(
-        &'p mut self,
-        root: &'p Root,
-        progress: &'p Progress,
-        pool: &mut Visit<'_>,
-    ) -> Result<[Place<'p>; 3]> {
-        let TensorInfo { id, len, .. } = *self.tensor;
-        (self.basis, self.steps) = (Some(root.weights.serial), progress.steps.saturating_add(1));
-        let weights = pool.fill(&mut self.weights, &self.slot.weights, len)?;
-        let (old, new): (&[f32], &mut [f32]) = match &progress.moments {
-            Some(old) => (old, pool.fill(&mut self.moments, &self.slot.moments, old.len())?),
-            None => (&[], &mut []),
-        };
-        let ([old_m, old_v], [m, v]) = (Optimizer::split(old, len), Optimizer::split_mut(new, len));
-        Ok([
-            Place { from: &root.weights.values.at(id.index).buffer, to: weights },
-            Place { from: old_m, to: m },
-            Place { from: old_v, to: v },
-        ])
-    }
-
     /// The tensor's optimizer state after this change, in the root numbered `serial`.
     #[inline]
     fn take_progress(&mut self, root: &Root, serial: u64) -> Progress {
@@ -256,6 +178,9 @@ impl Change<'_> {
     fn give_back(&mut self, pool: &mut Visit<'_>) {
         if let Some(weights) = self.weights.take() {
             pool.give(&self.slot.weights, weights);
+        }
+        if let Some(average) = self.average.take() {
+            pool.give(&self.slot.averages, average);
         }
         if let Some(moments) = self.moments.take() {
             pool.give(&self.slot.moments, moments);
@@ -296,7 +221,8 @@ impl Write for Computation<'_> {
         let (serial, version, count) = (old.serial + 1, old.version + 1, old.layout.tensors.len());
         let values = self.changes.iter_mut();
         let values = values.filter_map(|it| {
-            Some((it.tensor.id.index, Value { buffer: it.weights.take()?, since: version }))
+            let (buffer, average) = (it.weights.take()?, it.average.take());
+            Some((it.tensor.id.index, Value { buffer, average, since: version }))
         });
         let values = old.values.with(count, values);
         let progress = self.changes.iter_mut();
@@ -335,7 +261,8 @@ impl Write for Computation<'_> {
     fn lost(&mut self, next: &Root) {
         for change in &mut self.changes {
             let index = change.tensor.id.index;
-            change.weights = Some(next.weights.values.at(index).buffer.clone());
+            let Value { buffer, average, .. } = next.weights.values.at(index).clone();
+            (change.weights, change.average) = (Some(buffer), average);
             if !change.terms.is_empty() {
                 change.moments.clone_from(&next.progress.at(index).moments);
             }

@@ -7,7 +7,7 @@ use super::pool::{Held, Pool};
 use super::root::{Progress, Root, Value};
 use super::settings::GroupSettings;
 use crate::error::{Error, Result, require_len};
-use crate::optim::{Optimizer, all_finite};
+use crate::optim::{Optimizer, Packing, all_finite};
 use crate::sync::Arc;
 
 /// A tensor that is not in a store.
@@ -28,7 +28,9 @@ pub(crate) struct Draft {
 #[derive(Clone, Debug)]
 pub(crate) struct Trained {
     pub(crate) optimizer: Optimizer,
+    /// The rule's columns, [packed](Packing::without_average).
     pub(crate) moments: Option<Arc<Held>>,
+    pub(crate) average: Option<Arc<Held>>,
     pub(crate) steps: u64,
 }
 
@@ -37,15 +39,16 @@ impl Draft {
     pub(super) fn of(root: &Root, index: usize) -> Self {
         let (tensor, settings) = (&root.weights.layout.tensors[index], &root.model.settings);
         let Progress { moments, steps, .. } = root.progress.at(index).clone();
+        let Value { buffer, average, .. } = root.weights.values.at(index).clone();
         let optimizer = tensor.group.map(|group| *settings.optimizer(group));
         Self {
             name: tensor.name.clone(),
             shape: tensor.shape.clone(),
             data_type: tensor.data_type,
-            values: root.weights.values.at(index).buffer.clone(),
+            values: buffer,
             group: tensor.group,
             freezing: tensor.freezing,
-            trained: optimizer.map(|optimizer| Trained { optimizer, moments, steps }),
+            trained: optimizer.map(|optimizer| Trained { optimizer, moments, average, steps }),
         }
     }
 
@@ -60,26 +63,11 @@ impl Draft {
             let what = format!("tensor {:?}, which is not frozen,", self.name);
             return Err(Error::NonFinite { what });
         }
-        let trained = match (optimizer.copied(), self.trained) {
-            (None, _) => None,
-            (Some(optimizer), None) => {
-                let len = optimizer.moments_len(self.values.len());
-                let moments = (optimizer.moments() > 0).then(|| pool.zeroed(len)).transpose()?;
-                Some(Trained { optimizer, moments, steps: 0 })
-            }
-            (Some(optimizer), Some(saved)) if saved.optimizer.family() == optimizer.family() => {
-                let moments = saved.moments.map(|moments| pool.adopt(moments)).transpose()?;
-                Some(Trained { optimizer, moments, steps: saved.steps })
-            }
-            (Some(given), Some(saved)) => {
-                let (saved, given) = (saved.optimizer.family(), given.family());
-                return Err(Error::OptimizerChanged {
-                    tensor: self.name.to_string(),
-                    saved,
-                    given,
-                });
-            }
-        };
+        if let (Some(given), Some(saved)) = (optimizer, &self.trained) {
+            saved.optimizer.require_family(given, &self.name)?;
+        }
+        let trained = optimizer.map(|&it| Trained::new(pool, it, self.values.len(), self.trained));
+        let trained = trained.transpose()?;
         Ok(Self { values: pool.adopt(self.values)?, trained, ..self })
     }
 
@@ -95,7 +83,8 @@ impl Draft {
 
     /// Its weights, for a root at `version`.
     pub(super) fn value(&self, version: u64) -> Value {
-        Value { buffer: self.values.clone(), since: version }
+        let average = self.trained.as_ref().and_then(|it| it.average.clone());
+        Value { buffer: self.values.clone(), average, since: version }
     }
 
     /// Its optimizer state, for the root numbered `serial`.
@@ -103,6 +92,30 @@ impl Draft {
         let (moments, steps) =
             self.trained.as_ref().map_or((None, 0), |it| (it.moments.clone(), it.steps));
         Progress { moments, steps, changed_at: serial }
+    }
+}
+
+impl Trained {
+    /// The state of `len` weights under `optimizer`: new, or going on from `saved`, which is of the
+    /// same family.
+    fn new(pool: &Pool, optimizer: Optimizer, len: usize, saved: Option<Self>) -> Result<Self> {
+        let packing = Packing::without_average(&optimizer, len);
+        let (steps, average, old) = saved.map_or((0, None, None), |it| {
+            let old = Packing::without_average(&it.optimizer, len);
+            (it.steps, it.average, it.moments.map(|moments| (old, moments)))
+        });
+        let moments = match old {
+            _ if optimizer.moments() == 0 => None,
+            Some((old, moments)) if old.matches(&packing) => Some(moments),
+            old => {
+                let mut moments = packing.allocate()?;
+                old.inspect(|(old, from)| packing.convert(&mut moments, old, from));
+                Some(Arc::new(moments.into()))
+            }
+        };
+        let adopt = |buffer: Option<_>| buffer.map(|it| pool.adopt(it)).transpose();
+        let average = average.filter(|_| optimizer.average_decay().is_some());
+        Ok(Self { optimizer, moments: adopt(moments)?, average: adopt(average)?, steps })
     }
 }
 

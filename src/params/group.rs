@@ -64,7 +64,8 @@ impl Group {
         self.change(|optimizer| optimizer.with_betas(beta1, beta2))
     }
 
-    /// Replaces all its settings. The moments go on, so the rule must be of the same family.
+    /// Replaces all its settings. The moments go on, so the rule must be of the same family, and
+    /// keep them in the same format.
     pub fn set_optimizer(&self, optimizer: impl Into<Optimizer>) -> Result<()> {
         let optimizer = optimizer.into();
         self.change(|_| Ok(optimizer))

@@ -181,7 +181,9 @@ impl Visit<'_> {
     /// Reclaims all that it can, and frees every spare.
     pub(super) fn trim(&mut self) {
         self.sweep_past(usize::MAX);
-        for spares in self.slots.iter().flat_map(|slot| [&slot.weights, &slot.moments]) {
+        for spares in
+            self.slots.iter().flat_map(|slot| [&slot.weights, &slot.averages, &slot.moments])
+        {
             (0..SPARES).for_each(|_| drop(self.take_spare(spares)));
         }
     }
@@ -236,6 +238,7 @@ impl Visit<'_> {
         values.dismantle(|index, values| {
             if let Some(slot) = slots.get(index) {
                 self.give(&slot.weights, values.buffer);
+                values.average.into_iter().for_each(|average| self.give(&slot.averages, average));
             }
         });
         None

@@ -25,8 +25,9 @@ pub struct SettingDifference {
 }
 
 impl SettingDifference {
-    /// Which it is: `learning rate`, `weight decay`, `betas`, `eps`, `momentum`, `rule` for anything
-    /// else about an optimizer, `clip`, `schedule` or `state`, which is frozen or trained.
+    /// Which it is: `learning rate`, `weight decay`, `betas`, `eps`, `momentum`, `moment format`,
+    /// `average decay`, `rule` for anything else about an optimizer, `clip`, `schedule` or `state`,
+    /// which is frozen or trained.
     pub fn setting(&self) -> &str {
         self.setting
     }
@@ -67,7 +68,7 @@ struct Field {
     copy: fn(Optimizer, &Optimizer) -> Option<Optimizer>,
 }
 
-const FIELDS: [Field; 5] = [
+const FIELDS: [Field; 7] = [
     Field {
         name: "learning rate",
         show: |it| show(Some(it.learning_rate())),
@@ -92,6 +93,16 @@ const FIELDS: [Field; 5] = [
         name: "momentum",
         show: |it| show(it.momentum()),
         copy: |to, from| to.with_momentum(from.momentum()?).ok(),
+    },
+    Field {
+        name: "moment format",
+        show: |it| show(Some(it.moment_format())),
+        copy: |to, from| Some(to.with_moment_format(from.moment_format())),
+    },
+    Field {
+        name: "average decay",
+        show: |it| show(it.average_decay()),
+        copy: |to, from| Some(to.with_average_decay(from.average_decay())),
     },
 ];
 

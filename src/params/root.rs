@@ -41,6 +41,8 @@ pub(super) struct Weights {
 #[derive(Clone, Debug)]
 pub(super) struct Value {
     pub(super) buffer: Arc<Held>,
+    /// Their moving average, if the last write was a step that kept one.
+    pub(super) average: Option<Arc<Held>>,
     /// The version that they first appeared in, within this incarnation.
     pub(super) since: u64,
 }
@@ -71,6 +73,7 @@ pub(super) struct Model {
 pub(super) struct Slot {
     pub(super) claim: Claim,
     pub(super) weights: Spares,
+    pub(super) averages: Spares,
     pub(super) moments: Spares,
 }
 

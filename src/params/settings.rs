@@ -94,6 +94,8 @@ impl Settings {
         let expected = "a rule of the group's own family, which can go on with its moments";
         let family = format_args!("{}", optimizer.family());
         require(optimizer.family() == old.family(), "optimizer", family, expected)?;
+        let (format, expected) = (optimizer.moment_format(), "the group's own: a resume converts");
+        require(format == old.moment_format(), "the moment format", format, expected)?;
         self.groups[group].optimizer.current = optimizer;
         if optimizer.learning_rate() != old.learning_rate() {
             let default_rate = self.groups[0].rate();

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::layout::{TensorId, TensorInfo, TensorKey};
-use super::root::Weights;
+use super::root::{Value, Weights};
 use crate::error::{Result, require_len};
 use crate::ledger::Ledger;
 use crate::simd::ValuesMut;
@@ -15,9 +15,36 @@ use crate::sync::Arc;
 /// nothing, except on a thread's first use and after the store itself is gone. Holding one keeps that
 /// version's weights, but not its moments, in memory.
 #[derive(Clone)]
-pub struct Snapshot(pub(super) Arc<Weights>);
+pub struct Snapshot(pub(super) Arc<Weights>, View);
+
+/// Which of a tensor's values a snapshot reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum View {
+    Weights,
+    Averages,
+}
 
 impl Snapshot {
+    #[inline]
+    pub(super) fn new(weights: Arc<Weights>) -> Self {
+        Self(weights, View::Weights)
+    }
+
+    /// The same version with each tensor's moving average in place of its weights, to evaluate or
+    /// to export. It copies nothing.
+    ///
+    /// A tensor has an average if its optimizer has an `average_decay`. Any other reads as its
+    /// weights, and so does one that has not taken a step since it was added or assigned.
+    pub fn averaged(&self) -> Self {
+        Self(self.0.clone(), View::Averages)
+    }
+
+    #[inline]
+    fn words(&self, tensor: &TensorInfo) -> &[f32] {
+        let Value { buffer, average, .. } = self.0.values.at(tensor.id.index);
+        average.as_ref().filter(|_| self.1 == View::Averages).unwrap_or(buffer)
+    }
+
     /// Starts at 0, and rises by one with each push that is applied, and each time that tensors are
     /// added, frozen or unfrozen.
     #[inline]
@@ -48,7 +75,7 @@ impl Snapshot {
     /// A tensor's values, in row-major order.
     #[inline]
     pub fn get(&self, tensor: impl TensorKey) -> Result<&[f32]> {
-        Ok(&self.0.values.at(self.info(tensor)?.require_floats()?.id.index).buffer)
+        Ok(self.words(self.info(tensor)?.require_floats()?))
     }
 
     /// Writes a tensor's values to `to`, in its precision.
@@ -64,7 +91,7 @@ impl Snapshot {
     /// The bytes of a tensor of any [`DataType`](super::DataType).
     pub fn tensor_bytes(&self, tensor: impl TensorKey) -> Result<&[u8]> {
         let tensor = self.info(tensor)?;
-        let bytes: &[u8] = bytemuck::cast_slice(&self.0.values.at(tensor.id.index).buffer);
+        let bytes: &[u8] = bytemuck::cast_slice(self.words(tensor));
         Ok(&bytes[..tensor.len * tensor.data_type.bytes()])
     }
 

@@ -141,8 +141,9 @@ impl Store {
         shared.pool.visit(&root.model.slots).sweep();
         let (tensors, history) = (&root.weights.layout.tensors, &root.history);
         let live = |index| {
-            let moments = root.progress.at(index).moments.as_ref().map_or(0, |it| it.bytes());
-            (root.weights.values.at(index).buffer.bytes() + moments) as u64
+            let value = root.weights.values.at(index);
+            let others = [&root.progress.at(index).moments, &value.average].into_iter().flatten();
+            others.chain([&value.buffer]).map(|it| it.bytes() as u64).sum::<u64>()
         };
         let live_bytes = (0..tensors.len()).map(live).sum();
         let (held_bytes, pooled_bytes) = shared.pool.bytes();

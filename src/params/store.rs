@@ -14,7 +14,6 @@ use super::stats::Tally;
 use super::worker::Roster;
 use crate::error::{Error, Result};
 use crate::simd::Values;
-use crate::simd::WritePrefetch;
 use crate::sync::{AtomicU64, CachePadded, Deadline, Signal, Swap, Threads};
 
 /// Named tensors with their optimizer, shared between threads. Clones are the same store.
@@ -31,7 +30,6 @@ pub(super) struct Inner {
     pub(super) root_claim: Claim,
     pub(super) pool: CachePadded<Pool>,
     pub(super) threads: Threads,
-    pub(super) write_prefetch: Option<WritePrefetch>,
     pub(super) workers: Swap<Roster>,
     pub(super) tally: Tally,
 }
@@ -45,7 +43,7 @@ impl Store {
     /// The current version of every tensor. Wait-free.
     #[inline]
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot(self.0.root.load().weights.clone())
+        Snapshot::new(self.0.root.load().weights.clone())
     }
 
     /// The current version's number.

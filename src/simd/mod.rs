@@ -26,7 +26,7 @@ use crate::error::{Error, Result};
 pub(crate) use buffer::{Buffer, STAGGERED};
 pub(crate) use pair::Doubled;
 pub(crate) use portable::Scalar;
-pub(crate) use prefetch::{WritePrefetch, prefetch, prefetch_address};
+pub(crate) use prefetch::{Stream, WritePrefetch, prefetch, prefetch_address};
 pub use values::{Values, ValuesMut};
 
 /// A vector of `f32`. That one exists proves that the CPU can run its operations.
@@ -136,7 +136,7 @@ pub enum InstructionSet {
     Portable,
     /// AVX2 with F16C.
     Avx2,
-    /// AVX-512 Foundation.
+    /// AVX-512, as every CPU with it but the Xeon Phi has it: F, BW, DQ and VL.
     Avx512,
 }
 

@@ -21,6 +21,26 @@ pub(crate) fn prefetch_address<T>(_address: *const T) {
     }
 }
 
+/// An array that a loop asks for ahead without reading it, whatever the size of its elements.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stream {
+    start: *const u8,
+    element_bytes: usize,
+}
+
+impl Stream {
+    /// The elements of `bytes` from `index` on, which need not lie in it.
+    #[inline(always)]
+    pub(crate) fn new(bytes: &[u8], element_bytes: usize, index: usize) -> Self {
+        Self { start: bytes.as_ptr().wrapping_add(index * element_bytes), element_bytes }
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(self, index: usize) {
+        prefetch_address(self.start.wrapping_add(index * self.element_bytes));
+    }
+}
+
 /// Proof that the CPU can ask for a line in order to write it. That also takes the line from the
 /// cores that last read it, which a plain prefetch leaves for the store to wait for.
 #[derive(Clone, Copy, Debug)]

@@ -89,6 +89,15 @@ impl ValuesMut<'_> {
         }
     }
 
+    #[inline]
+    pub(crate) fn reborrow(&mut self) -> ValuesMut<'_> {
+        match self {
+            Self::F32(values) => ValuesMut::F32(values),
+            Self::Bf16(bits) => ValuesMut::Bf16(bits),
+            Self::F16(bits) => ValuesMut::F16(bits),
+        }
+    }
+
     /// Splits off the first `len` values.
     #[inline]
     pub(crate) fn take_front(&mut self, len: usize) -> Self {

@@ -140,7 +140,7 @@ impl Lanes for F32x8 {
     }
 }
 
-instruction_set!(Avx512, F32x16(__m512), ["avx512f", "avx2", "f16c"],
+instruction_set!(Avx512, F32x16(__m512), ["avx512f", "avx512bw", "avx512dq", "avx512vl", "avx2", "f16c"],
     Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
 
 impl Isa for Avx512 {

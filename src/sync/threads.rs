@@ -33,15 +33,22 @@ const NUMBER: u64 = 1 << 18;
 /// The fewest elements worth handing to another thread, and worth sharing at all.
 const PIECE: usize = if LOOM { 1 } else { 8 << 10 };
 const SHARED: usize = if LOOM { 2 } else { 32 << 10 };
+/// Pieces grow until each thread has about this many: long ones stream from memory faster, and
+/// short ones let the threads end together.
+const PIECES_A_THREAD: usize = 32;
+/// Whoever ends first waits for at most one piece of this size.
+const LARGEST_PIECE: usize = 256 << 10;
 
 type Job<'a> = &'a (dyn Fn() + Sync);
 
 /// Work that is done a chunk at a time, from the front.
 pub trait Pass {
-    /// Whether no chunk is left.
-    fn is_done(&self) -> bool;
-    /// Splits off the first chunk.
-    fn take_chunk(&mut self) -> Self;
+    /// The elements in every chunk but the last.
+    const CHUNK: usize;
+    /// The elements that are left.
+    fn remaining(&self) -> usize;
+    /// Splits off the first `len` elements, which are whole chunks, or as many as there are.
+    fn take_front(&mut self, len: usize) -> Self;
 }
 
 /// Threads that help with large steps and pushes. Results do not depend on their number.
@@ -70,6 +77,9 @@ struct Board {
 }
 
 impl Threads {
+    /// The caller alone.
+    pub(crate) const NONE: Self = Self(None);
+
     /// Spreads work over `count` threads: the caller, and `count - 1` that are started here.
     pub fn new(count: usize) -> Result<Self> {
         require((1..=1024).contains(&count), "threads", count, "a count from 1 to 1024")?;
@@ -90,31 +100,54 @@ impl Threads {
     pub(crate) fn map<P: Pass + Send, R: Send>(
         &self,
         elements: usize,
-        passes: &mut [(usize, P)],
+        passes: impl Iterator<Item = (usize, P)>,
         run: impl Fn(usize, &mut P) -> R + Sync,
         mut collect: impl FnMut(usize, R),
     ) {
         let Some(crew) = self.0.as_deref().filter(|_| elements >= SHARED) else {
-            return passes.iter_mut().for_each(|(tag, pass)| {
-                while !pass.is_done() {
-                    collect(*tag, run(*tag, pass));
+            for (tag, mut pass) in passes {
+                while pass.remaining() > 0 {
+                    collect(tag, run(tag, &mut pass));
                 }
-            });
+            }
+            return;
         };
-        let mut slots = Vec::new();
-        for (tag, pass) in passes {
-            while !pass.is_done() {
-                slots.push((*tag, pass.take_chunk(), None));
+        let piece = (elements / (self.count() * PIECES_A_THREAD)).clamp(PIECE, LARGEST_PIECE);
+        let (mut parts, mut results) = (Vec::new(), Vec::new());
+        // The count of parts and of chunks in each piece, and the room left in the last.
+        let (mut sizes, mut room) = (Vec::<[usize; 2]>::new(), 0);
+        for (tag, mut pass) in passes {
+            while pass.remaining() > 0 {
+                if room == 0 {
+                    sizes.push([0, 0]);
+                    room = piece;
+                }
+                let part = pass.take_front(room.next_multiple_of(P::CHUNK));
+                let (chunks, last) = (part.remaining().div_ceil(P::CHUNK), sizes.len() - 1);
+                room = room.saturating_sub(part.remaining());
+                sizes[last] = [sizes[last][0] + 1, sizes[last][1] + chunks];
+                results.resize_with(results.len() + chunks, || (tag, None));
+                parts.push(part);
             }
         }
-        let chunks_a_piece = (slots.len().saturating_mul(PIECE) / elements).max(1);
+        let mut rest = (&mut parts[..], &mut results[..]);
+        let take = |[parts, chunks]: [usize; 2]| {
+            let parts = rest.0.split_off_mut(..parts).unwrap_or_default();
+            Mutex::new((parts, rest.1.split_off_mut(..chunks).unwrap_or_default()))
+        };
         // Each mutex is locked once, by the one thread that drew its piece.
-        let pieces: Vec<_> = slots.chunks_mut(chunks_a_piece).map(Mutex::new).collect();
+        let pieces: Vec<_> = sizes.into_iter().map(take).collect();
         crew.share(pieces.len(), &|index| {
-            let mut piece = pieces[index].lock().unwrap_or_else(PoisonError::into_inner);
-            piece.iter_mut().for_each(|(tag, chunk, result)| *result = Some(run(*tag, chunk)));
+            let (parts, results) =
+                &mut *pieces[index].lock().unwrap_or_else(PoisonError::into_inner);
+            let mut results = results.iter_mut();
+            for part in parts.iter_mut() {
+                for (tag, result) in results.by_ref().take(part.remaining().div_ceil(P::CHUNK)) {
+                    *result = Some(run(*tag, part));
+                }
+            }
         });
-        for (tag, _, result) in slots {
+        for (tag, result) in results {
             collect(tag, result.expect("a helper thread panicked"));
         }
     }
@@ -125,7 +158,8 @@ impl Threads {
     /// `map` over one pass, for the models.
     pub fn run<P: Pass + Send, R: Send>(&self, pass: P, run: fn(&mut P) -> R) -> Vec<R> {
         let mut results = Vec::new();
-        self.map(SHARED, &mut [(0, pass)], |_, pass| run(pass), |_, result| results.push(result));
+        let passes = [(0, pass)].into_iter();
+        self.map(SHARED, passes, |_, pass| run(pass), |_, result| results.push(result));
         results
     }
 }

@@ -39,7 +39,9 @@ fn bad_settings_are_refused_by_name() {
     }
     let mut state = State::new(Sgd::new(0.1), 1).unwrap();
     for bad in [-1.0, f64::NAN, f64::INFINITY] {
-        for clip in [Clip::GlobalNorm(bad), Clip::TensorNorm(bad), Clip::Value(bad)] {
+        let clips = [Clip::Value(bad), Clip::GlobalNorm(bad), Clip::TensorNorm(bad)];
+        // A norm's limit may be infinite.
+        for clip in clips.into_iter().take(if bad == f64::INFINITY { 1 } else { 3 }) {
             assert!(state.set_clip(clip).unwrap_err().to_string().starts_with("clip is"));
             assert!(
                 Store::builder().clip(clip).build().unwrap_err().to_string().starts_with("clip")

@@ -16,12 +16,14 @@ struct Cells<'a>(&'a [UnsafeCell<u32>]);
 unsafe impl Send for Cells<'_> {}
 
 impl Pass for Cells<'_> {
-    fn is_done(&self) -> bool {
-        self.0.is_empty()
+    const CHUNK: usize = 1;
+
+    fn remaining(&self) -> usize {
+        self.0.len()
     }
 
-    fn take_chunk(&mut self) -> Self {
-        Self(self.0.split_off(..1).unwrap())
+    fn take_front(&mut self, len: usize) -> Self {
+        Self(self.0.split_off(..len.min(self.0.len())).unwrap())
     }
 }
 
@@ -34,7 +36,7 @@ fn bump(cell: &UnsafeCell<u32>) -> u32 {
 
 fn pass(threads: &Threads) {
     let cells = [10, 20].map(UnsafeCell::new);
-    let seen = threads.run(Cells(&cells), |cells| bump(&cells.take_chunk().0[0]));
+    let seen = threads.run(Cells(&cells), |cells| bump(&cells.take_front(1).0[0]));
     assert_eq!((seen, cells.each_ref().map(bump)), (vec![10, 20], [11, 21]));
 }
 
@@ -65,7 +67,7 @@ fn a_caller_takes_the_word_against_one_that_is_in_its_job() {
         threads.run(Cells(&cells), |cells| {
             // A switch that the bound does not count.
             loom::thread::yield_now();
-            bump(&cells.take_chunk().0[0])
+            bump(&cells.take_front(1).0[0])
         })
     };
     race(

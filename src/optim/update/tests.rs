@@ -1,18 +1,32 @@
 //! Every instruction set and mode gives the same bits.
 
 use super::*;
-use crate::optim::{Adagrad, Adam, AdamW, Clip, Optimizer, Sgd, Term};
-use crate::simd::{Buffer, InstructionSet, Values, dispatch_on};
+use crate::optim::gradient::BLOCK;
+use crate::optim::place::Place;
+use crate::optim::{
+    Adagrad, Adam, AdamW, Clip, Lion, NAdam, Optimizer, Packing, RmsProp, Sgd, Term,
+};
+use crate::simd::{Buffer, InstructionSet, Values, ValuesMut, dispatch_on};
 
-fn rules() -> [Optimizer; 6] {
-    [
+/// One for each loop, in each format.
+fn rules() -> impl Iterator<Item = Optimizer> {
+    let rules: [Optimizer; 13] = [
         Sgd::new(0.1).weight_decay(0.1).into(),
         Sgd::new(0.1).momentum(0.9).dampening(0.2).into(),
-        Sgd::new(0.1).momentum(0.9).nesterov(true).into(),
+        Sgd::new(0.1).momentum(0.9).nesterov(true).average_decay(0.9).into(),
         Adam::new(0.01).weight_decay(0.1).into(),
         AdamW::new(0.01).into(),
+        AdamW::new(0.01).average_decay(0.9).into(),
+        AdamW::new(0.01).amsgrad(true).into(),
         Adagrad::new(0.1).into(),
-    ]
+        NAdam::new(0.01).into(),
+        Lion::new(0.01).into(),
+        RmsProp::new(0.01).into(),
+        RmsProp::new(0.01).momentum(0.5).into(),
+        RmsProp::new(0.01).momentum(0.5).centered(true).into(),
+    ];
+    let formats = [MomentFormat::F32, MomentFormat::Bits16, MomentFormat::Bits8];
+    rules.into_iter().flat_map(move |rule| formats.map(|it| rule.with_moment_format(it)))
 }
 
 /// Values of every size from subnormal up, with some zeros.
@@ -26,67 +40,88 @@ fn values(rng: &mut fastrand::Rng, len: usize) -> Vec<f32> {
 }
 
 struct Case<'a> {
-    optimizer: Optimizer,
+    packing: Packing,
     clip: Option<Clip>,
     terms: &'a [Term<'a>],
-    old: &'a [Vec<f32>; 3],
+    /// The weights and the packed columns.
+    old: [Buffer; 2],
 }
 
-impl Case<'_> {
-    /// The bits of the new weights and moments, and what the pass found.
-    fn run(&self, set: InstructionSet, mode: Mode) -> (Vec<u32>, Findings) {
-        let kept = 1 + self.optimizer.moments();
-        let mut new = self.old.each_ref().map(|old| Buffer::copy_of(old).unwrap());
-        let mut places = new.iter_mut().zip(self.old).take(kept).map(|(to, from)| {
-            if mode != Mode::InPlace {
-                to.fill(f32::NAN);
+impl<'a> Case<'a> {
+    /// With `weights`, and moments that are their squares.
+    fn new(packing: Packing, clip: Option<Clip>, terms: &'a [Term<'a>], weights: &[f32]) -> Self {
+        let mut old = [Buffer::copy_of(weights).unwrap(), packing.allocate().unwrap()];
+        if packing.weights != WeightFormat::F32 {
+            let bits = &mut bytemuck::cast_slice_mut(&mut old[0])[..weights.len()];
+            ValuesMut::Bf16(bits).narrow(weights);
+        }
+        let squares: Vec<_> = weights.iter().map(|it| it * it).collect();
+        (0..packing.optimizer.moments()).for_each(|at| packing.write(&mut old[1], at, 0, &squares));
+        Self { packing, clip, terms, old }
+    }
+
+    /// The bits of the new weights and columns, and what the pass found.
+    fn run(&self, set: InstructionSet, mode: Mode) -> (Vec<u8>, Findings) {
+        let Packing { ref optimizer, len, weights: format } = self.packing;
+        let formats = Formats::new(optimizer, format);
+        let [mut weights, mut columns] = self.old.each_ref().map(|it| Buffer::copy_of(it).unwrap());
+        let copies = matches!(mode, Mode::Copy | Mode::Stream);
+        let place = |from, to: &'_ mut [u8]| {
+            if copies {
+                to.fill(0xFF);
             }
-            Place { from, to }
-        });
-        let mut update = Update {
+            if copies { from } else { &[][..] }
+        };
+        let bytes = len * formats.weight_bytes();
+        let to = &mut bytemuck::cast_slice_mut(&mut weights)[..bytes];
+        let from = place(&bytemuck::cast_slice(&self.old[0])[..bytes], to);
+        let mut places = Places { weights: Place { from, to }, ..Places::default() };
+        let pairs = self.packing.split(&self.old[1]).zip(self.packing.split_mut(&mut columns));
+        for ((column, from), (_, to)) in pairs {
+            if let Some(it) = places.of(column.role) {
+                *it = Place { from: place(from, to), to };
+            }
+        }
+        let recipe = Recipe {
             mode,
-            formula: Formula::new(
-                &self.optimizer,
-                self.optimizer.rate,
-                14 + self.old[0].len() as u64 % 2,
-            ),
-            shaping: Shaping::new(0.7, self.clip, 0.0),
-            gradient: Gradient::new(self.terms),
-            places: std::array::from_fn(|_| places.next().unwrap_or_default()),
+            formula: Formula::new(optimizer, 14 + len as u64 % 2, 1.0),
+            shaping: Shaping::new(0.7, self.clip, false),
+            formats,
+            average_share: optimizer.average_share(),
             measure: true,
-            distant: crate::simd::WritePrefetch::detect(),
-            copy: None,
+            write_prefetch: WritePrefetch::detect(),
         };
-        let findings = match mode {
-            Mode::InPlace => dispatch_on(set, In::<IN_PLACE>(&mut update)),
-            Mode::Copy => dispatch_on(set, In::<COPY>(&mut update)),
-            Mode::Stream => dispatch_on(set, In::<STREAM>(&mut update)),
-            Mode::Rehearse => dispatch_on(set, In::<REHEARSE>(&mut update)),
-        };
-        (new.iter().flat_map(|new| new.iter().map(|value| value.to_bits())).collect(), findings)
+        let gradient = Gradient::new(self.terms);
+        let findings = dispatch_on(set, &mut Update { recipe, gradient, origin: 0, places });
+        (bytemuck::cast_slice(&[&weights[..], &columns[..]].concat()).to_vec(), findings)
     }
 }
 
 #[test]
 fn every_instruction_set_and_mode_gives_the_same_bits() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for len in (0..70).chain([BLOCK - 1, BLOCK, 3 * BLOCK + 21]) {
-        let mut old = [(); 3].map(|()| values(&mut rng, len));
-        old[1..].iter_mut().flatten().for_each(|moment| *moment = moment.abs());
-        let floats = values(&mut rng, len);
+    for len in (0..70).step_by(3).chain([BLOCK - 1, BLOCK, 5 * BLOCK + 22, 9 * BLOCK + 1]) {
+        let (weights, floats) = (values(&mut rng, len), values(&mut rng, len));
         let halves: Vec<u16> = (0..len).map(|_| rng.u16(..) & 0xBBFF).collect();
         let mixed = [Values::F32(&floats), Values::Bf16(&halves), Values::F16(&halves)]
             .map(|values| Term { values, weight: 0.3 });
-        let plain = [Term { values: Values::F32(&floats), weight: 1.0 }];
+        let [plain, half] = [mixed[0], mixed[1]].map(|term| [Term { weight: 1.0, ..term }]);
         for optimizer in rules() {
-            for (terms, clip) in [(&plain[..], None), (&mixed[..], Some(Clip::Value(0.1)))] {
-                let case = Case { optimizer, clip, terms, old: &old };
+            for (terms, clip, format) in [
+                (&plain[..], None, WeightFormat::F32),
+                (&mixed[..], Some(Clip::Value(0.1)), WeightFormat::F32),
+                (&half[..], None, WeightFormat::Bf16),
+            ] {
+                let case =
+                    Case::new(Packing { optimizer, len, weights: format }, clip, terms, &weights);
                 let expected = case.run(InstructionSet::Portable, Mode::InPlace);
+                let modes = [Mode::InPlace, Mode::Copy, Mode::Stream];
                 for set in InstructionSet::available() {
-                    for mode in [Mode::InPlace, Mode::Copy, Mode::Stream] {
-                        assert!(case.run(set, mode) == expected, "{set} {mode:?} {len}");
+                    for &mode in &modes[..if format == WeightFormat::F32 { 3 } else { 1 }] {
+                        let context = format!("{set} {mode:?} {len} {format:?} {optimizer:?}");
+                        assert!(case.run(set, mode) == expected, "{context}");
                     }
-                    assert_eq!(case.run(set, Mode::Rehearse).1, expected.1);
+                    assert_eq!(case.run(set, Mode::DryRun).1, expected.1);
                     assert_eq!(dispatch_on(set, Gradient::new(terms)), expected.1.squares);
                 }
             }
@@ -95,19 +130,20 @@ fn every_instruction_set_and_mode_gives_the_same_bits() {
 }
 
 #[test]
-fn a_flaw_is_found_in_every_lane_and_in_the_tail() {
-    let old = [(); 3].map(|()| vec![0.5; 37]);
-    for (at, bad) in (0..37).flat_map(|at| [(at, f32::NAN), (at, f32::NEG_INFINITY)]) {
-        let mut gradient = vec![0.1; 37];
+fn a_non_finite_value_is_found_in_every_lane_and_in_the_tail() {
+    const LEN: usize = 128 + 37;
+    let positions = (0..LEN).filter(|at| !(40..125).contains(at));
+    for (at, bad) in positions.flat_map(|at| [(at, f32::NAN), (at, f32::NEG_INFINITY)]) {
+        let mut gradient = vec![0.1; LEN];
         gradient[at] = bad;
         let terms = &[Term { values: Values::F32(&gradient), weight: 1.0 }];
-        for (optimizer, set) in rules()
-            .into_iter()
-            .flat_map(|rule| InstructionSet::available().map(move |set| (rule, set)))
-        {
-            let (_, findings) =
-                Case { optimizer, clip: None, terms, old: &old }.run(set, Mode::Copy);
-            assert!(!findings.finite && !findings.squares.is_finite(), "{set} {at} {bad}");
+        for optimizer in rules() {
+            let packing = Packing { optimizer, len: LEN, weights: WeightFormat::F32 };
+            let case = Case::new(packing, None, terms, &[0.5; LEN]);
+            for set in InstructionSet::available() {
+                let (_, findings) = case.run(set, Mode::Copy);
+                assert!(!findings.finite && !findings.squares.is_finite(), "{set} {at} {bad}");
+            }
         }
     }
 }

@@ -6,7 +6,7 @@
 //! the table finite whatever else happens to it, and any other push is refused.
 
 use crate::error::{Error, Result, require};
-use crate::optim::{Optimizer, Rule};
+use crate::optim::{MomentFormat, Optimizer, Rule};
 
 /// A little below half that gap, which is 2^103, to leave room for rounding.
 const LIMIT: f64 = 1e31;
@@ -18,12 +18,20 @@ pub(super) fn check(optimizer: &Optimizer) -> Result<()> {
     const NONE: &str = "0 for an embedding";
     match optimizer.rule {
         Rule::Sgd { momentum, .. } => require(momentum == 0.0, "momentum", momentum, NONE)?,
-        Rule::Adagrad { .. } => {}
-        Rule::Adam { .. } => {
+        Rule::Adagrad { rate_decay, initial_sum, .. } => {
+            require(rate_decay == 0.0, "rate_decay", rate_decay, NONE)?;
+            require(initial_sum == 0.0, "initial_sum", initial_sum, NONE)?;
+        }
+        _ => {
             let (family, expected) = (optimizer.family(), "SGD or Adagrad for an embedding");
             return Err(Error::setting("optimizer", format_args!("{family}"), expected));
         }
     }
+    let Optimizer { maximize, moment_format, average_decay, .. } = *optimizer;
+    require(!maximize, "maximize", maximize, "false for an embedding")?;
+    let exact = moment_format == MomentFormat::F32;
+    require(exact, "the moment format", moment_format, "F32 for an embedding")?;
+    require(average_decay.is_none(), "average_decay", average_decay, "none for an embedding")?;
     require(optimizer.weight_decay == 0.0, "weight_decay", optimizer.weight_decay, NONE)
 }
 
@@ -37,7 +45,8 @@ pub(super) struct Step {
 
 impl Step {
     pub(super) fn new(optimizer: &Optimizer) -> Self {
-        let eps = if let Rule::Adagrad { eps } = optimizer.rule { Some(eps as f32) } else { None };
+        let eps =
+            if let Rule::Adagrad { eps, .. } = optimizer.rule { Some(eps as f32) } else { None };
         Self { rate: optimizer.rate as f32, eps }
     }
 

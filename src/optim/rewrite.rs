@@ -1,0 +1,135 @@
+//! The step from old buffers into new ones, as a store takes it. The old values stay, so the guard
+//! need only check the new.
+
+use super::clip::Shaping;
+use super::column::{Role, WeightFormat};
+use super::formula::Formula;
+use super::gradient::Gradient;
+use super::optimizer::Optimizer;
+use super::packed::Packing;
+use super::place::{Formats, Place, Places};
+use super::step::{Step, first_non_finite, total};
+use super::update::{Mode, Recipe, Update};
+use crate::simd::{STAGGERED, WritePrefetch};
+use crate::sync::Pass;
+
+/// A step of this many weights or more asks for its buffers ahead. They do not fit its core's own
+/// cache, and may lie in that of the last pusher's. Below it, asking costs more than it saves.
+const PREFETCH_FROM: usize = 128 << 10;
+
+/// A step that writes this many words or more writes them past the cache. They would not fit in
+/// it, and it saves reading the lines that are about to be overwritten.
+const STREAM_FROM: usize = 6 << 20;
+
+/// The old contents of a buffer, and room for the new.
+pub(crate) type Pair<'a> = (&'a [f32], &'a mut [f32]);
+
+/// One tensor of such a step.
+pub(crate) struct Rewrite<'a> {
+    /// Its index among the sums of squares.
+    pub(crate) index: usize,
+    /// Where its optimizer is among the step's.
+    pub(crate) optimizer: usize,
+    pub(crate) steps: u64,
+    pub(crate) gradient: Gradient<'a>,
+    pub(crate) weights: Pair<'a>,
+    /// [Packed](Packing::without_average), or empty if the rule keeps none.
+    pub(crate) columns: Pair<'a>,
+    /// Empty if the rule keeps none.
+    pub(crate) average: Pair<'a>,
+}
+
+/// Why a step was refused, with the tensor's index.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Refusal {
+    NonFinite(usize),
+    Overflow(usize),
+}
+
+impl Step<'_> {
+    /// Writes the new buffers of `tensors`. If the clip [needs a norm](Self::needs_norm), `squares`
+    /// has those of all gradients already; if not, it gets those of `tensors` in the same pass.
+    /// `before_chunk` is told a tensor's index, and how many of its weights are left.
+    #[inline]
+    pub(crate) fn rewrite(
+        &self,
+        tensors: Vec<Rewrite<'_>>,
+        optimizers: &[Optimizer],
+        squares: &mut [f64],
+        before_chunk: impl Fn(usize, usize) + Sync,
+    ) -> Result<(), Refusal> {
+        let (mut elements, mut written) = (0, 0);
+        for Rewrite { weights, columns, average, .. } in &tensors {
+            elements += weights.1.len();
+            written += weights.1.len() + columns.1.len() + average.1.len();
+        }
+        let measure = !self.needs_norm();
+        if measure {
+            tensors.iter().for_each(|tensor| squares[tensor.index] = 0.0);
+        }
+        let all = if measure { 0.0 } else { total(squares) };
+        let write_prefetch = if elements >= PREFETCH_FROM { WritePrefetch::detect() } else { None };
+        let squares = std::cell::Cell::from_mut(squares).as_slice_of_cells();
+
+        // Neighbouring tensors mostly share their settings and step count, and so their formula.
+        let mut last: Option<((usize, u64, u32), Formula)> = None;
+        let updates = tensors.into_iter().map(|tensor| {
+            let Rewrite { index, steps, gradient, weights, columns, average, .. } = tensor;
+            let optimizer = &optimizers[tensor.optimizer];
+            let (weights, average) = (bytes(weights), bytes(average));
+            let mut places = Places { weights, average, ..Places::default() };
+            let (mut columns, mut product) = (bytes(columns), None);
+            for (column, gap) in Packing::without_average(optimizer, gradient.len()).columns() {
+                let (_gap, place) = (columns.take_front(gap), columns.take_front(column.bytes()));
+                match column.role {
+                    Role::Product => product = Some(place),
+                    role => *places.of(role).expect("it has an element for each weight") = place,
+                }
+            }
+            let before = product.as_ref().map_or(1.0f32, |it| it.old(&(0..1))[0]);
+            let key = (tensor.optimizer, steps, before.to_bits());
+            let formula = match last {
+                Some((known, formula)) if known == key => formula,
+                _ => last.insert((key, Formula::new(optimizer, steps, before))).1,
+            };
+            product.iter_mut().for_each(|it| it.room(&(0..1))[0] = formula.product);
+            let scale = self.scale * self.clip_factor(squares[index].get(), all);
+            // Streaming into buffers that are too small to be staggered is slower than not.
+            let streams = written >= STREAM_FROM && gradient.len() >= STAGGERED;
+            let recipe = Recipe {
+                mode: if streams { Mode::Stream } else { Mode::Copy },
+                formula,
+                shaping: Shaping::new(scale, self.clip, optimizer.maximize),
+                formats: Formats::new(optimizer, WeightFormat::F32),
+                average_share: optimizer.average_share(),
+                measure,
+                write_prefetch,
+            };
+            (index, Update { recipe, gradient, origin: 0, places })
+        });
+        let (mut overflow, mut non_finite) = (None, false);
+        self.threads.map(
+            elements,
+            updates,
+            |index, update| {
+                before_chunk(index, update.remaining());
+                update.apply()
+            },
+            |index, found| {
+                squares[index].update(|sum| sum + found.squares);
+                non_finite |= !found.squares.is_finite();
+                overflow = overflow.or((!found.finite).then_some(index));
+            },
+        );
+        if non_finite {
+            let squares: Vec<_> = squares.iter().map(|it| it.get()).collect();
+            return first_non_finite(&squares).map(Refusal::NonFinite).map_or(Ok(()), Err);
+        }
+        overflow.map(Refusal::Overflow).map_or(Ok(()), Err)
+    }
+}
+
+#[inline(always)]
+fn bytes((from, to): Pair<'_>) -> Place<'_> {
+    Place { from: bytemuck::cast_slice(from), to: bytemuck::cast_slice_mut(to) }
+}
