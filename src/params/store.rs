@@ -85,6 +85,11 @@ impl Store {
         self.0.published.wait(Deadline::after(timeout), newer).ok_or_else(timed_out)
     }
 
+    /// The threads that share each push.
+    pub fn threads(&self) -> &Threads {
+        &self.0.threads
+    }
+
     /// Frees the spare buffers, and the old versions that nobody holds any more. Pushes do without
     /// it: it is for giving memory back when they have stopped.
     pub fn trim(&self) {

@@ -16,10 +16,11 @@ mod model;
 mod summary;
 
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use clap::{Parser, value_parser};
-use paceline::checkpoint::{self, Checkpoint, Folder};
+use paceline::checkpoint::{Checkpoint, Folder};
 use paceline::optim::{AdamW, Schedule};
 use paceline::params::Store;
 use paceline::shards::Shards;
@@ -34,13 +35,21 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 
 /// The ledger's source for batches. They are done in order, so its floor is the next one.
 const BATCHES: u64 = 0;
+/// The metadata key of the training images' checksum.
+const IMAGES: &str = "images.crc32";
+/// The steps between two votes on whether to stop.
+const VOTE_EVERY: u64 = 16;
+
+/// Set by a signal. Relaxed: it publishes nothing.
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Trains an MLP with one hidden layer of 256 under mpirun. A step takes one batch a rank.
 ///
 /// With no --data it learns the UCI handwritten digits (E. Alpaydin and C. Kaynak, CC BY 4.0).
 #[derive(Parser)]
 #[command(name = "train_mpi", mut_arg("checkpoint", |flag| {
-    flag.help("A folder for rank 0 to save checkpoints in; if it holds one, training resumes")
+    flag.help("A folder for rank 0 to save checkpoints in; if it holds one, training resumes. \
+               Ctrl-C and SIGTERM save")
 }))]
 struct Options {
     #[command(flatten)]
@@ -80,9 +89,13 @@ fn train(world: &World, options: &Options) -> Result<Summary> {
     let shards = shards.epochs(flags.epochs.into()).build()?;
     let folder = flags.checkpoint.as_ref().filter(|_| rank == 0).map(Folder::new);
     let order = format!("data {:08x} and seed {}", data.fingerprint(), flags.seed);
+    let images = data.checksum();
 
     // Rank 0 makes the store or loads it, and the others get a copy.
+    let (mut _lock, mut export) = (None, None);
     let mut replica = Replica::new(world, || -> Result<Store> {
+        _lock = folder.as_ref().map(Folder::lock).transpose()?;
+        export = flags.export()?;
         let builder = match folder.as_ref().map(Folder::resume).transpose()?.flatten() {
             Some(mut resumed) => {
                 resumed.skipped.iter().for_each(|error| eprintln!("skipped {error}"));
@@ -90,6 +103,10 @@ fn train(world: &World, options: &Options) -> Result<Summary> {
                 let saved = saved.unwrap_or_else(|_| "another trainer".into());
                 if saved != order {
                     return Err(format!("the checkpoint is of {saved}, not of {order}").into());
+                }
+                // A checkpoint with no checksum is taken on trust.
+                if resumed.checkpoint.take_metadata(IMAGES).is_ok_and(|saved| saved != images) {
+                    return Err("the checkpoint was trained on other images".into());
                 }
                 resumed.checkpoint.take_store()?
             }
@@ -103,7 +120,8 @@ fn train(world: &World, options: &Options) -> Result<Summary> {
     let store = replica.store().clone();
     let save = || match &folder {
         Some(folder) => {
-            folder.save(&Checkpoint::new().store(&store).metadata("order", &order)).map(drop)
+            let checkpoint = Checkpoint::new().store(&store).metadata("order", &order);
+            folder.save_if_changed(&checkpoint.metadata(IMAGES, &images)).map(drop)
         }
         None => Ok(()),
     };
@@ -112,6 +130,9 @@ fn train(world: &World, options: &Options) -> Result<Summary> {
     let (first, start) = (next_batch(&store), Instant::now());
     let (mut skipped, mut failures) = (0, 0);
     while let Some(batch) = shards.batch(next_batch(&store).saturating_add(rank as u64)) {
+        if store.version().is_multiple_of(VOTE_EVERY) && is_interrupted(&mut replica)? {
+            break;
+        }
         let snapshot = store.snapshot();
         data.gather(batch.samples(), &mut samples);
         let gradients = replica.gradients_mut();
@@ -143,11 +164,11 @@ fn train(world: &World, options: &Options) -> Result<Summary> {
     replica.finish()?;
     let seconds = start.elapsed().as_secs_f64();
 
-    save()?;
-    let snapshot = store.snapshot();
-    if let Some(file) = flags.export.as_ref().filter(|_| rank == 0) {
-        checkpoint::export(&snapshot, file)?;
-    }
+    // They may go to different disks, so neither depends on the other.
+    let (saved, snapshot) = (save(), store.snapshot());
+    let finished = shards.batch(next_batch(&store)).is_none();
+    let exported = export.filter(|_| finished).map_or(Ok(()), |export| export.write(&snapshot));
+    saved.and(exported)?;
     let done = (first..next_batch(&store)).filter_map(|number| shards.batch(number));
     let weights = model::weights(&snapshot)?;
     Ok(Summary {
@@ -157,12 +178,31 @@ fn train(world: &World, options: &Options) -> Result<Summary> {
         version: snapshot.version(),
         checksum: model::checksum(weights),
         failures,
-        finished: true,
+        finished,
     })
 }
 
 fn next_batch(store: &Store) -> u64 {
     store.snapshot().ledger().floor(BATCHES).unwrap_or(u64::MAX)
+}
+
+/// Whether any rank has had a signal. Collective, so that all stop after the same step.
+fn is_interrupted(replica: &mut Replica<'_>) -> Result<bool> {
+    let mut vote = [f32::from(INTERRUPTED.load(Relaxed))];
+    replica.mean(1.0, &mut vote)?;
+    Ok(vote[0] > 0.0)
+}
+
+/// mpirun passes Ctrl-C on as SIGTERM, and follows it with SIGKILL a second later.
+#[allow(unsafe_code)]
+fn catch_signals() {
+    extern "C" fn note(_: libc::c_int) {
+        INTERRUPTED.store(true, Relaxed);
+    }
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { libc::signal(signal, note as *const () as libc::sighandler_t) };
+    }
 }
 
 #[allow(unsafe_code)]
@@ -185,6 +225,7 @@ fn main() -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
+    catch_signals();
     // Each message is one write, so that mpirun does not mix it with another rank's.
     let text = match (world.rank(), train(&world, &options)) {
         (0, Ok(summary)) if options.flags.json => summary.json(),

@@ -31,6 +31,7 @@
 
 mod assign;
 mod error;
+mod launch;
 mod mean;
 mod replica;
 mod roll;

@@ -7,9 +7,9 @@ use paceline::params::{Gradients, Store, StoreBuilder};
 use crate::error::{Error, Result};
 use crate::mean::Mean;
 use crate::roll::{Call, Entry, Roll};
-use crate::start;
 use crate::step::{Outcome, Step};
 use crate::world::World;
+use crate::{launch, start};
 
 /// One rank's copy of a store that all ranks step together, with room for this rank's gradients.
 pub struct Replica<'w> {
@@ -46,7 +46,8 @@ impl<'w> Replica<'w> {
     }
 
     /// As [`new`](Self::new), with `adjust` giving each rank's copy what no file can hold: helper
-    /// threads, or a custom schedule, which must be the same on all ranks.
+    /// threads, or a custom schedule, which must be the same on all ranks. More threads than the
+    /// cores that `mpirun` has bound the rank to get a warning on standard error.
     pub fn new_with<E>(
         world: &'w World,
         first: impl FnOnce() -> Result<Store, E>,
@@ -56,6 +57,7 @@ impl<'w> Replica<'w> {
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
         let (store, gradients) = start::copy(world, || first().map_err(Into::into), adjust)?;
+        launch::check_cores(world.rank(), store.threads().count());
         Ok(Self {
             world,
             number: world.next_replica(),

@@ -18,6 +18,8 @@ pub(crate) struct Watchdog {
     /// writes it. Relaxed: it publishes nothing.
     turn: Arc<AtomicU64>,
     thread: Option<(Sender<()>, JoinHandle<()>)>,
+    /// The process that has the thread.
+    process: u32,
 }
 
 impl Watchdog {
@@ -38,7 +40,11 @@ impl Watchdog {
                 }
             }
         })?;
-        Ok(Self { turn, thread: Some((stop, thread)) })
+        Ok(Self { turn, thread: Some((stop, thread)), process: std::process::id() })
+    }
+
+    pub(crate) fn is_forked(&self) -> bool {
+        std::process::id() != self.process
     }
 
     #[inline]
@@ -64,7 +70,9 @@ fn exit(message: &str) -> ! {
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.thread.take() {
+        if self.is_forked() {
+            std::mem::forget(self.thread.take());
+        } else if let Some((stop, thread)) = self.thread.take() {
             drop(stop);
             let _ = thread.join();
         }

@@ -14,13 +14,15 @@ use mpi::traits::{AsRaw, Communicator, CommunicatorCollectives, Root};
 use mpi::{Count, Threading, ffi};
 
 use crate::error::{Error, Result};
+use crate::launch;
 use crate::roll::{Call, Entry, Roll};
 use crate::watchdog::Watchdog;
 
 /// The ranks of an MPI job, as one of them sees it. A process has one, which stays on its thread.
 ///
 /// Dropping it, also in a panic, leaves the job: the collective calls of the other ranks then
-/// fail with [`Error::Left`], and the drop returns once they have all left too.
+/// fail with [`Error::Left`], and the drop returns once they have all left too. A forked child
+/// is no part of the job: its collective calls fail with [`Error::Init`], and its drop does nothing.
 pub struct World {
     /// A copy of `MPI_COMM_WORLD`, so that the program's own messages never meet ours. It is
     /// `None` only during the drop.
@@ -70,8 +72,8 @@ impl WorldBuilder {
 
     /// Joins the job. Collective. Without `mpirun`, the job is this process alone.
     ///
-    /// If the program has initialized MPI itself, call this on the thread that did, and drop the
-    /// world before finalising.
+    /// If the program has initialized MPI itself, it should ask for `Threading::Funneled` or more.
+    /// Call this on the thread that did, and drop the world before finalising.
     pub fn init(self) -> Result<World> {
         // Relaxed: it only picks one caller.
         static TAKEN: AtomicBool = AtomicBool::new(false);
@@ -90,6 +92,7 @@ impl WorldBuilder {
             TAKEN.store(false, Ordering::Relaxed);
             return refuse("another thread has initialized MPI");
         }
+        launch::check_thread_level(environment::threading_support(), started.is_none())?;
         let communicator = watchdog.watch(|| SimpleCommunicator::world().duplicate());
         make_errors_fatal(&communicator);
         Ok(World {
@@ -147,6 +150,9 @@ impl World {
 
     /// Gives `entry` to every rank, and fills `roll` with theirs.
     pub(crate) fn call_roll(&self, entry: Entry, roll: &mut Roll) -> Result<()> {
+        if self.watchdog.is_forked() {
+            return Err(Error::Init { message: "this process was forked from a rank".into() });
+        }
         roll.0.resize(self.size, entry);
         self.gather_words(cast_slice(&[entry]), cast_slice_mut(&mut roll.0));
         roll.check()
@@ -186,6 +192,10 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
+        if self.watchdog.is_forked() {
+            // They are the parent's, in memory that it may share with this process.
+            return std::mem::forget((self.communicator.take(), self.universe.take()));
+        }
         if environment::is_finalized() {
             // Freeing it now would abort.
             std::mem::forget(self.communicator.take());

@@ -1,6 +1,7 @@
 //! Real jobs under Open MPI's `mpirun`, on shared memory and loopback.
 
 mod failures;
+mod launch;
 mod steps;
 mod trainer;
 
@@ -22,6 +23,12 @@ fn mpirun(ranks: usize, program: &Path, arguments: &[&str]) -> Output {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
     let scratch = tempfile::tempdir().unwrap();
+    let mut command = launcher(ranks, "none", scratch.path());
+    command.arg(program).args(arguments).output().expect("mpirun; on Debian, install openmpi-bin")
+}
+
+/// `mpirun` with its own options alone.
+fn launcher(ranks: usize, bind_to: &str, scratch: &Path) -> Command {
     let mut command = Command::new("mpirun");
     // SAFETY: it takes no argument and cannot fail.
     #[allow(unsafe_code)]
@@ -29,14 +36,12 @@ fn mpirun(ranks: usize, program: &Path, arguments: &[&str]) -> Output {
         command.arg("--allow-run-as-root");
     }
     command
-        .args(["-n", &ranks.to_string(), "--oversubscribe", "--bind-to", "none"])
+        .args(["-n", &ranks.to_string(), "--oversubscribe", "--bind-to", bind_to])
         .args(["--timeout", "120", "--mca", "mpi_yield_when_idle", "1"])
         .args(["--mca", "pml", "ob1", "--mca", "btl", "self,vader"])
         .args(["--mca", "oob_tcp_if_include", "lo"])
-        .env("TMPDIR", scratch.path())
-        .arg(program)
-        .args(arguments);
-    command.output().expect("mpirun; on Debian, install openmpi-bin")
+        .env("TMPDIR", scratch);
+    command
 }
 
 fn text(output: &Output) -> String {

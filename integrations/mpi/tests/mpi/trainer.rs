@@ -1,21 +1,28 @@
 //! The `train_mpi` example, as its user runs it.
 
-use std::process::Output;
+use std::path::PathBuf;
+use std::process::{Output, Stdio};
+use std::time::Duration;
 
+use paceline::checkpoint::Folder;
 use serde_json::Value;
 
-use crate::{mpirun, text};
+use crate::{launcher, mpirun, text};
 
 /// The training samples of the digits. They make 23 batches, so 7 epochs leave the last step short
 /// of a batch on two ranks and on three.
 const SAMPLES: u64 = 1_438;
 const BATCHES: u64 = 23 * 7;
 
-fn train(ranks: usize, arguments: &[&str]) -> Output {
+fn program() -> PathBuf {
     let test = std::env::current_exe().unwrap();
     let program = test.parent().unwrap().with_file_name("examples/train_mpi");
     assert!(program.exists(), "`cargo test` builds the example, but not with `--test`");
-    mpirun(ranks, &program, &[&["--epochs", "7"], arguments].concat())
+    program
+}
+
+fn train(ranks: usize, arguments: &[&str]) -> Output {
+    mpirun(ranks, &program(), &[&["--epochs", "7"], arguments].concat())
 }
 
 fn summary(ranks: usize, arguments: &[&str]) -> Value {
@@ -90,4 +97,51 @@ fn the_export_holds_the_final_weights() {
     let checksum =
         crc32fast::hash(&names.map(|name| snapshot.tensor_bytes(name).unwrap()).concat());
     assert_eq!(summary["checksum"], format!("{checksum:08x}"));
+}
+
+#[test]
+fn a_bad_destination_is_refused_before_training() {
+    let folder = tempfile::tempdir().unwrap();
+    let (run, nowhere) = (folder.path().join("run"), folder.path().join("absent/model"));
+    let saving = ["--checkpoint", run.to_str().unwrap()];
+    let refused = train(2, &[&saving[..], &["--export", nowhere.to_str().unwrap()]].concat());
+    assert!(!refused.status.success() && text(&refused).contains("absent/model"));
+
+    let _lock = Folder::new(&run).lock().unwrap();
+    let refused = train(2, &saving);
+    assert!(text(&refused).contains("another process"), "{}", text(&refused));
+    assert_eq!(run.read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn sigterm_to_mpirun_saves() {
+    let scratch = tempfile::tempdir().unwrap();
+    let run = scratch.path().join("run");
+    let endless = ["--epochs", "1000000", "--checkpoint-every-versions", "1000000000"];
+    let mut job = launcher(2, "none", scratch.path());
+    // Time for the save on a busy machine.
+    job.args(["--mca", "odls_base_sigkill_timeout", "5"]).arg(program()).args(endless);
+    job.arg("--checkpoint").arg(&run).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut job = job.spawn().unwrap();
+    // The folder is made after the signals are caught.
+    while !run.exists() && job.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    // SAFETY: it takes no pointer.
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::kill(job.id() as i32, libc::SIGTERM)
+    };
+    job.wait().unwrap();
+    assert!(Folder::new(run).resume().unwrap().is_some());
+}
+
+#[test]
+fn a_checkpoint_of_other_images_is_refused() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (folder, saving) = (Folder::new(scratch.path()), scratch.path().to_str().unwrap());
+    summary(1, &["--checkpoint", saving]);
+    let saved = folder.resume().unwrap().unwrap().checkpoint;
+    folder.save(&saved.metadata("images.crc32", "0")).unwrap();
+    assert!(text(&train(1, &["--checkpoint", saving])).contains("trained on other images"));
 }
