@@ -121,6 +121,14 @@ impl Schedule {
         }
     }
 
+    /// The steps of the last phase, if it is a [`warmup_stable_decay`](Self::warmup_stable_decay).
+    pub fn decay_steps(&self) -> Option<u64> {
+        match self.curve {
+            Curve::Linear { start: start @ 1.., steps, .. } => Some(steps.saturating_sub(start)),
+            _ => None,
+        }
+    }
+
     /// The factor for the step that follows `taken` others.
     pub fn factor(&self, taken: u64) -> f64 {
         let ramp = if taken < self.warmup { (taken + 1) as f64 / self.warmup as f64 } else { 1.0 };

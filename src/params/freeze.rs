@@ -30,15 +30,14 @@ impl Store {
     }
 
     fn set_frozen(&self, selection: &Selection, frozen: bool) -> Result<()> {
-        let layout = self.snapshot().0.layout.clone();
-        let all = layout.tensors.iter().map(|it| (it.name(), it.shape()));
-        let mut indices = selection.positions(all, |name| layout.names.get(name).copied())?;
+        let snapshot = self.snapshot();
+        let tensors = selection.find(&snapshot)?;
         if selection.is_exact() && !frozen {
-            indices.iter().try_for_each(|&it| layout.tensors[it].require_floats().map(drop))?;
+            tensors.iter().try_for_each(|it| it.require_floats().map(drop))?;
         }
-        indices.retain(|&index| layout.tensors[index].data_type == DataType::F32);
-        indices.sort_unstable();
-        indices.dedup();
+        let floats = tensors.into_iter().filter(|it| it.data_type == DataType::F32);
+        let indices: Vec<_> = floats.map(|it| it.id.index).collect();
+        drop(snapshot);
         self.amend(Claims::Everything, |root| self.with_frozen(root, &indices, frozen))
     }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::layout::TensorInfo;
+use super::snapshot::Snapshot;
 use crate::error::{Error, Result};
 
 /// A choice of tensors. Any collection of exact names converts into one.
@@ -49,6 +51,16 @@ impl Selection {
     /// The tensors for whose name and shape `predicate` holds.
     pub fn predicate(predicate: impl Fn(&str, &[usize]) -> bool + Send + Sync + 'static) -> Self {
         Self(Choice::Predicate(Arc::new(predicate)))
+    }
+
+    /// The tensors of `snapshot` that it chooses, frozen or not.
+    pub fn find<'a>(&self, snapshot: &'a Snapshot) -> Result<Vec<&'a TensorInfo>> {
+        let layout = &snapshot.0.layout;
+        let all = layout.tensors.iter().map(|it| (it.name(), it.shape()));
+        let mut positions = self.positions(all, |name| layout.names.get(name).copied())?;
+        positions.sort_unstable();
+        positions.dedup();
+        Ok(positions.into_iter().map(|at| &layout.tensors[at]).collect())
     }
 
     /// Whether it names each tensor, and so means even one that a pattern would pass over.

@@ -175,6 +175,19 @@ fn names_come_before_freezing_and_that_before_the_first_group_that_matches() {
 }
 
 #[test]
+fn a_selection_finds_each_of_its_tensors_once_in_the_stores_order() {
+    let builder =
+        ["a", "b", "ab"].iter().fold(Store::builder(), |it, name| it.tensor(name, [], [0.0]));
+    let snapshot = builder.freeze(["b"]).build().unwrap().snapshot();
+    let names = |it: Selection| {
+        it.find(&snapshot).map(|all| Vec::from_iter(all.iter().map(|it| it.name())))
+    };
+    assert_eq!(names(Selection::pattern("*b")).unwrap(), ["b", "ab"]);
+    assert_eq!(names(["ab", "a", "ab"].into()).unwrap(), ["a", "ab"]);
+    assert!(names(Selection::pattern("c*")).is_err() && names(["c"].into()).is_err());
+}
+
+#[test]
 fn a_pattern_matches_whole_names_and_must_match_some() {
     let freezes = |pattern: &str, name: &str| {
         let builder = Store::builder().tensor(name, [], [0.0]);
