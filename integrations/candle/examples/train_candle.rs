@@ -6,6 +6,8 @@
 mod data;
 #[path = "../../../examples/train/flags.rs"]
 mod flags;
+#[path = "../../../examples/train/operation.rs"]
+mod operation;
 #[path = "../../../examples/train/summary.rs"]
 mod summary;
 
@@ -17,7 +19,6 @@ use candle_core::{DType, Device, Module, Tensor};
 use candle_nn::{Linear, VarBuilder, VarMap, linear, loss};
 use clap::{Parser, value_parser};
 use paceline::BoxError;
-use paceline::checkpoint::{self, Folder};
 use paceline::optim::{AdamW, Schedule};
 use paceline::pod::{Mode, Pod, Worker};
 use paceline::shards::Shards;
@@ -94,17 +95,21 @@ fn work(worker: &mut Worker, data: &Dataset) -> Result<()> {
     let (model, mut samples) = (Model::new(data)?, Samples::default());
     let mut replica = Replica::new(&model.vars, worker.pod().store())?;
     while let Some(mut lease) = worker.take()? {
-        replica.refresh(lease.snapshot())?;
-        data.gather(lease.batch().samples(), &mut samples);
+        let (batch, snapshot, mut update) = lease.split();
+        replica.refresh(snapshot)?;
+        data.gather(batch.samples(), &mut samples);
         let (logits, labels) = model.forward(&samples)?;
-        replica.fill(lease.gradients_mut(), &loss::cross_entropy(&logits, &labels)?.backward()?)?;
+        let loss = loss::cross_entropy(&logits, &labels)?;
+        replica.fill_update(&mut update, &loss.backward()?)?;
+        update.figure("loss", loss.to_scalar::<f32>()?.into())?;
         worker.commit(lease)?;
     }
     Ok(())
 }
 
-fn train(options: &Options, on_start: impl FnOnce(Pod) -> Result<()>) -> Result<Summary> {
+fn train(options: &Options, on_start: impl FnOnce(&Pod) -> Result<()>) -> Result<Summary> {
     let Options { flags, workers } = options;
+    let export = flags.export()?;
     let data = Arc::new(Dataset::load(flags.data.as_deref())?);
     let (model, epochs) = (Model::new(&data)?.seeded(flags.seed)?, u64::from(flags.epochs));
     let store = store_builder(&model.vars)?
@@ -114,24 +119,22 @@ fn train(options: &Options, on_start: impl FnOnce(Pod) -> Result<()>) -> Result<
 
     let shards = Shards::builder(data.train.len()).batch_size(BATCH).workers((*workers).into());
     let shards = shards.epochs(epochs).seed(flags.seed).fingerprint(data.fingerprint());
-    let folder = flags.checkpoint.as_ref().map(Folder::new);
-    let pod =
-        Pod::builder(&store, shards).mode(Mode::asynchronous()).checkpoints(folder).build()?;
-    on_start(pod.clone())?;
+    let pod = Pod::builder(&store, shards).mode(Mode::asynchronous());
+    let pod = operation::checkpoints(pod, flags, &data).build()?;
+    pod.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+    on_start(&pod)?;
 
     let counted = || pod.workers().iter().map(|worker| worker.shard.samples).sum::<u64>();
     let (before, start, shared) = (counted(), Instant::now(), data.clone());
-    pod.run(move |worker| work(worker, &shared))?;
+    let ended = pod.run(move |worker| work(worker, &shared));
     let seconds = start.elapsed().as_secs_f64();
+    operation::finish(&pod, ended, export.as_ref())?;
 
     // A new replica starts at the current version, so this brings the result into `model`.
     Replica::new(&model.vars, &store)?;
     let (snapshot, mut checksum) = (store.snapshot(), crc32fast::Hasher::new());
     for tensor in snapshot.tensors() {
         checksum.update(snapshot.tensor_bytes(tensor.id())?);
-    }
-    if let Some(file) = &flags.export {
-        checkpoint::export(&snapshot, file)?;
     }
     Ok(Summary {
         accuracy: model.accuracy(&data.test)?,
@@ -146,7 +149,7 @@ fn train(options: &Options, on_start: impl FnOnce(Pod) -> Result<()>) -> Result<
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let result = train(&options, |pod| Ok(ctrlc::set_handler(move || pod.stop())?));
+    let result = train(&options, operation::stop_on_signals);
     match &result {
         Ok(summary) if options.flags.json => println!("{}", summary.json()),
         Ok(summary) => println!("{summary}"),

@@ -9,6 +9,7 @@ use paceline::Values;
 use paceline::params::{
     Gradients, Outcome, Push, Receipt, Snapshot, Store, StoreBuilder, TensorId,
 };
+use paceline::pod::Update;
 
 use crate::error::{Error, Result};
 use crate::reading::{Reading, with_f32};
@@ -78,8 +79,7 @@ impl Replica {
                 let [shape, expected] = [variable.var.dims(), tensor.shape()].map(<[_]>::to_vec);
                 return Err(Error::Shape { what: variable.label, shape, expected });
             }
-            let role = if tensor.is_frozen() { Role::Nothing } else { Role::Gradient };
-            Ok(Link { name, variable, id: tensor.id(), role })
+            Ok(Link { name, variable, id: tensor.id(), role: Role::Gradient })
         };
         let links = variables(vars)?.into_iter().map(link).collect::<Result<_>>()?;
         let mut replica = Self { store: store.clone(), links, incarnation: 0, version: 0 };
@@ -87,7 +87,7 @@ impl Replica {
         Ok(replica)
     }
 
-    /// Makes every push assign the values of these variables, in place of a gradient: for running
+    /// Makes every push and update assign the values of these variables, in place of a gradient: for running
     /// statistics, which the forward pass of a batch norm changes.
     pub fn assigning(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         for name in names {
@@ -101,11 +101,16 @@ impl Replica {
 
     /// Copies a snapshot of the store into the variables' own memory, in their precision.
     ///
-    /// The backward pass reads the variables too, so do not refresh between the two passes.
+    /// It also takes over which tensors are frozen. The backward pass reads the variables too, so
+    /// do not refresh between the two passes.
     pub fn refresh(&mut self, snapshot: &Snapshot) -> Result<()> {
         self.links.iter().try_for_each(|link| snapshot.get(link.id).map(drop))?;
-        for link in &self.links {
+        for link in &mut self.links {
             link.variable.write(|values| snapshot.copy_to(link.id, values))?;
+            if link.role != Role::Values {
+                let is_frozen = snapshot.info(link.id)?.is_frozen();
+                link.role = if is_frozen { Role::Nothing } else { Role::Gradient };
+            }
         }
         (self.incarnation, self.version) = (snapshot.incarnation(), snapshot.version());
         Ok(())
@@ -129,8 +134,23 @@ impl Replica {
         Ok(push.computed_at(self.incarnation, self.version).commit()?)
     }
 
-    /// Copies the gradients into a buffer of the store's, such as a pod's lease has, and leaves the
-    /// rest of the buffer as it is.
+    /// Gives the update of a pod's [lease](paceline::pod::Lease::split) what a push would carry: the
+    /// gradients that there are, and the values of the [assigned](Self::assigning) variables.
+    ///
+    /// An error can leave the update partly filled, so drop the lease then.
+    pub fn fill_update(&self, update: &mut Update<'_>, gradients: &GradStore) -> Result<()> {
+        for (id, gradient) in self.gradients(gradients)? {
+            let to = update.gradient(id)?;
+            with_f32(&gradient, |values| to.copy_from_slice(values))?;
+        }
+        for link in self.with_role(Role::Values) {
+            update.assign(link.id, Reading::new(&link.variable.var).values()?)?;
+        }
+        Ok(())
+    }
+
+    /// Copies the gradients into a buffer of the store's, and leaves the rest of the buffer as it
+    /// is. In a lease's buffer that is zero, so prefer [`fill_update`](Self::fill_update) there.
     pub fn fill(&self, buffer: &mut Gradients, gradients: &GradStore) -> Result<()> {
         let gradients = self.gradients(gradients)?;
         gradients.iter().try_for_each(|(id, _)| buffer.get(id).map(drop))?;

@@ -1,7 +1,9 @@
 use candle_core::{DType, ModuleT, Var};
 use candle_nn::{BatchNormConfig, Optimizer, VarBuilder, VarMap};
 use paceline::optim::{AdamW, Sgd};
-use paceline::params::{Outcome, Store};
+use paceline::params::{Outcome, Selection, Store};
+use paceline::pod::{Mode, Pod};
+use paceline::shards::Shards;
 use paceline_candle::{Error, Replica, store_builder};
 
 use crate::{CPU, Net, floats, gradients, random, tensor, var, var_map, views};
@@ -122,6 +124,51 @@ fn a_batch_norms_statistics_reach_the_store_when_they_are_assigned() {
     assert_eq!(stored(&store, "running_mean"), floats(norm.running_mean()));
     assert_eq!(stored(&store, "running_var"), floats(norm.running_var()));
     assert!(matches!(replica.assigning(["mean"]), Err(Error::UnknownVariable { .. })));
+}
+
+#[test]
+fn in_a_pod_an_unused_variable_sits_out_and_statistics_are_averaged_over_a_step() {
+    let vars = VarMap::new();
+    let builder = VarBuilder::from_varmap(&vars, DType::F32, CPU);
+    let config = BatchNormConfig { momentum: 0.5, ..BatchNormConfig::default() };
+    let norm = candle_nn::batch_norm(1, config, builder.pp("bn")).unwrap();
+    builder.get_with_hints(1, "head", candle_nn::Init::Const(1.0)).unwrap();
+    let statistics = Selection::pattern("*.running_*");
+    let store = store_builder(&vars).unwrap().optimizer(AdamW::new(0.1).weight_decay(1.0));
+    let store = store.freeze_matching(statistics.clone()).build().unwrap();
+    let first = store.snapshot();
+    let names = statistics.find(&first).unwrap().into_iter().map(|it| it.name());
+    let mut replica = Replica::new(&vars, &store).unwrap().assigning(names).unwrap();
+
+    let pod = Pod::builder(&store, Shards::builder(2).batch_size(1)).mode(Mode::sync(2));
+    let mut worker = pod.build().unwrap().join(0).unwrap();
+    while let Some(mut lease) = worker.take().unwrap() {
+        let (batch, snapshot, mut update) = lease.split();
+        replica.refresh(snapshot).unwrap();
+        let mean = [2.0, 10.0][batch.number() as usize];
+        let input = tensor(&[mean - 1.0, mean + 1.0]).reshape((2, 1)).unwrap();
+        let loss = norm.forward_t(&input, true).unwrap().sum_all().unwrap();
+        replica.fill_update(&mut update, &loss.backward().unwrap()).unwrap();
+        worker.commit(lease).unwrap();
+    }
+    assert_eq!([stored(&store, "head"), stored(&store, "bn.running_mean")], [[1.0], [3.0]]);
+    assert!(store.version() == 1 && stored(&store, "bn.bias")[0] < -0.09);
+}
+
+#[test]
+fn a_refresh_follows_what_is_frozen_and_unfrozen_while_training() {
+    let (a, b) = (var(&[0.0]), var(&[0.0]));
+    let vars = var_map([("a", &a), ("b", &b)]);
+    let store =
+        store_builder(&vars).unwrap().optimizer(Sgd::new(1.0)).freeze(["b"]).build().unwrap();
+    let mut replica = Replica::new(&vars, &store).unwrap();
+    let both = gradients([(&a, tensor(&[1.0])), (&b, tensor(&[1.0]))]);
+    replica.push(&both).unwrap();
+    store.freeze(["a"]).unwrap();
+    store.unfreeze(["b"]).unwrap();
+    replica.refresh(&store.snapshot()).unwrap();
+    (0..2).for_each(|_| _ = replica.push(&both).unwrap());
+    assert_eq!([stored(&store, "a"), stored(&store, "b")], [[-1.0], [-2.0]]);
 }
 
 #[test]
