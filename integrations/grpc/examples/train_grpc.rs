@@ -10,8 +10,12 @@ mod flags;
 #[path = "../../../examples/train/model.rs"]
 #[allow(dead_code, reason = "the weights come from a client, not from a snapshot")]
 mod model;
+#[path = "../../../examples/train/operation.rs"]
+mod operation;
 #[path = "../../../examples/train/summary.rs"]
 mod summary;
+#[path = "../src/bin/paceline-server/text.rs"]
+mod text;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -20,8 +24,8 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use paceline::BoxError;
-use paceline::checkpoint::{self, Folder};
-use paceline::optim::{AdamW, Schedule};
+use paceline::checkpoint::Export;
+use paceline::optim::{AdamW, Schedule, Sgd};
 use paceline::params::Store;
 use paceline::pod::{Commit, Pod};
 use paceline::shards::Shards;
@@ -31,6 +35,7 @@ use data::{BATCH, Dataset, Samples};
 use flags::Flags;
 use model::{Mlp, TENSORS};
 use summary::Summary;
+use text::read_text;
 
 type Result<T> = std::result::Result<T, BoxError>;
 
@@ -66,10 +71,11 @@ struct Options {
 }
 
 /// A worker takes a batch, computes its gradient on the weights that came with it, and commits.
-fn work(options: &Options, data: &Dataset, client: ClientBuilder) -> Result<Summary> {
+fn work(options: &Options, data: &Dataset, client: ClientBuilder) -> Result<(Summary, Client)> {
     let flags = &options.flags;
     let plan = Plan::new(data.train.len())
         .fingerprint(data.fingerprint())
+        .data_hash(u64::from_str_radix(&data.checksum(), 16)?)
         .batch_size(BATCH)
         .seed(flags.seed)
         .epochs(flags.epochs.into());
@@ -83,23 +89,16 @@ fn work(options: &Options, data: &Dataset, client: ClientBuilder) -> Result<Summ
     while let Some(lease) = client.take()? {
         data.gather(lease.batch().samples(), &mut batch);
         let mut out = gradients.get_disjoint_mut(TENSORS)?;
-        mlp.gradient(weights(client.pulled())?, &batch, out.each_mut().map(|it| &mut **it));
-        let commit = client.commit(lease, TENSORS.into_iter().zip(&out))?;
+        let loss =
+            mlp.gradient(weights(client.pulled())?, &batch, out.each_mut().map(|it| &mut **it));
+        let update = client.update(lease).gradients(TENSORS.into_iter().zip(&out));
+        let commit = update.figure("loss", loss.into()).commit()?;
         samples += if matches!(commit, Commit::Applied | Commit::Held) { batch.len() } else { 0 };
     }
     let (seconds, stats) = (start.elapsed().as_secs_f64(), client.stats()?);
 
     let last = client.pull()?;
-    if let Some(file) = &flags.export {
-        let add = |builder: paceline::params::StoreBuilder, name| -> Result<_> {
-            Ok(builder.tensor(name, last.shape(name)?, last.get(name)?))
-        };
-        checkpoint::export(
-            &last.names().try_fold(Store::builder(), add)?.build()?.snapshot(),
-            file,
-        )?;
-    }
-    Ok(Summary {
+    let summary = Summary {
         accuracy: mlp.accuracy(weights(last)?, &data.test),
         seconds,
         samples: samples as u64,
@@ -107,7 +106,21 @@ fn work(options: &Options, data: &Dataset, client: ClientBuilder) -> Result<Summ
         checksum: model::checksum(weights(last)?),
         failures: stats.failures as usize,
         finished: stats.batches_done == stats.batches,
-    })
+    };
+    Ok((summary, client))
+}
+
+fn export_pulled(pulled: &Weights, export: &Export) -> Result<()> {
+    let mut store = Store::builder();
+    for name in pulled.names() {
+        store = store.tensor_bytes(
+            name,
+            pulled.shape(name)?,
+            pulled.data_type(name)?,
+            pulled.tensor_bytes(name)?,
+        );
+    }
+    Ok(export.write(&store.optimizer(Sgd::new(0.0)).build()?.snapshot())?)
 }
 
 fn weights(pulled: &Weights) -> Result<model::Weights<'_>> {
@@ -116,48 +129,57 @@ fn weights(pulled: &Weights) -> Result<model::Weights<'_>> {
 }
 
 /// Embeds a server for a pod of its own, and works for it.
-fn host(options: &Options, data: &Dataset) -> Result<Summary> {
+fn host(options: &Options, data: &Dataset, export: Option<&Export>) -> Result<Summary> {
     let (flags, epochs) = (&options.flags, options.flags.epochs.into());
     let store = model::new(data, flags.seed)
         .optimizer(AdamW::new(flags.learning_rate))
         .schedule(Schedule::cosine(data.batches_an_epoch() * epochs, 0.01))
         .build()?;
     let shards = Shards::builder(data.train.len()).fingerprint(data.fingerprint());
-    let pod = Pod::builder(&store, shards.batch_size(BATCH).seed(flags.seed).epochs(epochs))
-        .checkpoints(flags.checkpoint.as_ref().map(Folder::new))
-        .build()?;
+    let pod = Pod::builder(&store, shards.batch_size(BATCH).seed(flags.seed).epochs(epochs));
+    let pod = operation::checkpoints(pod, flags, data).build()?;
+    pod.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+    operation::stop_on_signals(&pod)?;
     let server = Server::builder().pod(&pod).listen(options.listen).start()?;
     if !flags.json {
         eprintln!("more workers can join with --connect {}", server.address());
     }
-    let mut running = Some(pod.clone());
-    ctrlc::set_handler(move || running.take().unwrap_or_else(|| std::process::exit(130)).stop())?;
 
-    let summary = work(options, data, Client::builder(server.address()));
+    let summary =
+        work(options, data, Client::builder(server.address())).map(|(summary, _)| summary);
     // The other workers still want the final weights.
     let end = Instant::now() + Duration::from_secs(30);
     while server.stats().clients > 0 && Instant::now() < end {
         std::thread::sleep(Duration::from_millis(10));
     }
     server.shutdown();
-    pod.shutdown()?;
-    summary
+    let written = operation::finish(&pod, pod.shutdown(), export);
+    // What ended the work comes before any failure to save it.
+    match (summary, written) {
+        (Err(first), Err(second)) => Err(format!("{first}; and then {second}").into()),
+        (summary, written) => written.and(summary),
+    }
 }
 
 fn train(options: &Options) -> Result<Summary> {
+    let export = options.flags.export()?;
     let data = Dataset::load(options.flags.data.as_deref())?;
-    let Some(address) = &options.connect else { return host(options, &data) };
-    let read = |file: &PathBuf| {
-        std::fs::read_to_string(file).map_err(|error| format!("{}: {error}", file.display()))
-    };
+    let Some(address) = &options.connect else { return host(options, &data, export.as_ref()) };
     let mut client = Client::builder(address);
     if let Some(file) = &options.token_file {
-        client = client.token(read(file)?.trim());
+        client = client.token(read_text(file)?.trim());
     }
     if let Some(file) = &options.tls_authority {
-        client = client.tls(read(file)?);
+        client = client.tls(read_text(file)?);
     }
-    work(options, &data, client)
+    let (summary, client) = work(options, &data, client)?;
+    if summary.finished && summary.samples == 0 {
+        eprintln!(
+            "warning: the server's run had no batch left; it needs more epochs or a new stage"
+        );
+    }
+    export.iter().try_for_each(|export| export_pulled(client.pulled(), export))?;
+    Ok(summary)
 }
 
 fn main() -> ExitCode {

@@ -30,11 +30,11 @@ mod stats;
 mod token;
 mod wire;
 
-pub use client::{Batch, Client, ClientBuilder, Lease, Outcome, Push, Receipt, Weights};
+pub use client::{Batch, Client, ClientBuilder, Lease, Outcome, Push, Receipt, Update, Weights};
 pub use error::{Error, ErrorKind, Result};
 pub use plan::Plan;
 pub use server::{Server, ServerBuilder};
-pub use stats::ServerStats;
+pub use stats::{Figure, ServerStats};
 
 /// Runs the snippets of the guide as tests.
 #[cfg(doctest)]

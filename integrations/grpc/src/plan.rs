@@ -46,8 +46,15 @@ impl Plan {
         Self(proto::Plan { fingerprint: Some(fingerprint), ..self.0 })
     }
 
+    /// A hash of all of the data. The run takes on the first that a worker gives, and refuses any
+    /// other. Unlike a [`fingerprint`](Self::fingerprint), it can be added to a run that began
+    /// without one.
+    pub fn data_hash(self, hash: u64) -> Self {
+        Self(proto::Plan { data_hash: Some(hash), ..self.0 })
+    }
+
     pub(crate) fn shards(&self) -> Result<ShardsBuilder> {
-        let proto::Plan { samples, batch_size, epochs, seed, in_order, fingerprint } = self.0;
+        let proto::Plan { samples, batch_size, epochs, seed, in_order, fingerprint, .. } = self.0;
         if batch_size > MAX_BATCH_SIZE {
             let message = format!("batch_size is {batch_size}, expected at most {MAX_BATCH_SIZE}");
             return Err(ErrorKind::TooLarge.because(message));

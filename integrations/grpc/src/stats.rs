@@ -45,10 +45,28 @@ pub struct ServerStats {
     pub workers: u64,
     /// Workers that have failed, by silence or otherwise.
     pub failures: u64,
+    /// The means of what workers have [reported](crate::Update::figure), by name.
+    pub figures: Vec<Figure>,
+}
+
+/// The means of one figure, as [the server's pod](paceline::pod::Figure) has them.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Figure {
+    /// Its name.
+    pub name: String,
+    /// Its mean over the latest epoch in which it was reported, weighted by sample count.
+    pub mean: f64,
+    /// The samples in that mean so far.
+    pub samples: u64,
+    /// Its moving average over about the last 20 batches.
+    pub recent: f64,
 }
 
 impl ServerStats {
     pub(crate) fn new(wire: proto::StatsResponse) -> Self {
+        let figure =
+            |proto::Figure { name, mean, samples, recent }| Figure { name, mean, samples, recent };
         Self {
             version: wire.stamp.map(|stamp| stamp.version),
             incarnation: wire.stamp.map(|stamp| stamp.incarnation),
@@ -69,6 +87,7 @@ impl ServerStats {
             samples: wire.samples,
             workers: wire.workers,
             failures: wire.failures,
+            figures: wire.figures.into_iter().map(figure).collect(),
         }
     }
 }

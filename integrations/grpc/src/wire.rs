@@ -17,8 +17,8 @@ pub(crate) mod proto {
     tonic::include_proto!("paceline.v1");
 }
 
-/// The revision of the protocol that the server speaks.
-pub(crate) const REVISION: u32 = 1;
+/// The revision of the protocol that this crate speaks.
+pub(crate) const REVISION: u32 = 2;
 /// The bytes of tensors in one message. Each is copied a few times, so it should fit the cache.
 pub(crate) const CHUNK: usize = 256 << 10;
 /// The largest HTTP/2 frame, and the bytes that one stream may send ahead of its reader.

@@ -7,11 +7,11 @@ use tonic::codegen::http::uri::Authority;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
 use super::link::Link;
-use super::{Client, Weights};
+use super::{Client, Identity, Weights};
 use crate::Plan;
 use crate::error::{ErrorKind, Result, require};
 use crate::token::{Secret, Token};
-use crate::wire::{FRAME, WINDOW, random};
+use crate::wire::{FRAME, WINDOW};
 
 /// The settings of a [`Client`].
 #[derive(Clone, Debug)]
@@ -85,13 +85,12 @@ impl ClientBuilder {
         let token = self.token.as_ref().map(Token::new).transpose()?;
         let mut client = Client {
             link: Link::new(self.endpoint()?, token, self.timeout, self.retries),
-            // The top bit keeps it apart from the sources of shards, and from small numbers.
-            id: random() | 1 << 63,
-            pushes: 0,
+            identity: Identity::new(),
+            revision: 1,
+            revision_at: 0,
             weights: Weights::new(),
             plan: self.plan,
             wait_timeout: self.wait_timeout,
-            joined: false,
         };
         client.heartbeat()?;
         Ok(client)

@@ -39,6 +39,8 @@ pub(super) struct Link {
     pub(super) timeout: Duration,
     pub(super) retries: u32,
     open: Option<(Stub, Runtime)>,
+    /// The process that `open` belongs to.
+    process: u32,
 }
 
 impl Link {
@@ -48,7 +50,8 @@ impl Link {
         timeout: Duration,
         retries: u32,
     ) -> Self {
-        Self { endpoint, credentials: Credentials(token), timeout, retries, open: None }
+        let (credentials, process) = (Credentials(token), std::process::id());
+        Self { endpoint, credentials, timeout, retries, open: None, process }
     }
 
     /// Makes `call`, which must be safe to repeat, until it is answered or the retries are spent.
@@ -56,6 +59,7 @@ impl Link {
         &mut self,
         call: impl AsyncFnMut(&mut Stub) -> Result<T> + Send,
     ) -> Result<T> {
+        self.forget_if_forked();
         if Handle::try_current().is_err() {
             return self.repeat(call);
         }
@@ -108,7 +112,16 @@ impl Link {
         Ok((stub.max_decoding_message_size(MAX_MESSAGE_BYTES), runtime))
     }
 
+    /// A forked child shares the socket and the poller with its parent. Even dropping them would
+    /// take the socket out of the parent's poller.
+    fn forget_if_forked(&mut self) {
+        if std::mem::replace(&mut self.process, std::process::id()) != self.process {
+            std::mem::forget(self.open.take());
+        }
+    }
+
     fn close(&mut self) {
+        self.forget_if_forked();
         // It does not wait for a look-up of the host's name that hangs.
         self.open.take().into_iter().for_each(|(_, runtime)| runtime.shutdown_background());
     }

@@ -1,8 +1,10 @@
 //! The client: a worker's verbs, for a plain thread.
 
 mod builder;
+mod changes;
 mod link;
 mod push;
+mod update;
 mod weights;
 
 use std::collections::HashSet;
@@ -14,10 +16,11 @@ use paceline::pod::Commit;
 
 pub use builder::ClientBuilder;
 pub use push::{Outcome, Push, Receipt};
+pub use update::Update;
 pub use weights::Weights;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::wire::{COMMITS, proto};
+use crate::wire::{REVISION, proto, random};
 use crate::{Plan, ServerStats};
 use link::{Link, Stub, download, reply, upload};
 
@@ -28,16 +31,36 @@ use link::{Link, Stub, download, reply, upload};
 ///
 /// It starts a thread only to look up a host's name, and for the length of each call that is made
 /// inside a tokio runtime. Such a call still blocks, so make it from `spawn_blocking`.
+///
+/// In a forked child it becomes a new client, with a connection of its own and no lease.
 #[derive(Debug)]
 pub struct Client {
     link: Link,
-    /// Its id as a worker, and the source of its pushes' keys.
-    id: u64,
-    pushes: u64,
+    identity: Identity,
+    /// Of the protocol, as the server last gave it.
+    revision: u32,
+    /// The incarnation of the weights when that was last made sure of.
+    revision_at: u64,
     weights: Weights,
     plan: Option<Plan>,
     wait_timeout: Duration,
+}
+
+/// Who a client is to the server. No two processes may share it.
+#[derive(Debug)]
+struct Identity {
+    process: u32,
+    /// Its id as a worker, and the source of its pushes' keys.
+    id: u64,
+    pushes: u64,
     joined: bool,
+}
+
+impl Identity {
+    fn new() -> Self {
+        // The top bit keeps the id apart from the reserved sources, and from small numbers.
+        Self { process: std::process::id(), id: random() | 1 << 63, pushes: 0, joined: false }
+    }
 }
 
 /// A worker's hold on a batch. If it is not committed before the next take, or expires, the batch
@@ -131,9 +154,7 @@ impl Client {
         &mut self,
         gradients: impl IntoIterator<Item = (impl AsRef<str>, V)>,
     ) -> Result<Outcome> {
-        // The type lets gradients that live long go into a push that borrows the client briefly.
-        let brief = |(name, values): (_, V)| -> (_, Values<'_>) { (name, values.into()) };
-        self.prepare().gradients(gradients.into_iter().map(brief)).commit()
+        self.prepare().gradients(shorten(gradients)).commit()
     }
 
     /// Begins a push that can also carry assignments, a scale, keys and a bound on staleness.
@@ -145,8 +166,9 @@ impl Client {
     /// [pulls](Self::pulled) the weights to compute on. It gives `None` once the run is over.
     pub fn take(&mut self) -> Result<Option<Lease>> {
         let (start, plan) = (Instant::now(), self.plan.as_ref().map(|plan| plan.0));
-        let Self { link, weights, id: worker, wait_timeout, joined, .. } = self;
-        *joined = true;
+        self.identity().joined = true;
+        let Self { link, weights, identity, wait_timeout, .. } = self;
+        let Identity { id: worker, joined, .. } = identity;
         loop {
             let wait = wait_timeout.saturating_sub(start.elapsed()).min(link.timeout / 4);
             let wait_millis = wait.as_millis().try_into().unwrap_or(u32::MAX);
@@ -170,8 +192,8 @@ impl Client {
     }
 
     /// Hands in the gradient of the batch's mean loss, as f32, bf16 or f16. A tensor that is not
-    /// named has a gradient of zero. Whatever comes of it, the batch ends up counting once, so a
-    /// loop can ignore the value.
+    /// named has a gradient of zero, and so still decays: with [`update`](Self::update) it sits out.
+    /// Whatever comes of it, the batch ends up counting once, so a loop can ignore the value.
     ///
     /// A server that no longer knows the lease, as after a restart, answers [`Commit::Redo`].
     pub fn commit<'a, V: Into<Values<'a>>>(
@@ -179,17 +201,22 @@ impl Client {
         lease: Lease,
         gradients: impl IntoIterator<Item = (impl AsRef<str>, V)>,
     ) -> Result<Commit> {
-        let (gradients, data): (_, Vec<_>) = gradients.into_iter().map(push::describe).unzip();
-        let header = proto::CommitHeader { worker: self.id, lease: lease.0.id, gradients };
-        let call = async |stub: &mut Stub| upload(&header, &data, |it| stub.commit(it)).await;
-        commit_of(self.link.call(call)?)
+        Update::new(self, lease, false).gradients(shorten(gradients)).commit()
+    }
+
+    /// Begins the commit of a batch that can also carry assignments, counters and figures, and in
+    /// which a tensor with no gradient sits out.
+    pub fn update(&mut self, lease: Lease) -> Update<'_> {
+        Update::new(self, lease, true)
     }
 
     /// Shows that it is alive and renews its lease, during work that outlasts the lease timeout.
     /// It gives `false` if it is not a live worker: it has taken no batch, or was silent too long.
     pub fn heartbeat(&mut self) -> Result<bool> {
-        let request = proto::HeartbeatRequest { worker: self.id };
-        Ok(self.link.call(async |stub| reply(stub.heartbeat(request).await))?.live)
+        let request = proto::HeartbeatRequest { worker: self.identity().id, revision: REVISION };
+        let answer = self.link.call(async |stub| reply(stub.heartbeat(request).await))?;
+        self.revision = answer.revision;
+        Ok(answer.live)
     }
 
     /// The server's statistics.
@@ -197,6 +224,25 @@ impl Client {
         self.link
             .call(async |stub| reply(stub.stats(proto::StatsRequest {}).await))
             .map(ServerStats::new)
+    }
+
+    fn identity(&mut self) -> &mut Identity {
+        if self.identity.process != std::process::id() {
+            self.identity = Identity::new();
+        }
+        &mut self.identity
+    }
+
+    /// An older server would pass over the fields that it does not know, and apply the rest.
+    fn require_revision_2(&mut self) -> Result<()> {
+        // A server that has restarted may be another build.
+        if self.revision < 2 || self.revision_at != self.weights.incarnation() {
+            self.heartbeat()?;
+            self.revision_at = self.weights.incarnation();
+        }
+        let message = "the server is too old for increments, for byte assignments, and for a commit \
+                       that assigns or lets a tensor sit out";
+        if self.revision >= 2 { Ok(()) } else { Err(ErrorKind::Invalid.because(message)) }
     }
 
     fn pull_named(&mut self, names: &[String]) -> Result<&Weights> {
@@ -213,8 +259,8 @@ impl Client {
 impl Drop for Client {
     fn drop(&mut self) {
         // If the call fails, the lease expires.
-        if self.joined {
-            let request = proto::LeaveRequest { worker: self.id };
+        if self.identity().joined {
+            let request = proto::LeaveRequest { worker: self.identity.id };
             (self.link.retries, self.link.timeout) = (0, self.link.timeout.min(GOODBYE));
             let _ = self.link.call(async |stub| reply(stub.leave(request).await));
         }
@@ -224,28 +270,13 @@ impl Drop for Client {
 /// How long dropping a worker waits for the server.
 const GOODBYE: Duration = Duration::from_secs(2);
 
-/// An outcome of a later revision counts as `Redo`: after any, a worker goes on to its next take.
-fn commit_of(proto::CommitResponse { outcome }: proto::CommitResponse) -> Result<Commit> {
-    if outcome == i32::from(proto::CommitOutcome::Unspecified) {
-        return Err(broken("no outcome"));
-    }
-    Ok(COMMITS.into_iter().find(|it| i32::from(it.1) == outcome).map_or(Commit::Redo, |it| it.0))
+/// Lets gradients that live long go into a builder that borrows the client only briefly.
+fn shorten<'short, 'long: 'short, K, V: Into<Values<'long>>>(
+    gradients: impl IntoIterator<Item = (K, V)>,
+) -> impl Iterator<Item = (K, Values<'short>)> {
+    gradients.into_iter().map(|(name, values)| -> (K, Values<'short>) { (name, values.into()) })
 }
 
 fn broken(what: &str) -> Error {
     ErrorKind::Internal.because(format!("the server's reply has {what}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_commit_outcome_of_a_later_revision_is_redo_and_none_is_an_error() {
-        let read = |outcome| commit_of(proto::CommitResponse { outcome }).map_err(|it| it.kind());
-        assert_eq!(
-            [0, 1, 99].map(read),
-            [Err(ErrorKind::Internal), Ok(Commit::Applied), Ok(Commit::Redo)]
-        );
-    }
 }

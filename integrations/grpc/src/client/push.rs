@@ -4,10 +4,11 @@ use std::fmt;
 
 use paceline::Values;
 
+use super::changes::Changes;
 use super::link::{Stub, upload};
 use super::{Client, broken};
 use crate::error::Result;
-use crate::wire::proto::{self, DataType, PushOutcome};
+use crate::wire::proto::{self, PushOutcome};
 
 /// One atomic change to the server's store, from [`Client::prepare`]. Nothing is sent until
 /// [`commit`](Self::commit).
@@ -15,8 +16,7 @@ use crate::wire::proto::{self, DataType, PushOutcome};
 pub struct Push<'a> {
     client: &'a mut Client,
     header: proto::PushHeader,
-    /// Those of the gradients, then those of the assignments.
-    data: Vec<&'a [u8]>,
+    changes: Changes<'a>,
 }
 
 /// How a push that was not refused ended.
@@ -70,7 +70,7 @@ impl Receipt {
 impl<'a> Push<'a> {
     pub(super) fn new(client: &'a mut Client) -> Self {
         let header = proto::PushHeader { computed_on: client.weights.stamp(), ..<_>::default() };
-        Self { client, header, data: Vec::new() }
+        Self { client, header, changes: Changes::default() }
     }
 
     /// Adds gradients, as f32, bf16 or f16, for any of the tensors that have none yet.
@@ -78,22 +78,32 @@ impl<'a> Push<'a> {
         mut self,
         gradients: impl IntoIterator<Item = (impl AsRef<str>, V)>,
     ) -> Self {
-        for (tensor, bytes) in gradients.into_iter().map(describe) {
-            self.data.insert(self.header.gradients.len(), bytes);
-            self.header.gradients.push(tensor);
-        }
+        self.changes.gradients.add_floats(gradients);
         self
     }
 
-    /// Sets tensors to these values. Frozen tensors, such as batch-norm statistics, can be set.
+    /// Sets tensors to these finite values. Frozen tensors, such as batch-norm statistics, can be set.
     pub fn assign<V: Into<Values<'a>>>(
         mut self,
         values: impl IntoIterator<Item = (impl AsRef<str>, V)>,
     ) -> Self {
-        for (tensor, bytes) in values.into_iter().map(describe) {
-            self.data.push(bytes);
-            self.header.assignments.push(tensor);
-        }
+        self.changes.assignments.add_floats(values);
+        self
+    }
+
+    /// Sets tensors of any type to these bytes. A frozen tensor takes any values, such as the
+    /// infinities of a mask.
+    pub fn assign_bytes<B: AsRef<[u8]> + ?Sized + 'a>(
+        mut self,
+        values: impl IntoIterator<Item = (impl AsRef<str>, &'a B)>,
+    ) -> Self {
+        self.changes.byte_assignments.add_bytes(values);
+        self
+    }
+
+    /// Adds an amount to every element of tensors of integers, such as a count of batches.
+    pub fn increment(mut self, amounts: impl IntoIterator<Item = (impl AsRef<str>, i64)>) -> Self {
+        self.changes.add_increments(amounts);
         self
     }
 
@@ -105,7 +115,7 @@ impl<'a> Push<'a> {
 
     /// Keys of your own, as `(source, number)`, in place of the one that the client draws. With
     /// them the push applies once even if you repeat it, or another client does. A push may
-    /// have 4,096.
+    /// have 4,096. Their sources may not be [reserved](paceline::ledger::RESERVED_SOURCES).
     pub fn keys(mut self, keys: impl IntoIterator<Item = (u64, u64)>) -> Self {
         self.header
             .keys
@@ -121,30 +131,26 @@ impl<'a> Push<'a> {
 
     /// Applies all of the push, or none of it.
     pub fn commit(self) -> Result<Outcome> {
-        let Self { client, mut header, data } = self;
+        let (Self { client, header, changes }, mut data) = (self, Vec::new());
+        if changes.needs_revision_2() {
+            client.require_revision_2()?;
+        }
+        let mut header = proto::PushHeader {
+            gradients: changes.gradients.into_stream(&mut data),
+            assignments: changes.assignments.into_stream(&mut data),
+            byte_assignments: changes.byte_assignments.into_stream(&mut data),
+            increments: changes.increments,
+            ..header
+        };
         if header.keys.is_empty() {
-            let key = proto::Key { source: client.id, number: client.pushes };
+            let identity = client.identity();
+            let key = proto::Key { source: identity.id, number: identity.pushes };
             (header.keys, header.floors) = (vec![key], vec![key]);
-            client.pushes += 1;
+            identity.pushes += 1;
         }
         let call = async |stub: &mut Stub| upload(&header, &data, |it| stub.push(it)).await;
         Outcome::of(client.link.call(call)?)
     }
-}
-
-/// The description of a tensor's values, and their bytes.
-pub(super) fn describe<'a>(
-    (name, values): (impl AsRef<str>, impl Into<Values<'a>>),
-) -> (proto::Tensor, &'a [u8]) {
-    let (data_type, len, bytes) = match values.into() {
-        Values::F32(values) => (DataType::F32, values.len(), bytemuck::cast_slice(values)),
-        Values::Bf16(bits) => (DataType::Bf16, bits.len(), bytemuck::cast_slice(bits)),
-        Values::F16(bits) => (DataType::F16, bits.len(), bytemuck::cast_slice(bits)),
-        // The server refuses it by name.
-        _ => (DataType::Unspecified, 0, &[][..]),
-    };
-    let (name, shape) = (name.as_ref().into(), vec![len as u64]);
-    (proto::Tensor { name, data_type: data_type.into(), shape, frozen: false }, bytes)
 }
 
 impl fmt::Debug for Push<'_> {

@@ -27,6 +27,7 @@ struct Tensor {
     name: String,
     shape: Vec<usize>,
     data_type: DataType,
+    is_frozen: bool,
     buffer: Vec<u64>,
     len: usize,
     /// The state that the bytes are known to be of.
@@ -75,6 +76,11 @@ impl Weights {
     /// A tensor's shape.
     pub fn shape(&self, name: &str) -> Result<&[usize]> {
         self.find(name).map(|it| &*it.shape)
+    }
+
+    /// How many tensors were not frozen when they last came.
+    pub(super) fn trained(&self) -> usize {
+        self.tensors.iter().filter(|it| !it.is_frozen).count()
     }
 
     pub(super) fn stamp(&self) -> Option<Stamp> {
@@ -148,7 +154,15 @@ impl Weights {
         let at = self.index.get(name).copied().unwrap_or_else(|| {
             self.index.insert(name.clone(), self.tensors.len());
             let (name, shape, buffer) = (name.clone(), Vec::new(), Vec::new());
-            self.tensors.push(Tensor { name, shape, data_type, buffer, len: 0, at: None });
+            self.tensors.push(Tensor {
+                name,
+                shape,
+                data_type,
+                is_frozen: false,
+                buffer,
+                len: 0,
+                at: None,
+            });
             self.tensors.len() - 1
         });
         let tensor = &mut self.tensors[at];
@@ -159,6 +173,7 @@ impl Weights {
             (tensor.buffer, tensor.len) = (zeroed(len).ok_or_else(lack)?, len);
         }
         (tensor.shape, tensor.data_type) = (described.sizes(), data_type);
+        tensor.is_frozen = described.frozen;
         Ok(at)
     }
 

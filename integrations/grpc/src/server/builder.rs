@@ -36,6 +36,7 @@ pub struct ServerBuilder {
     source: Source,
     mode: Option<Mode>,
     lease_timeout: Option<Duration>,
+    data_hash: Option<u64>,
     /// What the address resolved to.
     addresses: Result<Vec<SocketAddr>>,
     token: Option<Secret>,
@@ -56,6 +57,7 @@ impl ServerBuilder {
             source: Source::Clients(Box::new(StoreBuilder::build)),
             mode: None,
             lease_timeout: None,
+            data_hash: None,
             addresses: Ok(vec![(Ipv4Addr::LOCALHOST, 0).into()]),
             token: None,
             tls: None,
@@ -102,6 +104,12 @@ impl ServerBuilder {
     /// starts. The default is 30 s.
     pub fn lease_timeout(self, timeout: Duration) -> Self {
         Self { lease_timeout: Some(timeout), ..self }
+    }
+
+    /// Refuses workers whose plan has another [hash of the data](crate::Plan::data_hash). By default
+    /// the first worker that has one sets it.
+    pub fn data_hash(self, hash: u64) -> Self {
+        Self { data_hash: Some(hash), ..self }
     }
 
     /// Where it listens. The default is a free port of 127.0.0.1. An address that is not loopback
@@ -189,7 +197,8 @@ impl ServerBuilder {
             let refuse = |error| ErrorKind::Setting.caused(unusable, &error);
             transport = transport.tls_config(config).map_err(refuse)?;
         }
-        let (budget, run) = (Budget::new(&limits), Run::new(pod, rules, limits.max_clients));
+        let (budget, run) =
+            (Budget::new(&limits), Run::new(pod, rules, limits.max_clients, self.data_hash));
         let shared =
             Shared { limits, budget, model, run, counts: <_>::default(), spares: <_>::default() };
         Server::spawn(shared, transport, &addresses?)

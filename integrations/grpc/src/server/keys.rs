@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use paceline::ledger::Ledger;
+use paceline::ledger::{Ledger, RESERVED_SOURCES};
+use paceline::pod::Pod;
 
 use crate::error::{ErrorKind, Result};
 use crate::wire::proto::PushHeader;
@@ -23,6 +24,26 @@ pub(super) fn require_room(ledger: &Ledger, header: &PushHeader) -> Result<()> {
         return Ok(());
     }
     require_at_most(ledger.sources().count() + new.len(), MAX_SOURCES, "sources in the ledger")
+}
+
+/// Refuses a reserved source, unless it is one of this run's. The next run would take it for the
+/// batches of other data, and refuse the store and every checkpoint of it.
+pub(super) fn refuse_reserved(
+    ledger: &Ledger,
+    pod: Option<&Pod>,
+    header: &PushHeader,
+) -> Result<()> {
+    let is_the_runs = |source: u64| {
+        ledger.runs(source).next().is_some()
+            || pod.and_then(|pod| pod.batch(0)).is_some_and(|batch| batch.key().0 == source)
+    };
+    let mut sources = header.keys.iter().chain(&header.floors).map(|key| key.source);
+    match sources.find(|source| RESERVED_SOURCES.contains(source) && !is_the_runs(*source)) {
+        Some(source) => Err(ErrorKind::Invalid.because(format!(
+            "source {source:#x} is reserved for the batches of runs: choose one outside {RESERVED_SOURCES:#x?}"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Whether the push has keys, and all are done. Its own floors have no say in that.

@@ -2,6 +2,7 @@
 
 mod budget;
 mod builder;
+mod changes;
 mod connection;
 mod download;
 mod gate;
@@ -20,6 +21,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use paceline::params::Store;
+use paceline::pod::Pod;
 use paceline::shards::WorkerStatus;
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
@@ -43,10 +45,15 @@ const LINGER: Duration = Duration::from_millis(50);
 
 /// A parameter server that is running, on threads of its own. Dropping it
 /// [shuts it down](Self::shutdown).
+///
+/// A forked child has none of those threads. It serves nothing, and dropping its copy leaves the
+/// parent's server running.
 #[must_use = "dropping a server stops it"]
 pub struct Server {
     shared: Arc<Shared>,
     address: SocketAddr,
+    /// The process that has the thread.
+    process: u32,
     /// Dropping the sender stops the thread.
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -88,6 +95,17 @@ impl Server {
         self.shared.model.store().ok()
     }
 
+    /// The pod that deals out its batches, once a run has started: for its warnings and its metrics.
+    pub fn pod(&self) -> Option<&Pod> {
+        self.shared.run.pod()
+    }
+
+    /// The [hash of the run's data](crate::Plan::data_hash), once it has one. Keep it with your
+    /// checkpoints, and [give it](ServerBuilder::data_hash) to the server that resumes.
+    pub fn data_hash(&self) -> Option<u64> {
+        self.shared.run.data_hash()
+    }
+
     /// Its statistics.
     pub fn stats(&self) -> ServerStats {
         ServerStats::new(Shared::stats(&self.shared))
@@ -122,7 +140,8 @@ impl Server {
             Err(error) => _ = ready.send(Err(error)),
         };
         let thread = std::thread::Builder::new().name("paceline-grpc".into()).spawn(serve);
-        let server = Self { shared, address, running: Some((stop, thread.map_err(start)?)) };
+        let running = Some((stop, thread.map_err(start)?));
+        let server = Self { shared, address, process: std::process::id(), running };
         let ready = readiness.recv().unwrap_or_else(|gone| Err(std::io::Error::other(gone)));
         ready.map(|()| server).map_err(start)
     }
@@ -196,6 +215,9 @@ impl Shared {
         if let Some(pod) = self.run.pod() {
             (stats.batches, stats.batches_done) = (pod.batches(), pod.batches_done());
             stats.failures = pod.failure_count() as u64;
+            for paceline::pod::Figure { name, mean, samples, recent, .. } in pod.figures() {
+                stats.figures.push(proto::Figure { name, mean, samples, recent });
+            }
             for worker in pod.workers() {
                 stats.samples += worker.shard.samples;
                 stats.workers += u64::from(is_live(worker.shard.status));
@@ -221,7 +243,10 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
+        if self.process != std::process::id() {
+            // The sender would wake the parent's poller, and the thread cannot be joined.
+            std::mem::forget(self.running.take());
+        } else if let Some((stop, thread)) = self.running.take() {
             drop(stop);
             // A panic there has been printed, and nothing is left to stop.
             let _ = thread.join();

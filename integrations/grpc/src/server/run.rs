@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
-use paceline::params::{Gradients, Snapshot, Store};
+use paceline::params::{Snapshot, Store};
 use paceline::pod::{Commit, Lease, Mode, Pod, PodBuilder, PodError, Worker};
 use paceline::shards::{Batch, Shards, ShardsBuilder, ShardsError};
 use tokio::sync::Notify;
@@ -35,7 +35,10 @@ pub(super) struct Rules {
 
 pub(super) struct Run {
     pod: OnceLock<Pod>,
+    /// Whether the host gave the pod, which may then have a hook or save inside any take or commit.
+    is_hosts: bool,
     rules: Rules,
+    data_hash: OnceLock<u64>,
     /// By the client's id. Never locked by the holder of a remote's lock.
     remotes: Mutex<HashMap<u64, Entry>>,
     most: usize,
@@ -78,13 +81,32 @@ impl Rules {
 }
 
 impl Run {
-    pub(super) fn new(pod: Option<Pod>, rules: Rules, most: usize) -> Self {
+    pub(super) fn new(pod: Option<Pod>, rules: Rules, most: usize, data_hash: Option<u64>) -> Self {
+        let is_hosts = pod.is_some();
         let (pod, most) = (pod.map_or_else(OnceLock::new, OnceLock::from), most.min(RANKS));
-        Self { pod, rules, remotes: Mutex::default(), most, changed: Notify::new() }
+        let data_hash = data_hash.map_or_else(OnceLock::new, OnceLock::from);
+        Self {
+            pod,
+            is_hosts,
+            rules,
+            data_hash,
+            remotes: Mutex::default(),
+            most,
+            changed: Notify::new(),
+        }
     }
 
     pub(super) fn pod(&self) -> Option<&Pod> {
         self.pod.get()
+    }
+
+    pub(super) fn data_hash(&self) -> Option<u64> {
+        self.data_hash.get().copied()
+    }
+
+    /// Does `work` on a model of so many `bytes`, without holding up other calls.
+    pub(super) fn compute<T>(&self, bytes: usize, work: impl FnOnce() -> T) -> T {
+        compute(if self.is_hosts { usize::MAX } else { bytes }, work)
     }
 
     pub(super) async fn take(&self, store: &Store, request: &proto::TakeRequest) -> Result<Taken> {
@@ -92,7 +114,7 @@ impl Run {
         let (end, bytes) = (Instant::now() + wait, download::size(&store.snapshot()));
         loop {
             let changed = self.changed.notified();
-            let taken = compute(bytes, || self.try_take(store, request))?;
+            let taken = self.compute(bytes, || self.try_take(store, request))?;
             if taken.is_ready() || Instant::now() >= end {
                 return Ok(taken);
             }
@@ -113,11 +135,11 @@ impl Run {
         }
     }
 
-    /// Commits a lease, once `fill` has written its gradient.
+    /// Commits a lease, once `fill` has written what it hands in.
     pub(super) fn commit(
         &self,
         header: &proto::CommitHeader,
-        fill: impl FnOnce(&mut Gradients) -> paceline::Result<()>,
+        fill: impl FnOnce(&mut Lease) -> paceline::Result<()>,
     ) -> Result<Commit> {
         let Some(remote) = self.find(header.worker) else { return Ok(Commit::Redo) };
         let commit = lock(&remote).commit(header.lease, fill);
@@ -182,7 +204,14 @@ impl Run {
             return Err(ErrorKind::Invalid.because("the worker's id is 0, expected a random one"));
         }
         let mut remotes = lock(&self.remotes);
+        let hash = request.plan.and_then(|plan| plan.data_hash);
+        if let Some((own, given)) = self.data_hash().zip(hash).filter(|(own, given)| own != given) {
+            let message =
+                format!("the server's run has other data, of hash {own:x} and not {given:x}");
+            return Err(ErrorKind::Mismatch.because(message));
+        }
         let pod = self.start_or_match(store, request.plan.map(Plan))?;
+        hash.into_iter().for_each(|hash| _ = self.data_hash.set(hash));
         if let Some(entry) = remotes.get(&request.worker) {
             return Ok(Some(entry.remote.clone()));
         }
@@ -254,12 +283,12 @@ impl Remote {
     fn commit(
         &mut self,
         id: u64,
-        fill: impl FnOnce(&mut Gradients) -> paceline::Result<()>,
+        fill: impl FnOnce(&mut Lease) -> paceline::Result<()>,
     ) -> paceline::Result<Commit> {
         let Some((_, mut lease)) = self.lease.take_if(|(held, _)| *held == id) else {
             return Ok(self.last.filter(|last| last.0 == id).map_or(Commit::Redo, |last| last.1));
         };
-        fill(lease.gradients_mut())?;
+        fill(&mut lease)?;
         let commit = self.worker.commit(lease)?;
         self.last = Some((id, commit));
         Ok(commit)

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::task::Poll;
 
-use paceline::params::Snapshot;
 use paceline::pod::Commit;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::changes::Changes;
 use super::download::{self, Download, Payload};
-use super::upload::{Upload, require_floats};
+use super::upload::Upload;
 use super::{Shared, compute, keys, model};
 use crate::error::{ErrorKind, Result};
 use crate::wire::proto::parameter_server_server::ParameterServer;
@@ -53,18 +53,14 @@ impl Shared {
     async fn push_from(&self, stream: Streaming<PushRequest>) -> Result<Option<Receipt>> {
         let store = self.model.store()?;
         let (header, upload) = Upload::open(self, stream).await?;
-        let PushHeader { gradients, assignments, keys, floors, .. } = &header;
+        let (PushHeader { keys, floors, .. }, changes) = (&header, Changes::of_push(&header));
         keys::require_room(store.snapshot().ledger(), &header)?;
-        require_floats(&store.snapshot(), gradients, "gradient")?;
-        require_floats(&store.snapshot(), assignments, "assignment")?;
-        let data = upload.receive(gradients.iter().chain(assignments)).await?;
+        keys::refuse_reserved(store.snapshot().ledger(), self.run.pod(), &header)?;
+        changes.check(store)?;
+        let data = upload.receive(changes.tensors()).await?;
 
-        let tensors = gradients.iter().chain(assignments).enumerate();
-        let mut values = tensors.map(|(at, tensor)| (&tensor.name, data.values(at, tensor)));
-        let mut push = store
-            .prepare()
-            .gradients(values.by_ref().take(gradients.len()))
-            .assign(values)
+        let mut push = changes
+            .add_to(store.prepare(), &data)
             .scale(header.scale.unwrap_or(1.0))
             .keys(keys.iter().map(|key| (key.source, key.number)));
         push = floors.iter().fold(push, |push, floor| push.raise_floor(floor.source, floor.number));
@@ -104,28 +100,13 @@ impl Shared {
     async fn commit_from(&self, stream: Streaming<CommitRequest>) -> Result<Commit> {
         let store = self.model.store()?;
         let (header, upload) = Upload::open(self, stream).await?;
-        require_committable(&store.snapshot(), &header.gradients)?;
-        let data = upload.receive(&header.gradients).await?;
-        compute(download::size(&store.snapshot()), || {
-            self.run.commit(&header, |gradients| {
-                header.gradients.iter().enumerate().try_for_each(|(at, tensor)| {
-                    gradients.get_mut(&tensor.name).map(|to| data.widen(at, tensor, to))
-                })
-            })
+        let changes = Changes::of_commit(&header);
+        changes.check(store)?;
+        let data = upload.receive(changes.tensors()).await?;
+        self.run.compute(download::size(&store.snapshot()), || {
+            self.run.commit(&header, |lease| Changes::fill(&header, &data, lease))
         })
     }
-}
-
-/// Refuses a commit's gradients while its lease is still untouched.
-fn require_committable(snapshot: &Snapshot, gradients: &[Tensor]) -> Result<()> {
-    require_floats(snapshot, gradients, "gradient")?;
-    gradients.iter().try_for_each(|tensor| {
-        if snapshot.info(&tensor.name)?.is_frozen() {
-            let message = format!("tensor {:?} is frozen, and takes no gradient", tensor.name);
-            return Err(ErrorKind::Invalid.because(message));
-        }
-        Ok(())
-    })
 }
 
 #[tonic::async_trait]
@@ -165,8 +146,9 @@ impl ParameterServer for Arc<Shared> {
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
-        let live = self.run.heartbeat(request.get_ref().worker);
-        self.reply(Ok(HeartbeatResponse { live, revision: REVISION }))
+        let HeartbeatRequest { worker, revision } = request.into_inner();
+        let (live, revision) = (self.run.heartbeat(worker), revision.clamp(1, REVISION));
+        self.reply(Ok(HeartbeatResponse { live, revision }))
     }
 
     async fn leave(&self, request: Request<LeaveRequest>) -> Reply<LeaveResponse> {

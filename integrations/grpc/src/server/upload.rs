@@ -8,7 +8,6 @@ use bytes::Bytes;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use half::{bf16, f16};
 use paceline::Values;
-use paceline::params::Snapshot;
 use tokio::time::{Instant, timeout_at};
 use tonic::{Code, Streaming};
 
@@ -129,7 +128,7 @@ impl Received<'_> {
         &bytemuck::cast_slice(&self.buffer)[self.ranges[at].clone()]
     }
 
-    /// The floats of `tensor`, which is at `at` and has passed [`require_floats`].
+    /// The floats of `tensor`, which is at `at` and has been checked to hold floats.
     pub(super) fn values(&self, at: usize, tensor: &proto::Tensor) -> Values<'_> {
         match tensor.data_type() {
             proto::DataType::Bf16 => Values::Bf16(bytemuck::cast_slice(self.bytes(at))),
@@ -171,26 +170,4 @@ impl Spares {
             || ErrorKind::Busy.because(format!("the server has no memory for {bytes} bytes"));
         reused.flatten().or_else(|| zeroed(bytes)).ok_or_else(lack)
     }
-}
-
-/// Refuses floats that the store would, before room is made for them. `what` they are is for the
-/// message.
-pub(super) fn require_floats(
-    snapshot: &Snapshot,
-    tensors: &[proto::Tensor],
-    what: &str,
-) -> Result<()> {
-    use proto::DataType::{Bf16, F16, F32};
-    tensors.iter().try_for_each(|tensor| {
-        let (name, len) = (&tensor.name, tensor.elements());
-        let expected = snapshot.get(name)?.len();
-        if !matches!(tensor.data_type(), F32 | Bf16 | F16) {
-            return Err(tensor.wrong_type("F32, BF16 or F16"));
-        } else if len != expected {
-            let message =
-                format!("{what} for {name:?} has {len} values, the tensor has {expected}");
-            return Err(ErrorKind::Invalid.because(message));
-        }
-        Ok(())
-    })
 }

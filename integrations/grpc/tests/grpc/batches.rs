@@ -9,11 +9,7 @@ use paceline::shards::Shards;
 use paceline_grpc::ErrorKind::*;
 use paceline_grpc::{Client, Plan, Server};
 
-use crate::{assert_refused, connect, eventually, pair, serve, values, with_big};
-
-fn worker(server: &Server, plan: Plan) -> Client {
-    Client::builder(server.address()).plan(plan).connect().unwrap()
-}
+use crate::{assert_refused, connect, eventually, pair, serve, values, with_big, worker};
 
 #[test]
 fn each_sample_counts_once_an_epoch_in_every_mode() {

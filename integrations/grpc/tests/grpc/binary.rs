@@ -16,7 +16,7 @@ use crate::proxy::Proxy;
 use crate::raw::{Raw, assert_status, chunk, floats, header};
 use crate::{MEBI, assert_refused, eventually, listing, pair, values, with_big};
 
-fn checkpoints(folder: &Path) -> Vec<String> {
+pub fn checkpoints(folder: &Path) -> Vec<String> {
     let names = fs::read_dir(folder.join("saves")).unwrap().map(|it| it.unwrap().file_name());
     let mut names: Vec<_> = names.filter_map(|it| it.into_string().ok()).collect();
     names.retain(|name| name.starts_with("checkpoint-") && name.ends_with(".safetensors"));
@@ -76,6 +76,14 @@ fn a_bad_flag_ends_the_start_with_its_cause() {
         ("--optimizer adam --learning-rate 1 --momentum 0.9", "--momentum is not for adam"),
         ("--optimizer adam --learning-rate 1 --betas 1 1", "betas"),
         ("--learning-rate 1", "--optimizer"),
+        ("--linear-steps 5 --decay-steps 4 --warmup-steps 2", "must cover"),
+        ("--group 'a --rate 1'", "unexpected argument '--rate'"),
+        ("--group 'a --learning-rate=-1'", "rate"),
+        ("--group 'a --betas 0.5 0.5'", "betas"),
+        ("--group 'a --optimizer adam --learning-rate 1 --momentum 1'", "is not for adam"),
+        ("--new-stage", "--model"),
+        ("--export absent/model", "absent"),
+        ("--export out --export-like absent", "absent"),
         ("--mode-size 2", "not for async"),
         ("--mode quorum --mode-size 0", "quorum"),
         ("--model absent", "absent"),
@@ -149,9 +157,9 @@ fn after_a_crash_clients_notice_the_older_checkpoint() {
     client.push([("a", &[1.0; 2])]).unwrap();
     assert_eq!(client.pull().unwrap().version(), 1);
 
+    drop(server);
     let mut restarted = Process::server(folder.path(), flags);
     proxy.redirect(restarted.address());
-    drop(server);
     Client::builder(proxy.address).connect().unwrap().push([("b", &[1.0; 2])]).unwrap();
     assert_refused(client.push([("a", &[1.0; 2])]), Incarnation, "");
     let weights = client.pull().unwrap();
@@ -164,10 +172,12 @@ fn checkpoints_are_saved_in_the_background_and_pruned() {
     let folder = tempfile::tempdir().unwrap();
     let flags = "--checkpoint saves --checkpoint-every-seconds 0.05 --checkpoint-keep 1";
     let mut server = Process::server(folder.path(), flags);
-    server.client().initialize(&pair().build().unwrap().snapshot()).unwrap();
-    eventually(
-        || matches!(&checkpoints(folder.path())[..], [one] if **one > *"checkpoint-00000004"),
-    );
+    let mut client = server.client();
+    client.initialize(&pair().build().unwrap().snapshot()).unwrap();
+    eventually(|| {
+        client.push([("a", &[1.0; 2])]).unwrap();
+        matches!(&checkpoints(folder.path())[..], [one] if **one > *"checkpoint-00000004")
+    });
 }
 
 #[test]

@@ -2,18 +2,22 @@
 
 mod batches;
 mod binary;
+mod files;
 mod limits;
 #[path = "../../../../tests/support/listing.rs"]
 mod listing;
 mod malformed;
+mod older;
 mod process;
 mod proxy;
 mod python;
 mod raw;
 mod retries;
 mod security;
+mod settings;
 mod store;
 mod training;
+mod updates;
 
 // The trainer's own data and model, for the run in one process that others are compared with.
 #[path = "../../../../examples/train/data.rs"]
@@ -27,7 +31,7 @@ use std::time::{Duration, Instant};
 
 use paceline::optim::Sgd;
 use paceline::params::{Store, StoreBuilder};
-use paceline_grpc::{Client, ErrorKind, Server, ServerBuilder};
+use paceline_grpc::{Client, ErrorKind, Plan, Server, ServerBuilder};
 
 type Result<T> = std::result::Result<T, paceline::BoxError>;
 
@@ -54,6 +58,10 @@ fn serve(tensors: StoreBuilder, builder: ServerBuilder) -> (Store, Server) {
 
 fn connect(server: &Server) -> Client {
     Client::builder(server.address()).connect().unwrap()
+}
+
+fn worker(server: &Server, plan: Plan) -> Client {
+    Client::builder(server.address()).plan(plan).connect().unwrap()
 }
 
 fn values(store: &Store, tensor: &str) -> Vec<f32> {

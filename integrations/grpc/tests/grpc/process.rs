@@ -5,11 +5,11 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 
-use paceline_grpc::Client;
+use paceline_grpc::{Client, Plan};
 
 use crate::eventually;
 
-const SERVER: &str = env!("CARGO_BIN_EXE_paceline-server");
+pub const SERVER: &str = env!("CARGO_BIN_EXE_paceline-server");
 
 pub struct Process {
     child: Child,
@@ -23,13 +23,20 @@ impl Process {
         Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
     }
 
-    /// `paceline-server` in `folder`, on a free port unless `flags` name an address.
+    /// `paceline-server` in `folder`, on a free port unless `flags` name an address. What stands in
+    /// single quotes is one argument.
     pub fn server(folder: &Path, flags: &str) -> Self {
         let mut command = Command::new(SERVER);
         if !flags.contains("--listen") {
             command.args(["--listen", "127.0.0.1:0"]);
         }
-        Self::spawn(command.current_dir(folder).args(flags.split_whitespace()))
+        for (at, part) in flags.split('\'').enumerate() {
+            match at % 2 {
+                0 => command.args(part.split_whitespace()),
+                _ => command.arg(part),
+            };
+        }
+        Self::spawn(command.current_dir(folder))
     }
 
     /// `train_grpc` in `folder`.
@@ -56,6 +63,10 @@ impl Process {
         Client::builder(self.address()).connect().unwrap()
     }
 
+    pub fn worker(&mut self, plan: Plan) -> Client {
+        Client::builder(self.address()).plan(plan).connect().unwrap()
+    }
+
     pub fn signal(&self, name: &str) {
         let script = format!("kill -s {name} {}", self.child.id());
         assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
@@ -67,6 +78,23 @@ impl Process {
         let (status, output, errors) = self.wait();
         assert!(status.success(), "{status}: {output}{errors}");
         output
+    }
+
+    /// Ends it with SIGTERM, and gives the rest of its output, and then its warnings.
+    #[track_caller]
+    pub fn stop(mut self) -> String {
+        self.signal("TERM");
+        let (status, output, errors) = self.wait();
+        assert!(status.success(), "{status}: {output}{errors}");
+        output + &errors
+    }
+
+    /// Waits for a line of standard error that has `words`.
+    pub fn await_warning(&mut self, words: &str) -> String {
+        // A buffer of one byte takes nothing of the lines that follow.
+        let lines = BufReader::with_capacity(1, self.child.stderr.as_mut().unwrap()).lines();
+        let found = lines.map(Result::unwrap).find(|line| line.contains(words));
+        found.unwrap_or_else(|| panic!("it never warned of {words:?}"))
     }
 
     #[track_caller]

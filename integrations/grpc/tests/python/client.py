@@ -80,6 +80,7 @@ def main(address: str, token: str) -> None:
     anonymous = functools.partial(stub.Stats, pb.StatsRequest(), timeout=60)
     assert refusal(anonymous) == (grpc.StatusCode.UNAUTHENTICATED, "unauthenticated")
     assert call("Heartbeat", pb.HeartbeatRequest()).revision == 1
+    assert call("Heartbeat", pb.HeartbeatRequest(revision=99)).revision == 2
 
     model = {"w": array("f", range(LARGE)), "b": array("f", [0, 0])}
     header = pb.InitializeHeader(tensors=describe(model))
@@ -113,6 +114,8 @@ def main(address: str, token: str) -> None:
         assert call("Heartbeat", pb.HeartbeatRequest(worker=worker)).live
         seen += taken.lease.samples
         header = pb.CommitHeader(worker=worker, lease=taken.lease.id, gradients=describe(gradient))
+        header.partial = True
+        header.figures.add(name="loss", value=0.5)
         outcome = call("Commit", stream(pb.CommitRequest, header, gradient)).outcome
         assert outcome == pb.COMMIT_OUTCOME_APPLIED
     call("Leave", pb.LeaveRequest(worker=worker))
@@ -120,6 +123,7 @@ def main(address: str, token: str) -> None:
 
     stats = call("Stats", pb.StatsRequest())
     assert (stats.stamp.version, stats.samples, stats.duplicates) == (5, 10, 1)
+    assert [(figure.name, figure.mean) for figure in stats.figures] == [("loss", 0.5)]
     print("passed")
 
 

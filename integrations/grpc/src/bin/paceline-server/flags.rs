@@ -4,21 +4,29 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{ArgGroup, CommandFactory, FromArgMatches, Parser};
 use paceline::checkpoint::Folder;
 
+use crate::files::ExportFlags;
+use crate::rule::RULE_SOURCE;
 use crate::training::Training;
 
 /// Serves a model's weights, its optimizer and the batches of a run over gRPC.
 ///
 /// The model is the newest checkpoint in --checkpoint, or else --model, or else what the first
-/// client sends. SIGTERM and Ctrl-C end the calls under way, save, and exit.
+/// client sends. A checkpoint's settings go on, except for those that flags now give otherwise. A
+/// finished run is saved at once. SIGTERM and Ctrl-C end the calls under way, save, and exit.
 #[derive(Debug, Parser)]
 #[command(name = "paceline-server", version)]
+#[command(group(ArgGroup::new(RULE_SOURCE).args(["optimizer", "checkpoint", "model"]).multiple(true)))]
 pub struct Flags {
-    /// A safetensors file, an index of shards, or a folder that holds either
+    /// A safetensors file, an index of shards, or a folder that holds either or checkpoints
     #[arg(long, value_name = "PATH")]
     pub model: Option<PathBuf>,
+
+    /// Take only the weights of --model, and none of its progress, moments or settings
+    #[arg(long, requires = "model")]
+    pub new_stage: bool,
 
     /// A folder to save checkpoints in, and to resume from
     #[arg(long, value_name = "DIR")]
@@ -40,6 +48,9 @@ pub struct Flags {
     /// A worker that is silent for this long loses its batch to the others
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
     pub lease_timeout: Duration,
+
+    #[command(flatten, next_help_heading = "Export")]
+    pub export: ExportFlags,
 
     #[command(flatten, next_help_heading = "Training")]
     pub training: Training,
@@ -94,6 +105,14 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// The process's own flags. It exits if they are wrong.
+    pub fn read() -> Self {
+        let matches = Self::command().get_matches();
+        let mut flags = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        flags.training.schedule.keep_given(&matches);
+        flags
+    }
+
     pub fn folder(&self) -> Option<Folder> {
         let folder = Folder::new(self.checkpoint.as_ref()?);
         let folder = folder.every(self.checkpoint_every_seconds).keep(self.checkpoint_keep);
@@ -118,8 +137,6 @@ mod listing;
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     /// A line for each flag with its values and default, and one for each choice that it offers.

@@ -27,13 +27,47 @@ const COUNTS: [(&str, &str, Count); 11] = [
     ("server_worker_failures_total", "Workers that have failed", |it| it.failures),
 ];
 
-/// Serves the metrics of `server`, and those of its store if it has one by now.
-pub fn serve(server: &Arc<Server>, address: SocketAddr) -> paceline::Result<monitor::Server> {
-    let mut monitor =
-        server.store().into_iter().fold(Monitor::builder(), |it, store| it.store(store));
-    for (name, help, count) in COUNTS {
-        let server = server.clone();
-        monitor = monitor.custom(name, help, move || count(&server.stats()) as f64);
+/// The metrics of a server, and those of its store and its run once it has them.
+pub struct Page {
+    served: monitor::Server,
+    sources: Sources,
+}
+
+/// Whether the server has a store, and whether it has a run.
+type Sources = (bool, bool);
+
+fn sources(server: &Server) -> Sources {
+    (server.store().is_some(), server.pod().is_some())
+}
+
+impl Page {
+    pub fn new(server: &Arc<Server>, address: SocketAddr) -> paceline::Result<Self> {
+        let sources = sources(server);
+        let mut monitor = match (server.pod(), server.store()) {
+            (Some(pod), _) => Monitor::builder().pod(pod),
+            (None, Some(store)) => Monitor::builder().store(store),
+            (None, None) => Monitor::builder(),
+        };
+        for (name, help, count) in COUNTS {
+            let server = server.clone();
+            monitor = monitor.custom(name, help, move || count(&server.stats()) as f64);
+        }
+        Ok(Self { served: monitor.build()?.serve(address)?, sources })
     }
-    monitor.build()?.serve(address)
+
+    pub fn address(&self) -> SocketAddr {
+        self.served.address()
+    }
+
+    /// A monitor's sources are fixed, so a store or a run that a client brings needs a new page.
+    pub fn follow(self, server: &Arc<Server>) -> Option<Self> {
+        if self.sources == sources(server) {
+            return Some(self);
+        }
+        let address = self.address();
+        drop(self);
+        Self::new(server, address)
+            .inspect_err(|error| crate::warn(format_args!("warning: {error}")))
+            .ok()
+    }
 }

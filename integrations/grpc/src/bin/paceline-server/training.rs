@@ -1,43 +1,23 @@
-//! The flags that say how gradients are applied.
+//! The flags that say how gradients are applied, and the store that they make of a model.
 
 use clap::{Args, ValueEnum};
-use paceline::optim::{Adagrad, Adam, AdamW, Clip, Optimizer, Schedule, Sgd};
+use paceline::optim::{Clip, Schedule, Sgd};
 use paceline::params::{Store, StoreBuilder};
 use paceline::pod::Mode;
 
-use crate::Result;
+use crate::groups::GroupFlags;
+use crate::rule::RuleFlags;
+use crate::schedule::ScheduleFlags;
+use crate::{Result, say};
 
-#[derive(Debug, Args)]
+/// How to train on from a checkpoint's weights alone.
+pub const NEW_STAGE: &str =
+    "start from its weights with --model PATH --new-stage, and an empty --checkpoint folder";
+
+#[derive(Clone, Debug, Args)]
 pub struct Training {
-    /// The update rule, with PyTorch's defaults. Without it: a checkpoint's own, or else SGD at
-    /// 0.01 with momentum 0.9
-    #[arg(long, value_enum, requires = "learning_rate")]
-    optimizer: Option<Rule>,
-
-    /// The rate, before the schedule
-    #[arg(long, value_name = "RATE", requires = "optimizer")]
-    learning_rate: Option<f64>,
-
-    /// For every rule
-    #[arg(long, value_name = "FACTOR", requires = "optimizer")]
-    weight_decay: Option<f64>,
-
-    /// For sgd
-    #[arg(long, value_name = "FACTOR", requires = "optimizer")]
-    momentum: Option<f64>,
-
-    /// For sgd, with --momentum
-    #[arg(long, requires = "momentum")]
-    nesterov: bool,
-
-    /// For adam and adamw
-    #[arg(long, num_args = 2, value_names = ["BETA1", "BETA2"], requires = "optimizer")]
-    #[arg(action = clap::ArgAction::Set)]
-    betas: Option<Vec<f64>>,
-
-    /// For adam, adamw and adagrad
-    #[arg(long, requires = "optimizer")]
-    eps: Option<f64>,
+    #[command(flatten)]
+    rule: RuleFlags,
 
     /// Scale each step's gradients to at most this joint L2 norm
     #[arg(long, value_name = "NORM")]
@@ -47,21 +27,11 @@ pub struct Training {
     #[arg(long, value_name = "VALUE", conflicts_with = "clip_norm")]
     clip_value: Option<f64>,
 
-    /// Ramp the rate up over this many steps
-    #[arg(long, value_name = "STEPS")]
-    warmup_steps: Option<u64>,
+    #[command(flatten)]
+    pub schedule: ScheduleFlags,
 
-    /// Lower the rate along a cosine over this many steps, those of the warm-up included
-    #[arg(long, value_name = "STEPS")]
-    cosine_steps: Option<u64>,
-
-    /// The share of the rate that the cosine ends at
-    #[arg(long, value_name = "FACTOR", default_value_t = 0.0, requires = "cosine_steps")]
-    cosine_floor: f64,
-
-    /// A tensor that takes no gradients. It may be given several times
-    #[arg(long, value_name = "TENSOR")]
-    freeze: Vec<String>,
+    #[command(flatten)]
+    groups: GroupFlags,
 
     /// How committed gradients reach the weights
     #[arg(long, value_enum, default_value_t = Preset::Async)]
@@ -70,14 +40,6 @@ pub struct Training {
     /// The batches in a step of sync, quorum or bulk, or the lead in stale [default: 4]
     #[arg(long, value_name = "BATCHES")]
     mode_size: Option<usize>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-enum Rule {
-    Sgd,
-    Adam,
-    Adamw,
-    Adagrad,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -89,48 +51,7 @@ enum Preset {
     Stale,
 }
 
-/// What the flags give a store. One that is not given stays as a checkpoint has it.
-pub struct Settings {
-    optimizer: Option<Optimizer>,
-    clip: Option<Clip>,
-    schedule: Option<Schedule>,
-    freeze: Vec<String>,
-}
-
-impl Settings {
-    pub fn apply(&self, builder: StoreBuilder) -> StoreBuilder {
-        let builder = self.optimizer.into_iter().fold(builder, StoreBuilder::optimizer);
-        let builder = self.clip.into_iter().fold(builder, StoreBuilder::clip);
-        self.schedule.clone().into_iter().fold(builder, StoreBuilder::schedule).freeze(&self.freeze)
-    }
-}
-
-/// Applies each flag that was given to a rule, by the method of its name.
-macro_rules! with {
-    ($flags:ident, $rule:expr, $($setting:ident),*) => {{
-        let rule = $rule;
-        $(let rule = $flags.$setting.map_or(rule, |value| rule.$setting(value));)*
-        rule.into()
-    }};
-}
-
 impl Training {
-    /// Refuses a bad value at once, even if there is no model yet.
-    pub fn settings(&self) -> Result<Settings> {
-        let cosine = self.cosine_steps.map(|steps| Schedule::cosine(steps, self.cosine_floor));
-        let settings = Settings {
-            optimizer: self.optimizer()?,
-            clip: self.clip_norm.map(Clip::GlobalNorm).or(self.clip_value.map(Clip::Value)),
-            schedule: match self.warmup_steps {
-                Some(steps) => Some(cosine.unwrap_or_else(Schedule::constant).warmup(steps)),
-                None => cosine,
-            },
-            freeze: Vec::new(),
-        };
-        settings.apply(Store::builder()).build()?;
-        Ok(Settings { freeze: self.freeze.clone(), ..settings })
-    }
-
     pub fn mode(&self) -> Result<Mode> {
         let size = self.mode_size.unwrap_or(4);
         Ok(match self.mode {
@@ -143,38 +64,78 @@ impl Training {
         })
     }
 
-    fn optimizer(&self) -> Result<Option<Optimizer>> {
-        let Some((rule, rate)) = self.optimizer.zip(self.learning_rate) else { return Ok(None) };
-        let misplaced = [
-            ("--momentum", self.momentum.is_some() && rule != Rule::Sgd),
-            ("--betas", self.betas.is_some() && !matches!(rule, Rule::Adam | Rule::Adamw)),
-            ("--eps", self.eps.is_some() && rule == Rule::Sgd),
-        ];
-        if let Some((flag, _)) = misplaced.into_iter().find(|it| it.1) {
-            return Err(format!("{flag} is not for {}", format!("{rule:?}").to_lowercase()).into());
+    /// Refuses flags that do not go together, whatever the model.
+    pub fn check(&self) -> Result<()> {
+        Ok(self.rule.check().and_then(|()| self.schedule.check())?)
+    }
+
+    /// Refuses a value that [`begin`](Self::begin) would, while there is no model yet.
+    pub fn check_for_model(&self) -> paceline::Result<()> {
+        let empty = self.settings(Store::builder(), None)?;
+        let groups = self.groups.optimizers(&self.rule)?.into_iter();
+        groups.fold(empty, |it, optimizer| it.group([""; 0], optimizer)).build().map(drop)
+    }
+
+    /// The store of a model or of a checkpoint.
+    pub fn open(&self, saved: StoreBuilder) -> Result<Store> {
+        if saved.saved_optimizer().is_none() {
+            return Ok(self.begin(saved)?);
         }
-        let betas = self.betas.iter().map(|betas| (betas[0], betas[1]));
-        Ok(Some(match rule {
-            Rule::Sgd => {
-                with!(self, Sgd::new(rate).nesterov(self.nesterov), momentum, weight_decay)
+        self.resume(saved).map_err(|error| match error {
+            paceline::Error::OptimizerChanged { .. } => {
+                format!("{error}. To change the rule, {NEW_STAGE}").into()
             }
-            Rule::Adagrad => with!(self, Adagrad::new(rate), eps, weight_decay),
-            Rule::Adam => {
-                with!(
-                    self,
-                    betas.fold(Adam::new(rate), |it, (a, b)| it.betas(a, b)),
-                    eps,
-                    weight_decay
-                )
-            }
-            Rule::Adamw => {
-                with!(
-                    self,
-                    betas.fold(AdamW::new(rate), |it, (a, b)| it.betas(a, b)),
-                    eps,
-                    weight_decay
-                )
-            }
-        }))
+            error => error.into(),
+        })
+    }
+
+    /// The store of weights that have no settings.
+    pub fn begin(&self, model: StoreBuilder) -> paceline::Result<Store> {
+        // Plain SGD allocates no moments.
+        let weights = self.groups.freeze(model.optimizer(Sgd::new(0.0)))?;
+        let groups = self.groups.groups(&weights, false, &self.rule)?;
+        let builder = self.settings(weights.to_builder().new_stage(), None)?;
+        groups.into_iter().fold(builder, |it, (names, rule)| it.group(names, rule)).build()
+    }
+
+    /// The flags are laid over the settings that the run began with, and that is the program with
+    /// which it resumes. So a flag that is left out, or is as it was, changes nothing.
+    fn resume(&self, saved: StoreBuilder) -> paceline::Result<Store> {
+        let mut loaded = saved.clone();
+        // No file holds a closure, so the flags must give a schedule in its place.
+        if saved.saved_schedule().is_none() && self.schedule.are_given() {
+            loaded = loaded.schedule(Schedule::constant());
+        }
+        let first = self.groups.freeze(loaded)?;
+        first.reset_settings()?;
+        let groups = self.groups.groups(&first, true, &self.rule)?;
+        let builder = self.settings(first.to_builder(), Some(&first))?;
+        let store =
+            groups.iter().fold(builder, |it, (names, rule)| it.group(names, *rule)).build()?;
+        let others = store.groups().len() - 1 - groups.len();
+        if others > 0 && store.groups()[0].optimizer() != first.groups()[0].optimizer() {
+            say(format_args!(
+                "the flags change the default group, and leave {others} more as saved: choose \
+                 their tensors with --group or --no-decay-below"
+            ));
+        }
+        drop(first);
+        store.resume(saved)?.iter().for_each(|difference| say(format_args!("{difference}")));
+        Ok(store)
+    }
+
+    /// Gives `builder` the default rule, the clip and the schedule: the flags over those of `saved`.
+    fn settings(
+        &self,
+        builder: StoreBuilder,
+        saved: Option<&Store>,
+    ) -> paceline::Result<StoreBuilder> {
+        let clip = self.clip_norm.map(Clip::GlobalNorm).or(self.clip_value.map(Clip::Value));
+        Ok(builder
+            .optimizer(self.rule.optimizer(saved.map(|it| it.groups()[0].optimizer()))?)
+            .clip(clip.or(saved.and_then(Store::clip)))
+            .schedule(
+                self.schedule.schedule(saved.map_or_else(Schedule::constant, Store::schedule)),
+            ))
     }
 }
