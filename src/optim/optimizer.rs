@@ -67,6 +67,11 @@ impl Optimizer {
         { self.rule }.momentum_mut().copied()
     }
 
+    /// Whether it climbs the gradient.
+    pub fn maximizes(&self) -> bool {
+        self.maximize
+    }
+
     /// How the moments are stored.
     pub fn moment_format(&self) -> MomentFormat {
         self.moment_format
@@ -106,6 +111,12 @@ impl Optimizer {
     pub fn with_momentum(mut self, momentum: f64) -> Result<Self> {
         *self.rule.momentum_mut().ok_or_else(|| lacking("momentum", momentum))? = momentum;
         Ok(self)
+    }
+
+    /// The same, climbing the gradient or descending it.
+    #[must_use]
+    pub fn with_maximize(self, maximize: bool) -> Self {
+        Self { maximize, ..self }
     }
 
     /// The same with its moments in another format. A state that is given it converts its own.

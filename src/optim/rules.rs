@@ -2,13 +2,14 @@
 
 use super::column::MomentFormat;
 use super::optimizer::{Optimizer, Rule};
+use crate::error::{Error, Result};
 
 /// Defines a rule with the settings that all rules have, and `fields` of its own.
 macro_rules! rule {
     (
         $(#[$doc:meta])* $name:ident { $($field:ident: $type:ty = $default:expr),* $(,)? }
         $(#[$decay_doc:meta])* weight_decay = $decay:literal;
-        $rule:expr
+        $($rule:tt)*
     ) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,7 +34,7 @@ macro_rules! rule {
 
             /// Climbs the gradient instead of descending it. Default off.
             pub fn maximize(self, maximize: bool) -> Self {
-                Self { common: Optimizer { maximize, ..self.common }, ..self }
+                Self { common: self.common.with_maximize(maximize), ..self }
             }
 
             /// How the moments are stored. Default [`MomentFormat::F32`].
@@ -50,7 +51,20 @@ macro_rules! rule {
 
         impl From<$name> for Optimizer {
             fn from($name { common, $($field),* }: $name) -> Self {
-                Self { rule: $rule, ..common }
+                Self { rule: $($rule)*, ..common }
+            }
+        }
+
+        /// To change one setting of a saved optimizer. It is an error if that is another rule.
+        impl TryFrom<Optimizer> for $name {
+            type Error = Error;
+
+            fn try_from(optimizer: Optimizer) -> Result<Self> {
+                let $($rule)* = optimizer.rule else {
+                    return Err(Error::setting("the rule", optimizer.rule, stringify!($name)));
+                };
+                let common = Optimizer { rule: Optimizer::default().rule, ..optimizer };
+                Ok(Self { common, $($field),* })
             }
         }
     };

@@ -25,9 +25,9 @@ pub struct SettingDifference {
 }
 
 impl SettingDifference {
-    /// Which it is: `learning rate`, `weight decay`, `betas`, `eps`, `momentum`, `moment format`,
-    /// `average decay`, `rule` for anything else about an optimizer, `clip`, `schedule` or `state`,
-    /// which is frozen or trained.
+    /// Which it is: `learning rate`, `weight decay`, `betas`, `eps`, `momentum`, `direction` for
+    /// `maximize`, `moment format`, `average decay`, `rule` for anything else about an optimizer,
+    /// `clip`, `schedule` or `state`, which is frozen or trained.
     pub fn setting(&self) -> &str {
         self.setting
     }
@@ -68,7 +68,7 @@ struct Field {
     copy: fn(Optimizer, &Optimizer) -> Option<Optimizer>,
 }
 
-const FIELDS: [Field; 7] = [
+const FIELDS: [Field; 8] = [
     Field {
         name: "learning rate",
         show: |it| show(Some(it.learning_rate())),
@@ -93,6 +93,11 @@ const FIELDS: [Field; 7] = [
         name: "momentum",
         show: |it| show(it.momentum()),
         copy: |to, from| to.with_momentum(from.momentum()?).ok(),
+    },
+    Field {
+        name: "direction",
+        show: |it| if it.maximizes() { "ascent" } else { "descent" }.into(),
+        copy: |to, from| Some(to.with_maximize(from.maximizes())),
     },
     Field {
         name: "moment format",

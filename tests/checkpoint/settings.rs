@@ -201,3 +201,14 @@ fn settings_that_do_not_fit_their_store_are_refused() {
         assert!(matches!(refused, Err(Error::Checkpoint { .. })), "{to}");
     }
 }
+
+#[test]
+fn a_saved_optimizer_turns_back_into_its_own_rule_and_no_other() {
+    let rule = AdamW::new(0.5).betas(0.5, 0.75).amsgrad(true).maximize(true).average_decay(0.5);
+    let store = Store::builder().tensor("a", [], [1.0]).optimizer(rule).build().unwrap();
+    let optimizer = saved(&store).saved_optimizer().unwrap();
+    assert_eq!(AdamW::try_from(optimizer).unwrap(), rule);
+    assert!(
+        paceline::optim::Adam::try_from(optimizer).is_err() && Sgd::try_from(optimizer).is_err()
+    );
+}

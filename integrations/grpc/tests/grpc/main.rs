@@ -13,6 +13,7 @@ mod proxy;
 mod python;
 mod raw;
 mod retries;
+mod rules;
 mod security;
 mod settings;
 mod store;

@@ -15,12 +15,12 @@ use crate::{assert_refused, values};
 
 const TENSORS: [&str; 4] = ["fc.weight", "fc.bias", "head.weight", "head.bias"];
 
-fn model() -> StoreBuilder {
+pub fn model() -> StoreBuilder {
     let shape = |name: &str| if name.ends_with("weight") { vec![1, 1] } else { vec![1] };
     TENSORS.iter().fold(Store::builder(), |it, name| it.tensor(name, shape(name), [1.0]))
 }
 
-fn folder_with_model() -> TempDir {
+pub fn folder_with_model() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     checkpoint::export(&model().build().unwrap().snapshot(), folder.path().join("model")).unwrap();
     folder
@@ -32,12 +32,12 @@ fn newest(folder: &Path) -> Store {
 }
 
 /// Runs a server for one push, and gives the store that it has saved.
-fn run(folder: &TempDir, flags: &str) -> Store {
+pub fn run(folder: &TempDir, flags: &str) -> Store {
     run_until_told(folder, flags, &[])
 }
 
 /// As `run`, for a server that says lines which begin with each of `told`, before it listens.
-fn run_until_told(folder: &TempDir, flags: &str, told: &[&str]) -> Store {
+pub fn run_until_told(folder: &TempDir, flags: &str, told: &[&str]) -> Store {
     let flags = format!("--model model --checkpoint saves {flags}");
     let mut server = Process::server(folder.path(), &flags);
     told.iter().for_each(|line| _ = server.read(line));
@@ -46,11 +46,11 @@ fn run_until_told(folder: &TempDir, flags: &str, told: &[&str]) -> Store {
     newest(&folder.path().join("saves"))
 }
 
-fn optimizers(store: &Store) -> [Option<Optimizer>; 4] {
+pub fn optimizers(store: &Store) -> [Option<Optimizer>; 4] {
     TENSORS.map(|name| store.group(name).ok().map(|group| group.optimizer()))
 }
 
-fn all(optimizers: [impl Into<Optimizer>; 4]) -> [Option<Optimizer>; 4] {
+pub fn all(optimizers: [impl Into<Optimizer>; 4]) -> [Option<Optimizer>; 4] {
     optimizers.map(|it| Some(it.into()))
 }
 

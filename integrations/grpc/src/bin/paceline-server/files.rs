@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use clap::{Args, ValueEnum};
 use paceline::checkpoint::{self, Checkpoint, Export, Folder, FolderLock, Precision, Saver};
+use paceline::optim::Optimizer;
 use paceline::params::{Store, StoreBuilder};
 use paceline_grpc::Server;
 
@@ -31,6 +32,10 @@ pub struct ExportFlags {
     /// Export a tensor under a second name too, as a tied head needs. It may be given several times
     #[arg(long, num_args = 2, value_names = ["ALIAS", "TENSOR"], requires = "export")]
     export_tie: Vec<String>,
+
+    /// Export the moving averages that --average-decay keeps, in place of the weights
+    #[arg(long, requires = "export")]
+    export_averaged: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -41,6 +46,17 @@ enum FloatType {
 }
 
 impl ExportFlags {
+    /// Refuses to export averages that none of `optimizers` keeps.
+    pub fn check(&self, optimizers: impl IntoIterator<Item = Optimizer>) -> Result<()> {
+        let is_kept = optimizers.into_iter().any(|it| it.average_decay().is_some());
+        if self.export_averaged && !is_kept {
+            return Err(
+                "--export-averaged needs --average-decay, or a checkpoint that has it".into()
+            );
+        }
+        Ok(())
+    }
+
     fn export(&self) -> paceline::Result<Option<Export>> {
         let Some(path) = &self.export else { return Ok(None) };
         let export = self.export_like.iter().try_fold(Export::new(path)?, Export::like)?;
@@ -60,15 +76,21 @@ pub struct Files {
     /// No other process can save there while the lock is held.
     folder: Option<(Folder, FolderLock)>,
     export: Option<Export>,
+    exports_averages: bool,
     /// Of the run's data, as a checkpoint or a worker has given it. Every later save holds it.
     data_hash: Arc<OnceLock<u64>>,
 }
 
 impl Files {
     pub fn new(flags: &Flags) -> Result<Self> {
-        let export = flags.export.export()?;
+        let (export, exports_averages) = (flags.export.export()?, flags.export.export_averaged);
         let folder = flags.folder().map(|folder| folder.lock().map(|lock| (folder, lock)));
-        Ok(Self { export, folder: folder.transpose()?, data_hash: Arc::default() })
+        Ok(Self {
+            export,
+            exports_averages,
+            folder: folder.transpose()?,
+            data_hash: Arc::default(),
+        })
     }
 
     /// The newest checkpoint, or else the model.
@@ -122,6 +144,7 @@ impl Files {
         });
         let exported = self.export.iter().try_for_each(|export| {
             let snapshot = store.snapshot();
+            let snapshot = if self.exports_averages { snapshot.averaged() } else { snapshot };
             export
                 .write(&snapshot)
                 .map(|()| say(format_args!("exported version {}", snapshot.version())))

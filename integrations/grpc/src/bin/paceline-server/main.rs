@@ -17,6 +17,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use paceline::checkpoint::Saver;
+use paceline::params::Group;
 use paceline_grpc::{Server, ServerBuilder};
 
 use files::Files;
@@ -50,13 +51,14 @@ fn run(flags: Flags) -> Result<()> {
     let server = match files.load(&flags)? {
         Some(saved) => {
             let store = flags.training.open(saved)?;
+            flags.export.check(store.groups().iter().map(Group::optimizer))?;
             started.send(files.begin(&store, false)?)?;
             warn_if_idle(&store);
             files.data_hash().into_iter().fold(builder.store(&store), ServerBuilder::data_hash)
         }
         None => {
             let (training, files) = (flags.training.clone(), files.clone());
-            training.check_for_model()?;
+            flags.export.check(training.check_for_model()?)?;
             builder.on_initialize(move |tensors| {
                 let store = training.begin(tensors)?;
                 let _ = started.send(files.begin(&store, true)?);

@@ -1,7 +1,9 @@
 //! The flags of the update rule. Each changes only the setting that it names.
 
-use clap::{Args, ValueEnum};
-use paceline::optim::{Adagrad, Adam, AdamW, Optimizer, Sgd};
+use clap::{ArgAction, Args, ValueEnum};
+use paceline::optim::{
+    Adagrad, Adam, AdamW, Lion, MomentFormat, NAdam, Optimizer, RAdam, RmsProp, Sgd,
+};
 
 /// The group of flags that can say which rule a setting is for.
 pub const RULE_SOURCE: &str = "rule_source";
@@ -21,22 +23,57 @@ pub struct RuleFlags {
     #[arg(long, value_name = "FACTOR", requires = RULE_SOURCE)]
     weight_decay: Option<f64>,
 
-    /// For sgd
+    /// For every rule: climb the gradient
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    maximize: Option<bool>,
+
+    /// For every rule: how the moments are stored. A checkpoint's are converted
+    #[arg(long, value_name = "FORMAT", value_enum)]
+    moments: Option<Moments>,
+
+    /// For every rule: keep a moving average of the weights, of which each step keeps this share.
+    /// With `none`, drop a checkpoint's
+    #[arg(long, value_name = "FACTOR", value_parser = average_decay)]
+    average_decay: Option<AverageDecay>,
+
+    /// For sgd and rmsprop
     #[arg(long, value_name = "FACTOR", requires = RULE_SOURCE)]
     momentum: Option<f64>,
+
+    /// For adam, adamw, nadam, radam and lion
+    #[arg(long, num_args = 2, value_names = ["BETA1", "BETA2"], requires = RULE_SOURCE)]
+    #[arg(action = ArgAction::Set)]
+    betas: Option<Vec<f64>>,
+
+    /// For every rule but sgd and lion
+    #[arg(long, requires = RULE_SOURCE)]
+    eps: Option<f64>,
 
     /// For sgd, with --momentum
     #[arg(long, requires_all = ["optimizer", "momentum"])]
     nesterov: bool,
 
-    /// For adam and adamw
-    #[arg(long, num_args = 2, value_names = ["BETA1", "BETA2"], requires = RULE_SOURCE)]
-    #[arg(action = clap::ArgAction::Set)]
-    betas: Option<Vec<f64>>,
+    /// For adam and adamw: divide by the largest mean square so far
+    #[arg(long, requires = "optimizer")]
+    amsgrad: bool,
 
-    /// For adam, adamw and adagrad
-    #[arg(long, requires = RULE_SOURCE)]
-    eps: Option<f64>,
+    /// For nadam and radam: decay the weights as adamw does
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(hide_possible_values = true, requires = "optimizer")]
+    decoupled_weight_decay: Option<bool>,
+
+    /// For nadam: how quickly the momentum rises
+    #[arg(long, value_name = "FACTOR", requires = "optimizer")]
+    momentum_decay: Option<f64>,
+
+    /// For rmsprop: the decay of the mean square
+    #[arg(long, value_name = "FACTOR", requires = "optimizer")]
+    alpha: Option<f64>,
+
+    /// For rmsprop: divide by the gradient's standard deviation
+    #[arg(long, requires = "optimizer")]
+    centered: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -45,6 +82,27 @@ enum Rule {
     Adam,
     Adamw,
     Adagrad,
+    Nadam,
+    Radam,
+    Rmsprop,
+    Lion,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Moments {
+    F32,
+    #[value(name = "16bit")]
+    Bits16,
+    #[value(name = "8bit")]
+    Bits8,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct AverageDecay(Option<f64>);
+
+fn average_decay(text: &str) -> Result<AverageDecay, &'static str> {
+    let decay = (text != "none").then(|| text.parse()).transpose();
+    decay.map(AverageDecay).map_err(|_| "expected a number, as in 0.999, or none")
 }
 
 impl RuleFlags {
@@ -61,9 +119,15 @@ impl RuleFlags {
         use Rule::*;
         let Some(rule) = self.optimizer else { return Ok(()) };
         let flags: [(_, _, &[_]); _] = [
-            ("--momentum", self.momentum.is_some(), &[Sgd]),
-            ("--betas", self.betas.is_some(), &[Adam, Adamw]),
-            ("--eps", self.eps.is_some(), &[Adam, Adamw, Adagrad]),
+            ("--momentum", self.momentum.is_some(), &[Sgd, Rmsprop]),
+            ("--betas", self.betas.is_some(), &[Adam, Adamw, Nadam, Radam, Lion]),
+            ("--eps", self.eps.is_some(), &[Adam, Adamw, Adagrad, Nadam, Radam, Rmsprop]),
+            ("--nesterov", self.nesterov, &[Sgd]),
+            ("--amsgrad", self.amsgrad, &[Adam, Adamw]),
+            ("--decoupled-weight-decay", self.decoupled_weight_decay.is_some(), &[Nadam, Radam]),
+            ("--momentum-decay", self.momentum_decay.is_some(), &[Nadam]),
+            ("--alpha", self.alpha.is_some(), &[Rmsprop]),
+            ("--centered", self.centered, &[Rmsprop]),
         ];
         match flags.into_iter().find(|(_, is_given, rules)| *is_given && !rules.contains(&rule)) {
             Some((flag, ..)) => Err(format!("{flag} is not for {rule:?}").to_lowercase()),
@@ -73,33 +137,74 @@ impl RuleFlags {
 
     /// `saved`, or the default if there is none, with each flag that was given.
     pub fn optimizer(&self, saved: Option<Optimizer>) -> paceline::Result<Optimizer> {
-        let mut it = self.rule(saved);
-        it = self.learning_rate.into_iter().fold(it, Optimizer::with_learning_rate);
-        it = self.weight_decay.into_iter().fold(it, Optimizer::with_weight_decay);
+        let format = self.moments.map(|moments| match moments {
+            Moments::F32 => MomentFormat::F32,
+            Moments::Bits16 => MomentFormat::Bits16,
+            Moments::Bits8 => MomentFormat::Bits8,
+        });
+        let mut it =
+            self.optimizer.map_or(saved.unwrap_or_default(), |rule| self.named(rule, saved));
+        it = set(it, self.learning_rate, Optimizer::with_learning_rate);
+        it = set(it, self.weight_decay, Optimizer::with_weight_decay);
+        it = set(it, self.maximize, Optimizer::with_maximize);
+        it = set(it, format, Optimizer::with_moment_format);
+        it = set(it, self.average_decay.map(|decay| decay.0), Optimizer::with_average_decay);
         it = self.momentum.into_iter().try_fold(it, Optimizer::with_momentum)?;
         it = self.betas.iter().try_fold(it, |it, betas| it.with_betas(betas[0], betas[1]))?;
         self.eps.into_iter().try_fold(it, Optimizer::with_eps)
     }
 
-    /// The rule that the flags name, with all the settings of `saved` that it has.
-    fn rule(&self, saved: Option<Optimizer>) -> Optimizer {
-        let is_sgd = |it: &Optimizer| it.momentum().is_some() && it.eps().is_none();
-        let named = match (self.optimizer, saved) {
-            (None, saved) => return saved.unwrap_or_default(),
-            (Some(Rule::Sgd), Some(saved)) if is_sgd(&saved) && !self.nesterov => return saved,
-            (Some(Rule::Sgd), _) => Sgd::new(0.0).nesterov(self.nesterov).into(),
-            (Some(Rule::Adam), _) => Adam::new(0.0).into(),
-            (Some(Rule::Adamw), _) => AdamW::new(0.0).into(),
-            (Some(Rule::Adagrad), _) => Adagrad::new(0.0).into(),
-        };
-        saved.map_or(named, |saved| carry(saved, named))
+    /// `rule` with the settings of `saved`, and with the flags that are for that rule alone.
+    fn named(&self, rule: Rule, saved: Option<Optimizer>) -> Optimizer {
+        let (decoupled, on) = (self.decoupled_weight_decay, |flag: bool| flag.then_some(true));
+        let amsgrad = self.amsgrad || saved.is_some_and(has_amsgrad);
+        match rule {
+            Rule::Sgd => set(take_over(saved, Sgd::new), on(self.nesterov), Sgd::nesterov).into(),
+            Rule::Adam => take_over(saved, Adam::new).amsgrad(amsgrad).into(),
+            Rule::Adamw => take_over(saved, AdamW::new).amsgrad(amsgrad).into(),
+            Rule::Adagrad => take_over(saved, Adagrad::new).into(),
+            Rule::Nadam => {
+                let it =
+                    set(take_over(saved, NAdam::new), decoupled, NAdam::decoupled_weight_decay);
+                set(it, self.momentum_decay, NAdam::momentum_decay).into()
+            }
+            Rule::Radam => {
+                set(take_over(saved, RAdam::new), decoupled, RAdam::decoupled_weight_decay).into()
+            }
+            Rule::Rmsprop => {
+                let it = set(take_over(saved, RmsProp::new), self.alpha, RmsProp::alpha);
+                set(it, on(self.centered), RmsProp::centered).into()
+            }
+            Rule::Lion => take_over(saved, Lion::new).into(),
+        }
     }
 }
 
-/// `to`, with each setting of `from` that both rules have.
-fn carry(from: Optimizer, to: Optimizer) -> Optimizer {
-    let to = to.with_learning_rate(from.learning_rate()).with_weight_decay(from.weight_decay());
-    let to = from.momentum().and_then(|it| to.with_momentum(it).ok()).unwrap_or(to);
-    let to = from.betas().and_then(|it| to.with_betas(it.0, it.1).ok()).unwrap_or(to);
-    from.eps().and_then(|it| to.with_eps(it).ok()).unwrap_or(to)
+fn set<R, T>(rule: R, flag: Option<T>, setter: impl Fn(R, T) -> R) -> R {
+    flag.into_iter().fold(rule, setter)
+}
+
+fn has_amsgrad(saved: Optimizer) -> bool {
+    Adam::try_from(saved).is_ok_and(|it| it == it.amsgrad(true))
+        || AdamW::try_from(saved).is_ok_and(|it| it == it.amsgrad(true))
+}
+
+/// The rule that `new` makes, with each setting of `saved` that it has. Between two rules that
+/// matters only for Adam and AdamW, since no others can go on with each other's moments.
+fn take_over<R>(saved: Option<Optimizer>, new: fn(f64) -> R) -> R
+where
+    R: TryFrom<Optimizer> + Into<Optimizer>,
+{
+    let carry = |from: Optimizer| {
+        let to = (new(from.learning_rate()).into())
+            .with_weight_decay(from.weight_decay())
+            .with_maximize(from.maximizes())
+            .with_moment_format(from.moment_format())
+            .with_average_decay(from.average_decay());
+        let (beta1, beta2) = from.betas()?;
+        to.with_betas(beta1, beta2).ok()?.with_eps(from.eps()?).ok()?.try_into().ok()
+    };
+    saved
+        .and_then(|saved| saved.try_into().ok().or_else(|| carry(saved)))
+        .unwrap_or_else(|| new(0.0))
 }

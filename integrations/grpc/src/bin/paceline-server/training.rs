@@ -1,7 +1,7 @@
 //! The flags that say how gradients are applied, and the store that they make of a model.
 
 use clap::{Args, ValueEnum};
-use paceline::optim::{Clip, Schedule, Sgd};
+use paceline::optim::{Clip, Optimizer, Schedule, Sgd};
 use paceline::params::{Store, StoreBuilder};
 use paceline::pod::Mode;
 
@@ -69,11 +69,14 @@ impl Training {
         Ok(self.rule.check().and_then(|()| self.schedule.check())?)
     }
 
-    /// Refuses a value that [`begin`](Self::begin) would, while there is no model yet.
-    pub fn check_for_model(&self) -> paceline::Result<()> {
+    /// The optimizers of a model that is yet to come. It refuses now any value that
+    /// [`begin`](Self::begin) would then.
+    pub fn check_for_model(&self) -> paceline::Result<Vec<Optimizer>> {
+        let mut optimizers = self.groups.optimizers(&self.rule)?;
+        optimizers.push(self.rule.optimizer(None)?);
         let empty = self.settings(Store::builder(), None)?;
-        let groups = self.groups.optimizers(&self.rule)?.into_iter();
-        groups.fold(empty, |it, optimizer| it.group([""; 0], optimizer)).build().map(drop)
+        optimizers.iter().fold(empty, |it, optimizer| it.group([""; 0], *optimizer)).build()?;
+        Ok(optimizers)
     }
 
     /// The store of a model or of a checkpoint.
