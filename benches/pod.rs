@@ -1,7 +1,7 @@
 //! Taking and committing batches, and the order of the samples.
 
 use criterion::Criterion;
-use paceline::params::Store;
+use paceline::params::{DataType, Embedding, Store};
 use paceline::pod::{Mode, Pod};
 use paceline::shards::Shards;
 
@@ -34,5 +34,22 @@ fn main() {
             });
         });
     }
+
+    criterion.bench_function("pod: take and commit with a counter, a row and a figure", |b| {
+        let store = Store::builder().tensor("w", [16], [0.0; 16]);
+        let store = store.tensor_bytes("count", [], DataType::I64, &[0; 8]).build().unwrap();
+        let table = Embedding::builder(1000, 16).build().unwrap();
+        let pod = Pod::builder(&store, endless.clone()).embedding("users", &table).build().unwrap();
+        let mut worker = pod.join(0).unwrap();
+        b.iter(|| {
+            let mut lease = worker.take().unwrap().unwrap();
+            let mut update = lease.split().2;
+            update.gradient("w").unwrap();
+            update.increment("count", 1).unwrap();
+            update.sparse_gradient("users", &[7], &[0.5; 16]).unwrap();
+            update.figure("loss", 1.0).unwrap();
+            worker.commit(lease).unwrap()
+        });
+    });
     criterion.final_summary();
 }

@@ -1,7 +1,7 @@
 //! What a commit carries besides a gradient for every tensor.
 
 use paceline::optim::Sgd;
-use paceline::params::DataType;
+use paceline::params::{DataType, Selection};
 
 use super::model::count;
 use super::*;
@@ -48,6 +48,16 @@ fn a_tensor_that_no_update_names_sits_out_2000_commits() {
         assert_eq!(pod.store().snapshot().changed_at("head").unwrap(), 0);
         assert!(value(&pod, "w") < 0.0 && pod.warnings().is_empty());
     }
+}
+
+#[test]
+fn one_pattern_keeps_statistics_out_of_2000_whole_buffers() {
+    let store = Store::builder().tensor("w", [], [1.0]).tensor("bn.running_var", [], [1.91]);
+    let store = store.freeze_matching(Selection::pattern("*.running_*"));
+    let store = store.optimizer(AdamW::new(0.01).weight_decay(0.1)).build().unwrap();
+    let fill = |lease: &mut Lease| lease.gradients_mut().get_mut("w").map(|it| it[0] = 1.0);
+    let pod = train(&store, singles(2000), Mode::default(), fill);
+    assert_eq!((value(&pod, "bn.running_var"), pod.warnings()), (1.91, vec![]));
 }
 
 #[test]
