@@ -44,8 +44,8 @@ impl Pod {
         &self.shared.cluster
     }
 
-    /// Takes one-off jobs for the [devices](PodBuilder::devices). A worker runs those for its own
-    /// device when it next takes a batch, or while it waits for one.
+    /// Takes one-off jobs for the [devices](super::PodBuilder::devices). A worker runs those for
+    /// its own device when it next takes a batch, or while it waits for one.
     pub fn scheduler(&self) -> &Scheduler<Task> {
         &self.shared.devices.scheduler
     }
@@ -70,8 +70,8 @@ impl Pod {
         self.shared.dealer.plan.done(self.store().snapshot().ledger())
     }
 
-    /// The numbers of the batches that were [skipped](OnRefusal::Skip), also before a resume, as
-    /// ascending runs: at most as many as the ledger allows a source.
+    /// The numbers of the batches that were [skipped](super::OnRefusal::Skip), also before a
+    /// resume, as ascending runs: at most as many as the ledger allows a source.
     pub fn skipped(&self) -> Vec<RangeInclusive<u64>> {
         self.store().snapshot().ledger().runs(self.shared.dealer.plan.skipped_source()).collect()
     }
@@ -141,7 +141,7 @@ impl Pod {
     }
 
     /// Fails the workers that have fallen silent, and gives up on recoveries that are overdue. A
-    /// thread of the pod's does this, unless [told not to](PodBuilder::sweep_interval).
+    /// thread of the pod's does this, unless [told not to](super::PodBuilder::sweep_interval).
     pub fn sweep(&self) {
         if self.shared.process.is_current() {
             recovery::sweep(&self.shared);
