@@ -6,6 +6,8 @@ pub(crate) mod collective;
 pub(crate) mod embedding;
 mod memory;
 pub(crate) mod pod;
+#[cfg(feature = "publish")]
+pub(crate) mod publish;
 mod refused;
 pub(crate) mod scheduler;
 pub(crate) mod shards;
@@ -217,6 +219,15 @@ pub enum Error {
     Shards(shards::ShardsError),
     /// A pod refused something, or its run has stopped.
     Pod(pod::PodError),
+    /// A publisher or a follower refused something.
+    #[cfg(feature = "publish")]
+    #[non_exhaustive]
+    Publish {
+        /// The file of their segment.
+        segment: PathBuf,
+        /// Why.
+        cause: publish::PublishError,
+    },
     /// Something whose threads run in another process was used in a child that `fork` made of it.
     #[non_exhaustive]
     Forked {
@@ -341,6 +352,8 @@ impl fmt::Display for Error {
             Self::Embedding(cause) => cause.fmt(f),
             Self::Shards(cause) => cause.fmt(f),
             Self::Pod(cause) => cause.fmt(f),
+            #[cfg(feature = "publish")]
+            Self::Publish { segment, cause } => write!(f, "{}: {cause}", segment.display()),
             Self::Forked { what } => write!(
                 f,
                 "{what} belongs to the process that this one was forked from; make a new one here"

@@ -25,7 +25,8 @@
 //! "Lock-free" means apart from the system allocator.
 //!
 //! The feature `zstd` adds compressed checkpoints, `prometheus` serves the metrics of a
-//! [`monitor`], and `alertmanager` sends its alerts to an Alertmanager.
+//! [`monitor`], `alertmanager` sends its alerts to an Alertmanager, and `publish` shares weights with
+//! other processes.
 
 mod compute_type;
 mod error;
@@ -46,6 +47,14 @@ pub mod monitor;
 pub mod optim;
 pub mod params;
 pub mod pod;
+#[cfg(all(feature = "publish", not(paceline_loom)))]
+pub mod publish;
+/// The protocols alone, for their models.
+#[cfg(paceline_loom)]
+pub mod publish {
+    pub mod board;
+    pub mod inbox;
+}
 pub mod scheduler;
 pub mod shards;
 pub mod table;
@@ -71,3 +80,7 @@ pub use sync::Threads;
 #[doc = include_str!("../docs/shards.md")]
 #[doc = include_str!("../docs/store.md")]
 struct Pages;
+
+#[cfg(all(doctest, feature = "publish"))]
+#[doc = include_str!("../docs/publish.md")]
+struct PublishPage;

@@ -87,7 +87,7 @@ fn list(_proof: &ForkGuard) -> MutexGuard<'static, Vec<LockedFolder>> {
 #[cfg(unix)]
 fn open(path: &Path) -> std::io::Result<Option<Opened>> {
     use std::os::unix::fs::MetadataExt;
-    let folder = CloseOnFork::new(File::open(path)?);
+    let folder = CloseOnFork::open(|| File::open(path))?;
     folder.metadata().map(|it| Some(((it.dev(), it.ino()), folder)))
 }
 

@@ -17,10 +17,7 @@ use crate::table::{Row, Slot};
 /// thread: it can drop this, and start a sweeper of its own.
 #[derive(Debug)]
 #[must_use = "the thread stops when this is dropped"]
-pub struct Sweeper {
-    _thread: Background,
-    _paced: Paced,
-}
+pub struct Sweeper(#[expect(dead_code, reason = "held for its drop")] (Background, Paced));
 
 impl Cluster {
     /// Judges every node, publishes a [view](Self::last_view), and returns the changes that this
@@ -56,7 +53,7 @@ impl Cluster {
                 control.wait(next, || None::<()>);
             }
         });
-        Ok(Sweeper { _thread: thread?, _paced: paced })
+        Ok(Sweeper((thread?, paced)))
     }
 
     fn sweep_interval(&self) -> Duration {

@@ -107,6 +107,12 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    /// The receipt that another process has reported.
+    #[cfg(feature = "publish")]
+    pub(crate) fn new(version: u64, grad_norm: f64, staleness: Option<u64>) -> Self {
+        Self { version, grad_norm, staleness }
+    }
+
     /// The version that the push made.
     pub fn version(&self) -> u64 {
         self.version

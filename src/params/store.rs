@@ -85,6 +85,12 @@ impl Store {
         self.0.published.wait(Deadline::after(timeout), newer).ok_or_else(timed_out)
     }
 
+    /// Notified after each change, for a waiter that must hold no snapshot.
+    #[cfg(feature = "publish")]
+    pub(crate) fn on_change(&self) -> &Signal {
+        &self.0.published
+    }
+
     /// The threads that share each push.
     pub fn threads(&self) -> &Threads {
         &self.0.threads

@@ -69,6 +69,14 @@ impl<T: HasDescriptor> CloseOnFork<T> {
         ForkGuard::new().open.push(file.descriptor());
         Self { file: ManuallyDrop::new(file), process: Process::current() }
     }
+
+    /// As `new(open()?)`, with no fork in between, whose child would share the file's later locks.
+    pub(crate) fn open(open: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<Self> {
+        let mut guard = ForkGuard::new();
+        let file = open()?;
+        guard.open.push(file.descriptor());
+        Ok(Self { file: ManuallyDrop::new(file), process: Process::current() })
+    }
 }
 
 impl<T: HasDescriptor> Deref for CloseOnFork<T> {

@@ -33,6 +33,12 @@ impl Deadline {
         self.0.map(|end| end.saturating_duration_since(Instant::now()))
     }
 
+    /// The time left, but no more than `nap`.
+    #[cfg(feature = "publish")]
+    pub(crate) fn at_most(self, nap: Duration) -> Duration {
+        self.remaining().map_or(nap, |left| left.min(nap))
+    }
+
     pub(crate) fn passed(self) -> bool {
         self.remaining() == Some(Duration::ZERO)
     }

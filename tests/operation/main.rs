@@ -9,6 +9,8 @@ mod folders;
 mod fork;
 mod memory;
 mod pod;
+#[cfg(feature = "publish")]
+mod publish;
 mod warnings;
 
 use std::io::{PipeReader, PipeWriter, Read, Write};

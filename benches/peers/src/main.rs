@@ -22,6 +22,7 @@ mod mpi;
 mod optim;
 mod plot;
 mod pod;
+mod publish;
 mod push;
 mod python;
 mod read;
@@ -48,6 +49,12 @@ const SECTIONS: &[(&str, Section)] = &[
     ("submit", push::submit),
     ("snapshot", read::snapshot),
     ("pushers", contention::pushers),
+    ("follow", publish::take),
+    #[cfg(feature = "iceoryx2")]
+    ("follow-tail", publish::tail),
+    ("publish", publish::push),
+    ("follower-push", publish::remote),
+    ("publish-memory", publish::memory),
     ("checkpoint", checkpoint::save_and_load),
     ("embedding", embedding::against_pytorch),
     ("fbgemm", embedding::against_fbgemm),

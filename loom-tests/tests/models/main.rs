@@ -11,6 +11,7 @@ mod gate;
 mod health;
 mod leases;
 mod members;
+mod publish;
 mod scheduler;
 mod settings;
 mod signal;
