@@ -182,7 +182,8 @@ pub fn push(report: &mut Report) -> Result {
                 },
             ]);
             let [plain, by_hand, served] = times.map(|time| time / RUN as f64);
-            for (how, ours) in [("on the pusher's thread", by_hand), ("by a `Publication`", served)] {
+            for (how, ours) in [("on the pusher's thread", by_hand), ("by a `Publication`", served)]
+            {
                 let work = format!("a push that is published {how}, {size}, {followers} followers");
                 report.time(&work, ours, "a plain push", plain, Target::Within(1.25));
             }

@@ -25,7 +25,7 @@
 #include <stdint.h>
 
 // The revision of this header. It rises when something is added; nothing is changed or removed.
-#define PACELINE_REVISION 1
+#define PACELINE_REVISION 2
 
 // A flag of a step: make one pass, and check only the lengths. A NaN then ends up in the weights,
 // and the norm is given as NaN.
@@ -40,8 +40,18 @@ typedef struct PacelineDevice PacelineDevice;
 // A set of devices, and the policy that places jobs on them. Any threads may use it at once.
 typedef struct PacelineFleet PacelineFleet;
 
+// One whole version from another process. Any threads may read it at once. Pointers into it are
+// valid until it is refreshed, waits or is freed.
+typedef struct PacelineFollower PacelineFollower;
+
 // One node of a cluster. Any threads may use it at once.
 typedef struct PacelineNode PacelineNode;
+
+// The threads that publish a store and apply its followers' pushes. Any threads may use it at once.
+typedef struct PacelinePublication PacelinePublication;
+
+// Publishes versions of arrays that you own under a name, for one thread at a time.
+typedef struct PacelinePublisher PacelinePublisher;
 
 // One atomic change to a store, put together over several calls, for one thread at a time. It
 // copies no values: they must stay valid and unchanged until the commit. If one of those calls
@@ -145,6 +155,15 @@ typedef int32_t PacelinePolicy;
 
 // Any other cause.
 #define PACELINE_ERROR_OTHER 15
+
+// The time allowed has passed.
+#define PACELINE_ERROR_TIMEOUT 16
+
+// A live publisher has the name, or the publisher has all the followers that it allows.
+#define PACELINE_ERROR_IN_USE 17
+
+// The publisher has ended or died, and none has taken its place.
+#define PACELINE_ERROR_GONE 18
 
 // `float`.
 #define PACELINE_F32 1
@@ -727,6 +746,88 @@ PacelineStatus paceline_reservation_fail(struct PacelineReservation *reservation
 
 // Frees a reservation, and releases the device if the job has neither finished nor failed.
 void paceline_reservation_free(struct PacelineReservation *reservation);
+
+// Takes `name` for `tensors` tensors, to be published in `precision` to at most `max_followers`.
+// `names`, `shapes` and `dimensions` have an entry for each. Followers wait for its first version.
+PacelineStatus paceline_publisher_new(const char *name,
+                                      PacelinePrecision precision,
+                                      size_t max_followers,
+                                      const char *const *names,
+                                      const size_t *const *shapes,
+                                      const size_t *dimensions,
+                                      size_t tensors,
+                                      struct PacelinePublisher **publisher);
+
+// Publishes a copy of `tensors` arrays of `precision` as one version. A tensor that is not named
+// keeps its values. `version`, which may be null, gets its number: 0 at first.
+PacelineStatus paceline_publisher_publish(struct PacelinePublisher *publisher,
+                                          const char *const *names,
+                                          PacelinePrecision precision,
+                                          const void *const *values,
+                                          const size_t *lens,
+                                          size_t tensors,
+                                          uint64_t *version);
+
+// Frees a publisher and its name. Followers keep the versions that they hold.
+void paceline_publisher_free(struct PacelinePublisher *publisher);
+
+// Publishes `store` under `name`, in `precision` and to at most `max_followers`, now and after each
+// change.
+PacelineStatus paceline_store_publish(const struct PacelineStore *store,
+                                      const char *name,
+                                      PacelinePrecision precision,
+                                      size_t max_followers,
+                                      struct PacelinePublication **publication);
+
+// Returns once followers can take the store's present version, or says why they cannot.
+PacelineStatus paceline_publication_flush(const struct PacelinePublication *publication);
+
+// Publishes the last version, stops the threads and frees the name.
+void paceline_publication_free(struct PacelinePublication *publication);
+
+// Waits up to `timeout_seconds` for a live publisher named `name`, and takes its newest version.
+PacelineStatus paceline_follower_new(const char *name,
+                                     double timeout_seconds,
+                                     struct PacelineFollower **follower);
+
+// Takes the newest version, of the publisher or of its successor, and never waits. `version`, which
+// may be null, gets its number.
+PacelineStatus paceline_follower_refresh(struct PacelineFollower *follower, uint64_t *version);
+
+// As `paceline_follower_refresh`, but sleeps until there is another version than the one held.
+PacelineStatus paceline_follower_wait_newer(struct PacelineFollower *follower,
+                                            double timeout_seconds,
+                                            uint64_t *version);
+
+// Gives 1 if the publisher of the version held still lives, or else 0.
+PacelineStatus paceline_follower_is_publisher_alive(const struct PacelineFollower *follower,
+                                                    int32_t *alive);
+
+// Points to a tensor's values, which must not be written, and gives their precision. `len` may be
+// null.
+PacelineStatus paceline_follower_get(const struct PacelineFollower *follower,
+                                     const char *name,
+                                     PacelinePrecision *precision,
+                                     const void **values,
+                                     size_t *len);
+
+// As `paceline_store_push`, to the published store. `keys` has `key_count` pairs of a source and a
+// number, one after the other. `version`, which may be null, gets the new version, or 0 for a
+// duplicate. After `PACELINE_ERROR_TIMEOUT` or `PACELINE_ERROR_GONE` the push may have been
+// applied, and sending it again is safe if it has keys.
+PacelineStatus paceline_follower_push(struct PacelineFollower *follower,
+                                      const char *const *names,
+                                      PacelinePrecision precision,
+                                      const void *const *gradients,
+                                      const size_t *lens,
+                                      size_t tensors,
+                                      const uint64_t *keys,
+                                      size_t key_count,
+                                      double timeout_seconds,
+                                      uint64_t *version);
+
+// Frees a follower, and with it its hold on a version.
+void paceline_follower_free(struct PacelineFollower *follower);
 
 #ifdef __cplusplus
 }  // extern "C"

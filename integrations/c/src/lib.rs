@@ -17,6 +17,7 @@ mod field;
 mod fleet;
 mod optimizer;
 mod pointer;
+mod publish;
 mod push;
 mod snapshot;
 mod state;

@@ -3,13 +3,13 @@
 use std::ffi::{c_char, c_void};
 
 use paceline::ValuesMut;
-use paceline::checkpoint::{self, Precision};
+use paceline::checkpoint;
 use paceline::params::Snapshot;
 
 use crate::pointer::{In, InOut, Out, Owned, Taken};
 use crate::status::{Failure, PacelineStatus, guard};
 use crate::store::PacelineStore;
-use crate::values::{self, PACELINE_BF16, PACELINE_F16, PACELINE_F32, PacelinePrecision};
+use crate::values::{self, PacelinePrecision};
 
 /// Every tensor of a store at one version. Any threads may read it at once. Pointers into it are
 /// valid until it is refreshed or freed.
@@ -145,12 +145,7 @@ pub extern "C" fn paceline_snapshot_export(
     precision: PacelinePrecision,
 ) -> PacelineStatus {
     guard(|| {
-        let precision = match precision {
-            PACELINE_F32 => Precision::F32,
-            PACELINE_BF16 => Precision::Bf16,
-            PACELINE_F16 => Precision::F16,
-            _ => return Err(values::unknown(precision)),
-        };
+        let precision = values::precision(precision)?;
         Ok(checkpoint::export_as(&snapshot.get("snapshot")?.0, path.path()?, precision)?)
     })
 }

@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use paceline::Error;
 use paceline::cluster::ClusterError;
+use paceline::publish::PublishError;
 use paceline::scheduler::SchedulerError;
 
 /// `PACELINE_OK`, or why a call was refused. Later releases may add codes.
@@ -45,9 +46,15 @@ pub const PACELINE_ERROR_UNFIT: PacelineStatus = 13;
 pub const PACELINE_ERROR_PANIC: PacelineStatus = 14;
 /// Any other cause.
 pub const PACELINE_ERROR_OTHER: PacelineStatus = 15;
+/// The time allowed has passed.
+pub const PACELINE_ERROR_TIMEOUT: PacelineStatus = 16;
+/// A live publisher has the name, or the publisher has all the followers that it allows.
+pub const PACELINE_ERROR_IN_USE: PacelineStatus = 17;
+/// The publisher has ended or died, and none has taken its place.
+pub const PACELINE_ERROR_GONE: PacelineStatus = 18;
 
 /// The revision of this header. It rises when something is added; nothing is changed or removed.
-pub const PACELINE_REVISION: u32 = 1;
+pub const PACELINE_REVISION: u32 = 2;
 
 /// A status with its message. Boxed, so that success costs one word.
 #[derive(Clone)]
@@ -84,6 +91,19 @@ impl From<Error> for Failure {
             | Error::Scheduler(SchedulerError::Removed { .. }) => PACELINE_ERROR_REMOVED,
             Error::Scheduler(SchedulerError::NoRoom) => PACELINE_ERROR_NO_ROOM,
             Error::Scheduler(SchedulerError::Unfit(_)) => PACELINE_ERROR_UNFIT,
+            Error::Timeout { .. } => PACELINE_ERROR_TIMEOUT,
+            Error::Publish { cause, .. } => match cause {
+                PublishError::InUse | PublishError::TooManyFollowers { .. } => {
+                    PACELINE_ERROR_IN_USE
+                }
+                PublishError::Gone => PACELINE_ERROR_GONE,
+                PublishError::Full { .. } => PACELINE_ERROR_OUT_OF_MEMORY,
+                PublishError::OtherLayout { .. }
+                | PublishError::Damaged { .. }
+                | PublishError::NewerFormat { .. } => PACELINE_ERROR_CHECKPOINT,
+                PublishError::NoStore | PublishError::Unwritten { .. } => PACELINE_ERROR_ARGUMENT,
+                _ => PACELINE_ERROR_OTHER,
+            },
             Error::Setting { .. }
             | Error::DuplicateName { .. }
             | Error::Frozen { .. }

@@ -81,9 +81,10 @@ fn every_function_runs_in_the_guard() {
 
 /// What the header promises of threads, which no C compiler checks.
 const _: () = {
-    use crate::{builder::*, cluster::*, fleet::*, snapshot::*, state::*};
+    use crate::{builder::*, cluster::*, fleet::*, publish::*, snapshot::*, state::*};
     const fn shared<T: Send + Sync>() {}
     shared::<(PacelineStoreBuilder, PacelineStore, PacelineSnapshot, PacelineState)>();
     shared::<(PacelineCluster, PacelineNode, PacelineSweeper)>();
+    shared::<(PacelinePublisher, PacelinePublication, PacelineFollower)>();
     shared::<(PacelineFleet, PacelineDevice, PacelineReservation)>();
 };

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ffi::c_void;
 
+use paceline::checkpoint::Precision;
 use paceline::{Values, ValuesMut};
 
 use crate::pointer::{In, Kept, Out, Taken};
@@ -21,6 +22,16 @@ pub const PACELINE_F16: PacelinePrecision = 3;
 #[cold]
 pub(crate) fn unknown(precision: PacelinePrecision) -> Failure {
     Failure::argument("precision", precision, "PACELINE_F32, PACELINE_BF16 or PACELINE_F16")
+}
+
+/// The precision to round to.
+pub(crate) fn precision(precision: PacelinePrecision) -> Result<Precision> {
+    match precision {
+        PACELINE_F32 => Ok(Precision::F32),
+        PACELINE_BF16 => Ok(Precision::Bf16),
+        PACELINE_F16 => Ok(Precision::F16),
+        _ => Err(unknown(precision)),
+    }
 }
 
 /// Calls `work` with the array. Each precision has its own copy of `work`, so the values reach it

@@ -54,7 +54,7 @@ fn run(source: &Path, link: Link) -> String {
 }
 
 /// In the order of the header.
-const MODULES: [&str; 11] = [
+const MODULES: [&str; 12] = [
     "status",
     "values",
     "field",
@@ -66,6 +66,7 @@ const MODULES: [&str; 11] = [
     "state",
     "cluster",
     "fleet",
+    "publish",
 ];
 
 /// cbindgen would name a typedef for each use of a wrapper, so this spells them as the plain
@@ -144,6 +145,12 @@ fn stores_and_states_train_save_and_load() {
 #[test]
 fn nodes_beat_and_jobs_are_placed() {
     run(&here("tests/c/placement.c"), Link::Shared);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn other_processes_follow_and_push() {
+    run(&here("tests/c/publish.c"), Link::Shared);
 }
 
 #[test]

@@ -202,6 +202,37 @@ static void null_in_clusters_and_fleets(void) {
   paceline_reservation_free(NULL);
 }
 
+static void null_in_publishing(void) {
+  PacelinePublisher *publisher;
+  PacelinePublication *publication;
+  PacelineFollower *follower;
+  const size_t *shapes[] = {lens};
+  const void *found;
+  NULLS("name", paceline_publisher_new(NULL, F32, 1, names, shapes, lens, 1, &publisher));
+  NULLS("names", paceline_publisher_new("p", F32, 1, NULL, shapes, lens, 1, &publisher));
+  NULLS("shapes", paceline_publisher_new("p", F32, 1, names, NULL, lens, 1, &publisher));
+  NULLS("dimensions", paceline_publisher_new("p", F32, 1, names, shapes, NULL, 1, &publisher));
+  NULLS("publisher", paceline_publisher_new("p", F32, 1, names, shapes, lens, 1, NULL));
+  NULLS("publisher", paceline_publisher_publish(NULL, names, F32, gradients, lens, 1, NULL));
+  NULLS("store", paceline_store_publish(NULL, "p", F32, 1, &publication));
+  NULLS("name", paceline_store_publish(store, NULL, F32, 1, &publication));
+  NULLS("publication", paceline_store_publish(store, "p", F32, 1, NULL));
+  NULLS("publication", paceline_publication_flush(NULL));
+  NULLS("name", paceline_follower_new(NULL, 0, &follower));
+  NULLS("follower", paceline_follower_new("p", 0, NULL));
+  NULLS("follower", paceline_follower_refresh(NULL, NULL));
+  NULLS("follower", paceline_follower_wait_newer(NULL, 0, NULL));
+  NULLS("follower", paceline_follower_is_publisher_alive(NULL, &code));
+  NULLS("alive", paceline_follower_is_publisher_alive(NULL, NULL));
+  NULLS("follower", paceline_follower_get(NULL, "w", &code, &found, NULL));
+  NULLS("precision", paceline_follower_get(NULL, "w", NULL, &found, NULL));
+  NULLS("values", paceline_follower_get(NULL, "w", &code, NULL, NULL));
+  NULLS("follower", paceline_follower_push(NULL, names, F32, gradients, lens, 1, NONE, 0, NULL));
+  paceline_publisher_free(NULL);
+  paceline_publication_free(NULL);
+  paceline_follower_free(NULL);
+}
+
 static void wrong_arrays(void) {
   const size_t wrong[] = {0, 1, 3, SIZE_MAX / 4, SIZE_MAX};
   const float *values;
@@ -305,6 +336,7 @@ int main(void) {
   null_in_stores();
   null_in_states();
   null_in_clusters_and_fleets();
+  null_in_publishing();
   wrong_arrays();
   wrong_numbers();
 
