@@ -4,7 +4,6 @@
 
 use std::time::Duration;
 
-use super::copy::copy;
 use super::follower::{NAME, is_alive};
 use super::layout::TensorLayout;
 use super::message::{self, Answer, MAX_KEYS, Request};
@@ -150,10 +149,8 @@ impl<'a> Push<'a> {
         let result = gradients.into_iter().try_for_each(|(name, values)| {
             let (tensor, values) = (self.find(name.as_ref())?, values.into());
             tensor.require_len(values.len(), "gradient")?;
-            match (values, self.open(tensor)?) {
-                (Values::F32(from), to) => copy(from, to),
-                (_, to) => values.widen(to),
-            }
+            // Through the cache, where the store will soon look for it.
+            values.widen(self.open(tensor)?);
             Ok(())
         });
         self.note(result)

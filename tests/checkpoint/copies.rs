@@ -32,7 +32,7 @@ fn a_timed_save_adds_a_file_only_for_news_in_the_store_or_beside_it() {
         &|| (),
         &|| train(&store, 2),
         &|| store.set_learning_rate(0.5).unwrap(),
-        &|| _ = table.push(&[3], &[1.0]).unwrap(),
+        &|| table.push(&[3], &[1.0]).unwrap(),
         &|| *note.lock().unwrap() = "second",
         &|| store.restore(trained(1).to_builder()).unwrap(),
     ];

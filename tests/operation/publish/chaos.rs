@@ -4,7 +4,7 @@
 //! A follower's push does the same to "remote", and has one key.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use paceline::Error;
 use paceline::optim::Sgd;
@@ -101,9 +101,11 @@ fn signal(child: &Child, signal: i32) {
 /// Waits until each count has risen twice, so that a whole operation began after this call did.
 #[track_caller]
 fn advance<'a>(counts: impl Iterator<Item = &'a AtomicU64>) {
-    let (start, counts) = (Instant::now(), Vec::from_iter(counts.map(|it| (it, it.load(Relaxed)))));
+    let counts = Vec::from_iter(counts.map(|it| (it, it.load(Relaxed))));
+    // Naps are counted, so a machine that is suspended loses only one.
+    let mut naps = 0..60_000;
     while let Some(at) = counts.iter().position(|(count, old)| count.load(Relaxed) < old + 2) {
-        assert!(start.elapsed() < HANG / 2, "process {at} of those asked has failed, or waits");
+        assert!(naps.next().is_some(), "process {at} of those asked has failed, or waits");
         std::thread::sleep(Duration::from_micros(500));
     }
 }
