@@ -3,6 +3,7 @@
 
 use super::encoding::{self, Dither, SCALED};
 use super::optimizer::{Optimizer, Rule};
+use crate::simd::Scalar;
 
 /// How a rule's moments are stored. The arithmetic is always in `f32`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -224,16 +225,28 @@ impl Optimizer {
             Rule::Adagrad { initial_sum, .. } if initial_sum != 0.0 => [initial_sum as f32],
             _ => return (0, 0),
         };
-        let (mut wide, mut narrow) = ([0], [0]);
+        let (mut wide, mut narrow, mut scale) = ([0], [0], [0]);
         match self.moment_format {
             MomentFormat::F32 => (value[0].to_bits(), 0),
             MomentFormat::Bits16 => {
-                encoding::encode_16::<true>(&value, &mut wide, Dither::NEAREST);
+                encoding::encode::<_, u16, true>(
+                    Scalar,
+                    &value,
+                    &mut wide,
+                    &mut [],
+                    Dither::Nearest,
+                );
                 (wide[0].into(), 0)
             }
             MomentFormat::Bits8 => {
-                let scale = encoding::encode_8::<true>(&value, &mut narrow, Dither::NEAREST);
-                (narrow[0].into(), scale.into())
+                encoding::encode::<_, u8, true>(
+                    Scalar,
+                    &value,
+                    &mut narrow,
+                    &mut scale,
+                    Dither::Nearest,
+                );
+                (narrow[0].into(), scale[0].into())
             }
         }
     }

@@ -1,10 +1,13 @@
 //! Moments in 16 and in 8 bits, and bf16 weights beside their other 16 bits.
 //!
 //! Each code is the leading bits of an `f32`, so shifts and additions are all that it takes, and
-//! every instruction set gives the same. `SQUARE` marks values that have no sign. The loops compute
-//! every case and select one, so that they vectorise. `docs/formats.md` describes the bits.
+//! every instruction set gives the same. `docs/formats.md` describes the bits.
 
-/// The 8-bit values that share a scale.
+use bytemuck::{Pod, cast_slice};
+
+use crate::simd::{Doubled, Float, Isa, Lanes, MAX_LANES, Scalar};
+
+/// The values that share a scale: a block.
 pub(super) const SCALED: usize = 128;
 
 const MAGNITUDE: u32 = u32::MAX >> 1;
@@ -14,127 +17,257 @@ const INFINITY: u32 = 0xFF << 23;
 ///
 /// Rounding to nearest would freeze a slow average: 0.999 times a code rounds back to that code. So
 /// the addend runs evenly through its range from step to step, as a Weyl sequence, and a value
-/// rounds up as often as its dropped bits say. It depends only on the step and the index.
+/// rounds up as often as its dropped bits say. Each block starts elsewhere in the sequence, and
+/// neighbours are an eighth of the range apart. It depends only on the step and the index.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Dither {
-    /// As a fraction of 2^32.
-    first: u32,
-    stride: u32,
+pub(super) enum Dither {
+    /// Half of the range, for a value that is written once.
+    Nearest,
+    /// For a moment in the step that follows `taken` others, from the tensor's block `first` on.
+    Weyl { moment: usize, taken: u64, first: usize },
 }
 
 impl Dither {
-    pub(super) const NEAREST: Self = Self { first: 1 << 31, stride: 0 };
-
-    /// For the values of a moment from `index` on, in the step that follows `taken` others.
+    /// The addends of a block's values from `index` on, as fractions of 2^32.
     #[inline(always)]
-    pub(super) fn new(moment: usize, taken: u64, index: usize) -> Self {
-        // The fractions of the roots of 3, of the golden ratio and of 7; the stride's is of 2.
-        let by_step = [0xBB67_AE85_u32, 0x9E37_79B9, 0xA54F_F53B][moment];
-        Self { first: by_step.wrapping_mul(taken as u32), stride: 0x6A09_E667 }.skip(index)
+    fn addends<I: Isa>(self, isa: I, block: usize, index: usize) -> I::F32 {
+        // The fractions of the roots of 13, 17 and 10; a block's is of 2. A value's rounding is not
+        // independent of its last one, so an 8-bit average decays a little too fast: by 1% a time
+        // constant with the second of these, and by 6% with the golden ratio.
+        const BY_STEP: [u32; 3] = [0x9B05_688C, 0x1F83_D9AB, 0x298B_075B];
+        const BY_BLOCK: u32 = 0x6A09_E667;
+        static EIGHTHS: [u32; 2 * MAX_LANES] = {
+            let (mut eighths, mut at) = ([0; 2 * MAX_LANES], 0);
+            while at < eighths.len() {
+                eighths[at] = (at as u32) << 29;
+                at += 1;
+            }
+            eighths
+        };
+        let Self::Weyl { moment, taken, first } = self else { return isa.splat_bits(1 << 31) };
+        let by_block = BY_BLOCK.wrapping_mul((first + block) as u32);
+        let start = BY_STEP[moment].wrapping_mul(taken as u32).wrapping_add(by_block);
+        isa.splat_bits(start).add_bits(isa.load(&cast_slice(&EIGHTHS)[index % 8..]))
+    }
+}
+
+/// How the values of one block are encoded.
+#[derive(Clone, Copy)]
+pub(super) struct Rounding<I: Isa> {
+    /// The exponent that codes count from, as the bits of an `f32`.
+    base: I::F32,
+    /// The dither, less the base.
+    addend: I::F32,
+}
+
+/// An element of a moment's column. `SQUARE` marks values that have no sign.
+pub(super) trait Code: Pod {
+    /// Whether each block has a scale: the exponent that its codes count from.
+    const SCALED: bool = false;
+
+    /// The low bits of an `f32` that it does not keep.
+    fn dropped<const SQUARE: bool>() -> u32;
+
+    fn decode<I: Isa, const SQUARE: bool>(isa: I, codes: &[Self], scale: u8) -> I::F32;
+
+    fn encode<I: Isa, const SQUARE: bool>(isa: I, values: I::F32, by: Rounding<I>, to: &mut [Self]);
+
+    /// The scale of a block whose `largest` magnitude has these bits, and its rounding from `index` on.
+    #[inline(always)]
+    fn rounding<I: Isa, const SQUARE: bool>(
+        isa: I,
+        largest: u32,
+        (dither, block, index): (Dither, usize, usize),
+    ) -> (u8, Rounding<I>) {
+        let unit = 1 << Self::dropped::<SQUARE>();
+        // A block is cut off with no dither if a value could round up to an infinity.
+        let most_added = if Self::SCALED && largest > INFINITY - unit { 0 } else { unit - 1 };
+        let top = if Self::SCALED { (largest + most_added) >> 23 } else { 0 };
+        let scale = top.saturating_sub(if SQUARE { 31 } else { 15 });
+        let addends = dither.addends(isa, block, index).shift_right(31 - Self::dropped::<SQUARE>());
+        let addend = addends.shift_right(1).and(isa.splat_bits(most_added));
+        let addend = addend.add_bits(isa.splat_bits((scale << 23).wrapping_neg()));
+        (scale as u8, Rounding { base: isa.splat_bits(scale << 23), addend })
+    }
+}
+
+/// Raises each lane of `so_far`, which starts at zero, to the magnitude of that of `values`.
+#[inline(always)]
+pub(super) fn raise<I: Isa, const SQUARE: bool>(isa: I, so_far: I::F32, values: I::F32) -> I::F32 {
+    so_far.max_bits(if SQUARE { values } else { values.and(isa.splat_bits(MAGNITUDE)) })
+}
+
+impl Code for f32 {
+    #[inline(always)]
+    fn dropped<const SQUARE: bool>() -> u32 {
+        0
     }
 
     #[inline(always)]
-    pub(super) fn skip(self, values: usize) -> Self {
-        Self { first: self.first.wrapping_add(self.stride.wrapping_mul(values as u32)), ..self }
+    fn decode<I: Isa, const SQUARE: bool>(isa: I, codes: &[f32], _: u8) -> I::F32 {
+        isa.load(codes)
     }
 
-    /// The addend of the next value, which loses `dropped` bits.
     #[inline(always)]
-    fn next(&mut self, dropped: u32) -> u32 {
-        let addend = self.first >> (32 - dropped);
-        self.first = self.first.wrapping_add(self.stride);
-        addend
+    fn encode<I: Isa, const SQUARE: bool>(_: I, values: I::F32, _: Rounding<I>, to: &mut [f32]) {
+        values.store(to);
     }
 }
 
-#[inline(always)]
-const fn dropped_16(square: bool) -> u32 {
-    if square { 15 } else { 16 }
-}
+/// The whole exponent, and 7 bits of the fraction with a sign or 8 without.
+impl Code for u16 {
+    #[inline(always)]
+    fn dropped<const SQUARE: bool>() -> u32 {
+        if SQUARE { 15 } else { 16 }
+    }
 
-#[inline(always)]
-pub(super) fn decode_16<const SQUARE: bool>(codes: &[u16], values: &mut [f32]) {
-    for (value, &code) in values.iter_mut().zip(codes) {
-        *value = f32::from_bits(u32::from(code) << dropped_16(SQUARE));
+    #[inline(always)]
+    fn decode<I: Isa, const SQUARE: bool>(isa: I, codes: &[u16], _: u8) -> I::F32 {
+        isa.load_integers(codes).shift_left(Self::dropped::<SQUARE>())
+    }
+
+    #[inline(always)]
+    fn encode<I: Isa, const SQUARE: bool>(isa: I, values: I::F32, by: Rounding<I>, to: &mut [u16]) {
+        let dropped = Self::dropped::<SQUARE>();
+        // Beyond the largest finite code, rounding up would make an infinity.
+        let limit = f32::from_bits(INFINITY - (1 << dropped));
+        let values = match SQUARE {
+            true => values.and(isa.splat_bits(MAGNITUDE)),
+            false => values.at_least(isa.splat(-limit)),
+        };
+        let rounded = values.at_most(isa.splat(limit)).add_bits(by.addend).shift_right(dropped);
+        isa.store_integers(rounded, to);
     }
 }
 
-#[inline(always)]
-pub(super) fn encode_16<const SQUARE: bool>(values: &[f32], codes: &mut [u16], mut dither: Dither) {
-    let dropped = dropped_16(SQUARE);
-    // From the largest finite code up, rounding up would make an infinity, or unmake a NaN.
-    let largest = f32::from_bits(INFINITY - (1 << dropped));
-    for (code, value) in codes.iter_mut().zip(values) {
-        let (addend, magnitude) = (dither.next(dropped), if SQUARE { *value } else { value.abs() });
-        let bits = value.to_bits().wrapping_add(if magnitude < largest { addend } else { 0 });
-        *code = (bits >> dropped) as u16;
+/// Three bits of the fraction, and 4 of the exponent with a sign or 5 without.
+impl Code for u8 {
+    const SCALED: bool = true;
+
+    #[inline(always)]
+    fn dropped<const SQUARE: bool>() -> u32 {
+        20
     }
-}
 
-/// An 8-bit code keeps three bits of the fraction.
-const DROPPED_8: u32 = 20;
-
-#[inline(always)]
-pub(super) fn decode_8<const SQUARE: bool>(codes: &[u8], scale: u8, values: &mut [f32]) {
-    let base = u32::from(scale) << 23;
-    for (value, &code) in values.iter_mut().zip(codes) {
+    #[inline(always)]
+    fn decode<I: Isa, const SQUARE: bool>(isa: I, codes: &[u8], scale: u8) -> I::F32 {
+        let base = isa.splat_bits(u32::from(scale) << 23);
+        if SQUARE {
+            return isa.load_integers(codes).shift_left(20).add_bits(base);
+        }
         // Widened with its sign, which then stays in the top bit.
-        let wide = if SQUARE { u32::from(code) } else { i32::from(code as i8) as u32 };
-        let shifted = wide << DROPPED_8 & (1 << 31 | if SQUARE { 0xFF } else { 0x7F } << DROPPED_8);
-        *value = f32::from_bits(if shifted == 0 { 0 } else { shifted.wrapping_add(base) });
+        let shifted = isa.load_integers::<i8>(cast_slice(codes)).shift_left(20);
+        let signed = shifted.and(isa.splat_bits(1 << 31 | 0x7F << 20)).add_bits(base);
+        signed.if_greater(shifted.and(isa.splat_bits(0x7F << 20)), isa.splat(0.0))
+    }
+
+    #[inline(always)]
+    fn encode<I: Isa, const SQUARE: bool>(isa: I, values: I::F32, by: Rounding<I>, to: &mut [u8]) {
+        // Below the range a square rounds up, since zero would make its weight's step explode.
+        // A mean gets the code for zero.
+        let magnitudes = raise::<I, SQUARE>(isa, by.base, values);
+        let codes = magnitudes.add_bits(by.addend).shift_right(20);
+        let signs = values.shift_right(24).and(isa.splat_bits(0x80));
+        isa.store_integers(if SQUARE { codes } else { codes.or(signs) }, to);
     }
 }
 
-/// Encodes at most [`SCALED`] values, and gives their scale: the exponent that codes count from.
+/// Runs `$body` for each `$at` below `$len`: on pairs of vectors of `$isa`, and then on single lanes.
+macro_rules! for_lanes {
+    (|$isa:ident, $at:ident| $len:expr => $body:expr) => {{
+        let (len, lanes) = ($len, 2 * I::LANES);
+        for $at in (0..len / lanes).map(|it| it * lanes) {
+            let $isa = Doubled($isa);
+            $body;
+        }
+        for $at in len - len % lanes..len {
+            let $isa = Scalar;
+            $body;
+        }
+    }};
+}
+
+/// Decodes whole blocks, and perhaps a last part of one. `scales` has one for each, if `C` does.
 #[inline(always)]
-pub(super) fn encode_8<const SQUARE: bool>(
-    values: &[f32],
-    codes: &mut [u8],
-    mut dither: Dither,
-) -> u8 {
-    let largest = values.iter().fold(0, |most, value| (value.to_bits() & MAGNITUDE).max(most));
-    // The most that any value rounds to, as an exponent and three bits. Finite stays finite.
-    let top = match largest {
-        ..INFINITY => largest.div_ceil(1 << DROPPED_8).min((INFINITY >> DROPPED_8) - 1),
-        _ => MAGNITUDE >> DROPPED_8,
-    };
-    let scale = (top >> 3).saturating_sub(if SQUARE { 31 } else { 15 });
-    let (base, most) = ((scale << 23) as i32, (top - (scale << 3)) as i32);
-    for (code, value) in codes.iter_mut().zip(values) {
-        let magnitude = (value.to_bits() & MAGNITUDE) as i32;
-        let above = magnitude - base;
-        let rounded = (above.min(most << DROPPED_8) + dither.next(DROPPED_8) as i32) >> DROPPED_8;
-        *code = if SQUARE {
-            // Below the range a square rounds up. Zero would make its weight's step explode.
-            rounded.max(magnitude.min(1))
-        } else if rounded > 0 {
-            rounded | (value.to_bits() >> 24 & 0x80) as i32
-        } else {
-            0
-        } as u8;
+pub(super) fn decode<I: Isa, C: Code, const SQUARE: bool>(
+    isa: I,
+    codes: &[C],
+    scales: &[u8],
+    values: &mut [f32],
+) {
+    for (block, (codes, values)) in codes.chunks(SCALED).zip(values.chunks_mut(SCALED)).enumerate()
+    {
+        let scale = if C::SCALED { scales[block] } else { 0 };
+        for_lanes!(|isa, at| values.len() => {
+            C::decode::<_, SQUARE>(isa, &codes[at..], scale).store(&mut values[at..])
+        });
     }
-    scale as u8
+}
+
+/// The reverse of [`decode`].
+#[inline(always)]
+pub(super) fn encode<I: Isa, C: Code, const SQUARE: bool>(
+    isa: I,
+    values: &[f32],
+    codes: &mut [C],
+    scales: &mut [u8],
+    dither: Dither,
+) {
+    for (block, (values, codes)) in values.chunks(SCALED).zip(codes.chunks_mut(SCALED)).enumerate()
+    {
+        let most = if C::SCALED { block_largest::<SQUARE>(values) } else { 0 };
+        if C::SCALED {
+            scales[block] = C::rounding::<_, SQUARE>(Scalar, most, (dither, block, 0)).0;
+        }
+        for_lanes!(|isa, at| values.len() => {
+            let (_, rounding) = C::rounding::<_, SQUARE>(isa, most, (dither, block, at));
+            C::encode::<_, SQUARE>(isa, isa.load(&values[at..]), rounding, &mut codes[at..])
+        });
+    }
+}
+
+/// The bits of the largest magnitude.
+#[inline(always)]
+pub(super) fn block_largest<const SQUARE: bool>(values: &[f32]) -> u32 {
+    values.iter().fold(0.0, |most, &value| raise::<_, SQUARE>(Scalar, most, value)).to_bits()
 }
 
 /// Joins bf16 weights with their residuals, which are signed distances in units of an `f32`.
 #[inline(always)]
-pub(super) fn join(rounded: &[u16], residuals: &[u16], values: &mut [f32]) {
-    for ((value, &rounded), &residual) in values.iter_mut().zip(rounded).zip(residuals) {
-        let bits = u32::from(rounded) << 16;
-        let joined = bits.wrapping_add(i32::from(residual as i16) as u32);
-        // The user may have set the weight since. An old residual must then neither carry a zero
-        // into the sign, nor change an infinity or a NaN.
-        let fits = (joined ^ bits) as i32 >= 0 && f32::from_bits(bits).is_finite();
-        *value = f32::from_bits(if fits { joined } else { bits });
-    }
+pub(super) fn join<I: Isa>(isa: I, rounded: &[u16], residuals: &[u16]) -> I::F32 {
+    let weights = u16::load(isa, rounded);
+    // The user may have set a weight since, and an old residual must then leave a zero, an infinity
+    // or a NaN as it is. This sum wraps to below the limit for all others.
+    let order = weights.and(isa.splat_bits(MAGNITUDE)).add_bits(isa.splat_bits(MAGNITUDE));
+    let residuals = isa.load_integers::<i16>(cast_slice(residuals));
+    weights.add_bits(residuals.if_greater(isa.splat_bits(INFINITY + MAGNITUDE), order))
 }
 
 /// The reverse of [`join`]. Ties round away from zero: to even would take 65,537 residuals.
 #[inline(always)]
-pub(super) fn split(values: &[f32], rounded: &mut [u16], residuals: &mut [u16]) {
-    for ((value, rounded), residual) in values.iter().zip(rounded).zip(residuals) {
-        let bits = value.to_bits();
-        *rounded = (bits.wrapping_add(if value.is_nan() { 0 } else { 1 << 15 }) >> 16) as u16;
-        *residual = bits as u16;
-    }
+pub(super) fn split<I: Isa>(isa: I, values: I::F32, rounded: &mut [u16], residuals: &mut [u16]) {
+    // Nothing is added to a NaN, which could carry into the sign.
+    let magnitudes = values.and(isa.splat_bits(MAGNITUDE));
+    let half = isa.splat_bits(1 << 15).if_greater(isa.splat_bits(INFINITY), magnitudes);
+    isa.store_integers(values.add_bits(half).shift_right(16), rounded);
+    isa.store_integers(values.and(isa.splat_bits(0xFFFF)), residuals);
+}
+
+#[inline(always)]
+pub(super) fn join_all<I: Isa>(isa: I, rounded: &[u16], residuals: &[u16], values: &mut [f32]) {
+    for_lanes!(|isa, at| values.len() => {
+        join(isa, &rounded[at..], &residuals[at..]).store(&mut values[at..])
+    });
+}
+
+#[inline(always)]
+pub(super) fn split_all<I: Isa>(
+    isa: I,
+    values: &[f32],
+    rounded: &mut [u16],
+    residuals: &mut [u16],
+) {
+    for_lanes!(|isa, at| values.len() => {
+        split(isa, isa.load(&values[at..]), &mut rounded[at..], &mut residuals[at..])
+    });
 }

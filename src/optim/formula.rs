@@ -162,9 +162,7 @@ fn power(mut base: f64, mut exponent: u64) -> f64 {
         if base < 1e-20 {
             return 0.0;
         }
-        if exponent & 1 == 1 {
-            result *= base;
-        }
+        result *= std::hint::select_unpredictable(exponent & 1 == 1, base, 1.0);
         base *= base;
         exponent >>= 1;
     }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use crate::simd::{Doubled, Isa, Kernel, Lanes, Scalar, Stream, Values, dispatch, prefetch};
+use crate::simd::{Doubled, Float, Isa, Kernel, Lanes, Scalar, Stream, Values, dispatch, prefetch};
 use crate::sync::{LOOM, Pass};
 
 /// Values that are summed together.
@@ -114,6 +114,15 @@ impl<'a> Gradient<'a> {
         sum
     }
 
+    /// Its values as they were given, if it is one term with no weight.
+    #[inline(always)]
+    pub(super) fn single(&self) -> Option<Values<'a>> {
+        match self.terms {
+            [Term { values, weight: 1.0 }] => Some(values.slice(self.start..self.start + self.len)),
+            _ => None,
+        }
+    }
+
     /// Whether [`read`](Self::read) borrows, and so can give more than [`STAGED`] at once.
     #[inline(always)]
     pub(super) fn is_direct(&self) -> bool {
@@ -203,6 +212,9 @@ impl Kernel for Gradient<'_> {
 
     #[inline(always)]
     fn run<I: Isa>(mut self, isa: I) -> f64 {
+        if let Some(Values::Bf16(bits)) = self.single() {
+            return isa.call(Squares(0.0, bits));
+        }
         let (mut stage, mut sum) = (None, 0.0);
         let span = if self.is_direct() { CHUNK } else { STAGED };
         while self.len > 0 {
@@ -218,9 +230,9 @@ impl Kernel for Gradient<'_> {
 }
 
 /// Adds the sums of squares of some blocks, in order, to a sum so far.
-pub(super) struct Squares<'a>(pub(super) f64, pub(super) &'a [f32]);
+pub(super) struct Squares<'a, T>(pub(super) f64, pub(super) &'a [T]);
 
-impl Kernel for Squares<'_> {
+impl<T: Float> Kernel for Squares<'_, T> {
     type Output = f64;
 
     #[inline(always)]
@@ -233,7 +245,7 @@ impl Kernel for Squares<'_> {
 }
 
 #[inline(always)]
-pub(crate) fn block_squares<I: Isa>(isa: I, block: &[f32]) -> f64 {
+pub(crate) fn block_squares<I: Isa, T: Float>(isa: I, block: &[T]) -> f64 {
     /// From here up, the squares that underflowed cannot have mattered.
     const TRUSTED: f32 = 1e-25;
 
@@ -243,10 +255,11 @@ pub(crate) fn block_squares<I: Isa>(isa: I, block: &[f32]) -> f64 {
     let (rows, tail) = block.as_chunks::<COLUMNS>();
     for row in rows {
         // The hardware's own prefetcher stops at the end of each page.
-        prefetch(row, 1024);
-        prefetch(row, 1024 + COLUMNS / 2);
+        for line in 0..size_of_val(row) / 64 {
+            prefetch(row, (4096 + 64 * line) / size_of::<T>());
+        }
         for (index, sum) in vectors.iter_mut().enumerate() {
-            let value = isa.load(&row[index * I::LANES..]);
+            let value = T::load(isa, &row[index * I::LANES..]);
             *sum = *sum + value * value;
         }
     }
@@ -265,10 +278,10 @@ pub(crate) fn block_squares<I: Isa>(isa: I, block: &[f32]) -> f64 {
             columns[index] += columns[index + half];
         }
     }
-    let sum = tail.iter().fold(columns[0], |sum, value| sum + value * value);
+    let sum = tail.iter().fold(columns[0], |sum, value| sum + value.widen() * value.widen());
     if (TRUSTED..f32::INFINITY).contains(&sum) {
         f64::from(sum)
-    } else if block.iter().fold(0, |any, value| any | value.to_bits() << 1) == 0 {
+    } else if block.iter().fold(0, |any, value| any | value.widen().to_bits() << 1) == 0 {
         0.0
     } else {
         wide_squares(block)
@@ -277,11 +290,11 @@ pub(crate) fn block_squares<I: Isa>(isa: I, block: &[f32]) -> f64 {
 
 /// The slow sum, in which no square of an `f32` overflows or underflows.
 #[cold]
-fn wide_squares(block: &[f32]) -> f64 {
+fn wide_squares(block: &[impl Float]) -> f64 {
     let mut columns = [0.0; 8];
     for row in block.chunks(columns.len()) {
         for (sum, &value) in columns.iter_mut().zip(row) {
-            *sum += f64::from(value) * f64::from(value);
+            *sum += f64::from(value.widen()) * f64::from(value.widen());
         }
     }
     columns.iter().sum()

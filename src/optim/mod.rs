@@ -20,6 +20,7 @@
 mod arithmetic;
 mod clip;
 mod column;
+mod compact;
 mod encoding;
 mod formula;
 mod gradient;

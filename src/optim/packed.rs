@@ -110,7 +110,7 @@ impl Packing {
         let mut next = |role| columns.find(|(it, _)| it.role == role).map(|it| it.1);
         let codes = next(Role::Moment(moment)).unwrap_or_default();
         let scales = next(Role::Scales(moment)).unwrap_or_default();
-        let (dither, mode) = (Dither::NEAREST, Mode::InPlace);
+        let (dither, mode) = (Dither::Nearest, Mode::InPlace);
         dispatch(Encode { formats, moment, values, start, codes, scales, dither, mode });
     }
 

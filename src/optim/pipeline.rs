@@ -20,8 +20,8 @@ pub(super) const COPY: u8 = 1;
 /// As `COPY`, past the cache. Whoever runs it must hold a `StreamFence`.
 pub(super) const STREAM: u8 = 2;
 
-/// The weights, and then the moments.
-pub(super) type Floats<'a> = [Place<'a, f32>; 1 + MOMENTS];
+/// The weights, the moments, and the weights' average, which is empty if none is kept.
+pub(super) type Floats<'a> = [Place<'a, f32>; 2 + MOMENTS];
 
 impl Kind {
     /// Whether it has loops for `COPY` and `STREAM`. Each costs build time, so only the rules that
@@ -38,6 +38,8 @@ pub(super) struct Span<'s, 'a, const MODE: u8> {
     pub(super) shaping: Shaping,
     pub(super) gradient: &'s [f32],
     pub(super) places: &'s mut Floats<'a>,
+    /// The share of the new weights in their average.
+    pub(super) average_share: f32,
     /// For `IN_PLACE`: the memory behind the gradient and each place, which may be a stage.
     pub(super) streams: &'s [Stream; 2 + MOMENTS],
     /// For `COPY`: set if the places are worth asking for ahead.
@@ -81,6 +83,7 @@ impl<const MODE: u8> Span<'_, '_, MODE> {
             && self.shaping.is_plain()
             && l2 == 0.0
             && floors[0] == 0.0
+            && self.places[1 + MOMENTS].to.is_empty()
         {
             self.pipeline::<_, A, true>(wide, rule, 0, whole)
         } else {
@@ -106,7 +109,7 @@ impl<const MODE: u8> Span<'_, '_, MODE> {
     /// of multiplications, root and division is too long for the CPU to overlap with the next by
     /// itself, and the divider would stand idle half of the time.
     ///
-    /// `PLAIN` leaves out what most steps do not need: clamping, L2 decay and flushing.
+    /// `PLAIN` leaves out what most steps do not need: clamping, L2 decay, flushing and averaging.
     #[inline(always)]
     #[allow(clippy::eq_op, reason = "x - x is zero, or NaN if x is not finite")]
     #[allow(clippy::needless_range_loop, reason = "constant bounds, which must unroll")]
@@ -117,10 +120,11 @@ impl<const MODE: u8> Span<'_, '_, MODE> {
         start: usize,
         end: usize,
     ) -> I::F32 {
-        let Self { shaping, write_prefetch, .. } = *self;
+        let Self { shaping, write_prefetch, average_share, .. } = *self;
         let (Formula { l2, floors, .. }, streams) = (*self.formula, *self.streams);
         let gradient = &self.gradient[..end];
-        let [w, first, second, third] = &mut *self.places;
+        let [w, first, second, third, average] = &mut *self.places;
+        let averaged = !PLAIN && !average.to.is_empty();
         let mut w = w.exactly::<MODE>(end);
         let mut kept = [
             first.exactly::<MODE>(if A::MOMENTS > 0 { end } else { 0 }),
@@ -139,6 +143,12 @@ impl<const MODE: u8> Span<'_, '_, MODE> {
                 }
                 let new = rule.weights(isa, w.read::<I, MODE>(isa, at), rooted, &mut late);
                 w.write::<I, MODE>(at, new);
+                if averaged {
+                    let old = average.read::<I, MODE>(isa, at);
+                    let new = old + isa.splat(average_share) * (new - old);
+                    average.write::<I, MODE>(at, new);
+                    non_finite = non_finite.or(new - new);
+                }
                 if A::LATE_VELOCITY {
                     kept[early].write::<I, MODE>(at, late.flush(isa.splat(floors[early])));
                 }
@@ -154,6 +164,9 @@ impl<const MODE: u8> Span<'_, '_, MODE> {
                 // stops. A round of AVX-512 covers two cache lines, and must ask for both.
                 for line in 0..I::LANES.div_ceil(MAX_LANES) {
                     let ahead = at + line * MAX_LANES;
+                    if averaged {
+                        average.prefetch::<MODE>(ahead + AHEAD, write_prefetch);
+                    }
                     if MODE == IN_PLACE {
                         for stream in 0..2 + A::MOMENTS {
                             streams[stream].prefetch(ahead);
@@ -190,6 +203,15 @@ impl<const MODE: u8> Span<'_, '_, MODE> {
 }
 
 impl Place<'_, f32> {
+    /// Starts an average that has no value yet from the old weights.
+    #[inline(always)]
+    pub(super) fn begin_average(&mut self, weights: &[f32]) {
+        if self.to.first().is_some_and(|first| first.is_nan()) {
+            let unset = self.to.iter_mut().zip(weights).filter(|(mean, _)| mean.is_nan());
+            unset.for_each(|(mean, weight)| *mean = *weight);
+        }
+    }
+
     /// Gives the sides that `MODE` uses a length that the compiler knows to be `len`, which takes
     /// the bounds checks out of the loop.
     #[inline(always)]
@@ -216,10 +238,11 @@ impl Place<'_, f32> {
         }
     }
 
-    /// Asks for the lines that a copying loop uses at `at`.
+    /// Asks for the lines that the loop uses at `at`.
     #[inline(always)]
     fn prefetch<const MODE: u8>(&self, at: usize, write_prefetch: Option<WritePrefetch>) {
         match (MODE, write_prefetch) {
+            (IN_PLACE, _) => prefetch(self.to, at),
             (STREAM, _) => prefetch(self.from, at),
             (_, Some(to_write)) => {
                 prefetch(self.from, at);

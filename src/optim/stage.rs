@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::column::{MOMENTS, MomentFormat, WeightFormat};
-use super::encoding::{self, Dither, SCALED};
+use super::encoding::{self, Dither, SCALED, decode, encode};
 use super::gradient::{Finite, STAGED};
 use super::pipeline::{IN_PLACE, Span};
 use super::place::{Formats, Place, Places};
@@ -61,16 +63,24 @@ impl Stage {
                     isa.call(Read(average.old(range), mean));
                 }
             }
-            Average::begin(mean, w);
         }
 
         let [a, b, c] = rows;
-        let floats = [w, &mut a[..len], &mut b[..len], &mut c[..len]];
+        let floats = [w, &mut a[..len], &mut b[..len], &mut c[..len], mean];
         let places = &mut floats.map(|to| Place { from: &[], to });
+        let [w, .., mean] = places;
+        mean.begin_average(w.to);
         let exempt = (mode == Mode::DryRun).then(|| Exempt::new(&places[..=count]));
         let write_prefetch = None;
-        isa.call(Span::<IN_PLACE> { formula, shaping, gradient, places, streams, write_prefetch });
-        Average::update(isa, mean, places[0].to, average_share);
+        isa.call(Span::<IN_PLACE> {
+            formula,
+            shaping,
+            gradient,
+            places,
+            average_share,
+            streams,
+            write_prefetch,
+        });
         if let Some(exempt) = exempt {
             return exempt.covers(&places[..=count], formats.weights);
         }
@@ -81,8 +91,7 @@ impl Stage {
                 finite &= isa.call(Finite(place.to));
             }
             if averaged {
-                finite &= isa.call(Finite(&mean_row[..len]));
-                isa.call(Write(&mean_row[..len], average.room(range), mode));
+                finite &= isa.call(Finite(places[1 + MOMENTS].to));
             }
         }
         if let Some(copy) = copy {
@@ -91,8 +100,12 @@ impl Stage {
         for moment in 0..count {
             let (codes, scales) = (&mut *moments[moment].to, &mut *scales[moment].to);
             let (values, start) = (&*places[1 + moment].to, range.start);
-            let dither = Dither::new(moment, formula.taken, *origin + start);
+            let dither =
+                Dither::Weyl { moment, taken: formula.taken, first: (*origin + start) / SCALED };
             isa.call(Encode { formats, moment, values, start, codes, scales, dither, mode });
+        }
+        if averaged && mode != Mode::InPlace {
+            isa.call(Write(&self.0[1 + MOMENTS][..len], average.room(range), mode));
         }
         if staged {
             let values = &self.0[0][..len];
@@ -133,40 +146,6 @@ impl Exempt {
             let sound = |(marks, new): (&u8, &f32)| (new.abs() < limit) | (marks >> row & 1 == 1);
             self.0.iter().zip(&*place.to).map(sound).fold(true, |all, it| all & it)
         })
-    }
-}
-
-/// Moves averaged weights towards the new weights by a share of the distance.
-pub(super) struct Average<'a>(&'a mut [f32], &'a [f32], f32);
-
-impl Average<'_> {
-    /// Starts an average that has no value yet from the old weights.
-    #[inline(always)]
-    pub(super) fn begin(average: &mut [f32], weights: &[f32]) {
-        if average.first().is_some_and(|first| first.is_nan()) {
-            let unset = average.iter_mut().zip(weights).filter(|(mean, _)| mean.is_nan());
-            unset.for_each(|(mean, weight)| *mean = *weight);
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn update<I: Isa>(isa: I, average: &mut [f32], weights: &[f32], share: f32) {
-        if !average.is_empty() {
-            isa.call(Average(average, weights, share));
-        }
-    }
-}
-
-impl Kernel for Average<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<I: Isa>(self, _: I) {
-        let Self(average, weights, share) = self;
-        prefetch_next(average);
-        for (mean, weight) in average.iter_mut().zip(weights) {
-            *mean += share * (weight - *mean);
-        }
     }
 }
 
@@ -233,7 +212,7 @@ impl Kernel for Load<'_, '_> {
         let rounded: &[u16] = weights.old(range);
         if format == WeightFormat::Bf16 {
             prefetch_next::<u16>(master.old(range));
-            return encoding::join(rounded, master.old(range), values);
+            return encoding::join_all(isa, rounded, master.old(range), values);
         }
         isa.call(Read(master.old(range), values));
         // A weight that is not its master's rounding has been set by the user, and prevails.
@@ -273,7 +252,9 @@ impl Kernel for Store<'_, '_> {
         let Self { format, values, weights, master, range, mode } = self;
         match format {
             WeightFormat::F32 => isa.call(Write(values, weights.room(range), mode)),
-            WeightFormat::Bf16 => encoding::split(values, weights.room(range), master.room(range)),
+            WeightFormat::Bf16 => {
+                encoding::split_all(isa, values, weights.room(range), master.room(range))
+            }
             WeightFormat::Bf16WithMaster | WeightFormat::F16WithMaster => {
                 master.room(range).copy_from_slice(values);
                 half_mut(format, weights.room(range)).narrow_on(isa, values);
@@ -296,23 +277,23 @@ impl Kernel for Decode<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn run<I: Isa>(self, _: I) {
+    fn run<I: Isa>(self, isa: I) {
         let Self { formats, moment, codes, scales, start, values } = self;
         let (range, is_square) = (start..start + values.len(), formats.is_square[moment]);
-        match formats.moments {
-            MomentFormat::F32 => values.copy_from_slice(&bytemuck::cast_slice(codes)[range]),
-            MomentFormat::Bits16 => match (is_square, &bytemuck::cast_slice(codes)[range]) {
-                (true, codes) => encoding::decode_16::<true>(codes, values),
-                (false, codes) => encoding::decode_16::<false>(codes, values),
-            },
-            MomentFormat::Bits8 => {
-                let blocks = codes[range].chunks(SCALED).zip(values.chunks_mut(SCALED));
-                for ((codes, values), &scale) in blocks.zip(&scales[start / SCALED..]) {
-                    match is_square {
-                        true => encoding::decode_8::<true>(codes, scale, values),
-                        false => encoding::decode_8::<false>(codes, scale, values),
-                    }
-                }
+        let scales = scales.get(start / SCALED..).unwrap_or_default();
+        match (formats.moments, is_square) {
+            (MomentFormat::F32, _) => values.copy_from_slice(&cast_slice(codes)[range]),
+            (MomentFormat::Bits16, true) => {
+                decode::<I, u16, true>(isa, &cast_slice(codes)[range], scales, values)
+            }
+            (MomentFormat::Bits16, false) => {
+                decode::<I, u16, false>(isa, &cast_slice(codes)[range], scales, values)
+            }
+            (MomentFormat::Bits8, true) => {
+                decode::<I, u8, true>(isa, &codes[range], scales, values)
+            }
+            (MomentFormat::Bits8, false) => {
+                decode::<I, u8, false>(isa, &codes[range], scales, values)
             }
         }
     }
@@ -335,27 +316,32 @@ impl Kernel for Encode<'_> {
 
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
-        let Self { formats, moment, values, start, codes, scales, mut dither, mode } = self;
+        let Self { formats, moment, values, start, codes, scales, dither, mode } = self;
         let (range, is_square) = (start..start + values.len(), formats.is_square[moment]);
-        match formats.moments {
-            MomentFormat::F32 => {
-                isa.call(Write(values, &mut bytemuck::cast_slice_mut(codes)[range], mode));
+        let scales = scales.get_mut(start / SCALED..).unwrap_or_default();
+        match (formats.moments, is_square) {
+            (MomentFormat::F32, _) => {
+                isa.call(Write(values, &mut cast_slice_mut(codes)[range], mode))
             }
-            MomentFormat::Bits16 => {
-                match (is_square, &mut bytemuck::cast_slice_mut(codes)[range]) {
-                    (true, codes) => encoding::encode_16::<true>(values, codes, dither),
-                    (false, codes) => encoding::encode_16::<false>(values, codes, dither),
-                }
+            (MomentFormat::Bits16, true) => encode::<I, u16, true>(
+                isa,
+                values,
+                &mut cast_slice_mut(codes)[range],
+                scales,
+                dither,
+            ),
+            (MomentFormat::Bits16, false) => encode::<I, u16, false>(
+                isa,
+                values,
+                &mut cast_slice_mut(codes)[range],
+                scales,
+                dither,
+            ),
+            (MomentFormat::Bits8, true) => {
+                encode::<I, u8, true>(isa, values, &mut codes[range], scales, dither)
             }
-            MomentFormat::Bits8 => {
-                let blocks = values.chunks(SCALED).zip(codes[range].chunks_mut(SCALED));
-                for ((values, codes), scale) in blocks.zip(&mut scales[start / SCALED..]) {
-                    *scale = match is_square {
-                        true => encoding::encode_8::<true>(values, codes, dither),
-                        false => encoding::encode_8::<false>(values, codes, dither),
-                    };
-                    dither = dither.skip(SCALED);
-                }
+            (MomentFormat::Bits8, false) => {
+                encode::<I, u8, false>(isa, values, &mut codes[range], scales, dither)
             }
         }
     }

@@ -1,18 +1,21 @@
 //! The update pass over one tensor: it reads the gradient, the weights and the columns once, and
 //! writes the new ones.
 //!
-//! Weights and moments of `f32` go straight through a [loop](super::pipeline). All else goes a span
-//! at a time through a [stage](super::stage) that stays in the nearest cache.
+//! Weights and moments of `f32` go straight through a [loop](super::pipeline), and so do Adam's
+//! [compact ones](super::compact). All else goes a span at a time through a [stage](super::stage)
+//! that stays in the nearest cache.
 
 use std::ops::Range;
 
 use super::clip::Shaping;
 use super::column::{MOMENTS, MomentFormat, WeightFormat};
+use super::compact::{self, CompactSpan};
+use super::encoding::SCALED;
 use super::formula::Formula;
-use super::gradient::{CHUNK, Gradient, STAGED, Squares};
+use super::gradient::{BLOCK, CHUNK, Gradient, STAGED, Squares};
 use super::pipeline::{AHEAD, COPY, IN_PLACE, STREAM, Span};
 use super::place::{Formats, Places};
-use super::stage::{Average, Stage};
+use super::stage::Stage;
 use crate::simd::{Isa, Kernel, Stream, StreamFence, WritePrefetch, dispatch};
 use crate::sync::Pass;
 
@@ -95,9 +98,7 @@ impl Update<'_> {
         (formats.weights, formats.moments) == (WeightFormat::F32, MomentFormat::F32)
             && match mode {
                 Mode::InPlace => true,
-                Mode::Copy | Mode::Stream => {
-                    formula.kind.has_copying_loops() && self.places.average.to.is_empty()
-                }
+                Mode::Copy | Mode::Stream => formula.kind.has_copying_loops(),
                 Mode::DryRun => false,
             }
     }
@@ -122,8 +123,13 @@ impl Update<'_> {
         let streams = &self.streams(range.start, AHEAD);
         let Recipe { mode, ref formula, shaping, write_prefetch, average_share, .. } = self.recipe;
         let Places { weights, moments: [a, b, c], average, copy, .. } = &mut self.places;
-        let places =
-            &mut [weights.floats(range), a.floats(range), b.floats(range), c.floats(range)];
+        let places = &mut [
+            weights.floats(range),
+            a.floats(range),
+            b.floats(range),
+            c.floats(range),
+            average.floats(range),
+        ];
         macro_rules! span {
             ($mode:ident) => {
                 isa.call(Span::<$mode> {
@@ -131,6 +137,7 @@ impl Update<'_> {
                     shaping,
                     gradient,
                     places,
+                    average_share,
                     streams,
                     write_prefetch,
                 })
@@ -140,10 +147,9 @@ impl Update<'_> {
             Mode::Copy => span!(COPY),
             Mode::Stream => span!(STREAM),
             Mode::InPlace | Mode::DryRun => {
-                let average = average.floats(range).to;
-                Average::begin(average, places[0].to);
+                let [weights, .., average] = places;
+                average.begin_average(weights.to);
                 span!(IN_PLACE);
-                Average::update(isa, average, places[0].to, average_share);
                 if let Some(copy) = copy {
                     copy.take_front(range.len()).narrow_on(isa, places[0].to);
                 }
@@ -163,7 +169,7 @@ impl Kernel for &mut Update<'_> {
         let direct = self.is_direct();
         // Longer spans fill and drain the pipeline less often. One that is read a second time must
         // still be in the nearest cache then.
-        let reread = measure || self.places.copy.is_some() || !self.places.average.to.is_empty();
+        let reread = measure || self.places.copy.is_some();
         let span = match (direct && self.gradient.is_direct(), reread) {
             (true, false) => CHUNK,
             (true, true) => 2 * STAGED,
@@ -172,6 +178,17 @@ impl Kernel for &mut Update<'_> {
         let (mut sum, mut stage) = (None, None);
         let mut found = Findings { squares: 0.0, finite: true };
         let mut chunk = self.gradient.take_front(CHUNK);
+        if let Some(values) = chunk.single().filter(|&it| !direct && compact::takes(self, it)) {
+            // The sum of squares has blocks of its own, which must not be cut.
+            let unit = if measure { BLOCK.max(SCALED) } else { SCALED };
+            let (start, len) = (chunk.start() - self.origin, chunk.len() / unit * unit);
+            if len > 0 {
+                let gradient = values.slice(0..len);
+                found.finite = isa.call(CompactSpan { update: self, gradient, start });
+                let done = chunk.take_front(len);
+                found.squares = if measure { isa.call(done) } else { 0.0 };
+            }
+        }
         while chunk.len() > 0 {
             let at = chunk.start() - self.origin;
             let gradient = chunk.take_front(span).read(isa, &mut sum);

@@ -40,8 +40,21 @@ pub(crate) trait Lanes:
     fn at_least(self, limit: Self) -> Self;
     /// Zero where the magnitude is below `threshold`, otherwise `self`. A NaN stays.
     fn flush(self, threshold: Self) -> Self;
-    /// The bitwise or.
+
+    // These take each lane's bits as an `i32`.
     fn or(self, other: Self) -> Self;
+    fn and(self, other: Self) -> Self;
+    /// The wrapping sum.
+    fn add_bits(self, other: Self) -> Self;
+    fn max_bits(self, other: Self) -> Self;
+    /// `self` where `left` is greater than `right`, otherwise zero.
+    fn if_greater(self, left: Self, right: Self) -> Self;
+    fn shift_left(self, bits: u32) -> Self;
+    /// Shifts zeros in.
+    fn shift_right(self, bits: u32) -> Self;
+    /// The greatest of the lanes.
+    fn reduce_max_bits(self) -> i32;
+
     /// Writes the lanes to the start of `to`, which must have room for them.
     fn store(self, to: &mut [f32]);
 
@@ -77,6 +90,38 @@ pub(crate) trait Isa: Copy {
     /// Reads the start of `from`, which must hold `LANES` values.
     fn load(self, from: &[f32]) -> Self::F32;
 
+    #[inline(always)]
+    fn splat_bits(self, bits: u32) -> Self::F32 {
+        self.splat(f32::from_bits(bits))
+    }
+
+    /// Widens the integers at the start of `from` to the bits of a lane each.
+    #[inline(always)]
+    fn load_integers<T: Integer>(self, from: &[T]) -> Self::F32 {
+        let mut lanes = [0.0; MAX_LANES];
+        for (lane, from) in lanes.iter_mut().zip(&from[..Self::LANES]) {
+            *lane = f32::from_bits((*from).into() as u32);
+        }
+        self.load(&lanes)
+    }
+
+    /// Writes each lane's bits as an unsigned integer, which they must fit.
+    #[inline(always)]
+    fn store_integers<T: Integer>(self, lanes: Self::F32, to: &mut [T]) {
+        let mut values = [0.0; MAX_LANES];
+        lanes.store(&mut values);
+        for (to, value) in to[..Self::LANES].iter_mut().zip(values) {
+            *to = T::truncate(value.to_bits());
+        }
+    }
+
+    /// As [`store_integers`](Self::store_integers), for two vectors in a row.
+    #[inline(always)]
+    fn store_integer_pair<T: Integer>(self, [low, high]: [Self::F32; 2], to: &mut [T]) {
+        self.store_integers(low, to);
+        self.store_integers(high, &mut to[Self::LANES..]);
+    }
+
     /// Runs `kernel` in a function of its own, so that the kernels that use it share one copy.
     fn call<K: Kernel>(self, kernel: K) -> K::Output;
 
@@ -92,6 +137,51 @@ pub(crate) trait Isa: Copy {
         half::convert(from, to, half::narrow_f16);
     }
 }
+
+/// A value that loops read where it lies: an `f32`, or the bits of a bf16.
+pub(crate) trait Float: bytemuck::Pod {
+    fn load<I: Isa>(isa: I, from: &[Self]) -> I::F32;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        Self::load(Scalar, &[self])
+    }
+}
+
+impl Float for f32 {
+    #[inline(always)]
+    fn load<I: Isa>(isa: I, from: &[f32]) -> I::F32 {
+        isa.load(from)
+    }
+}
+
+impl Float for u16 {
+    #[inline(always)]
+    fn load<I: Isa>(isa: I, from: &[u16]) -> I::F32 {
+        isa.load_integers(from).shift_left(16)
+    }
+}
+
+/// An integer of 8 or 16 bits.
+pub(crate) trait Integer: bytemuck::Pod + Into<i32> {
+    const SIGNED: bool;
+    fn truncate(bits: u32) -> Self;
+}
+
+macro_rules! integers {
+    ($($integer:ty),*) => {$(
+        impl Integer for $integer {
+            const SIGNED: bool = Self::MIN != 0;
+
+            #[inline(always)]
+            fn truncate(bits: u32) -> Self {
+                bits as Self
+            }
+        }
+    )*};
+}
+
+integers!(u8, i8, u16, i16);
 
 /// The lanes of the widest instruction set.
 pub(crate) const MAX_LANES: usize = 16;
@@ -141,7 +231,7 @@ pub enum InstructionSet {
 }
 
 impl InstructionSet {
-    /// Narrowest first.
+    /// Integerest first.
     const ALL: [Self; 3] = [Self::Portable, Self::Avx2, Self::Avx512];
 
     /// The instruction set in use, or an error if `PACELINE_SIMD` names none.

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use super::{Isa, Kernel, Lanes};
+use super::{Integer, Isa, Kernel, Lanes};
 
 /// The instruction set `I` at twice its width. With AVX2 that is a whole cache line, which
 /// streaming stores need to fill at once.
@@ -24,6 +24,16 @@ impl<I: Isa> Isa for Doubled<I> {
     #[inline(always)]
     fn load(self, from: &[f32]) -> Pair<I> {
         Pair(self.0.load(from), self.0.load(&from[I::LANES..]))
+    }
+
+    #[inline(always)]
+    fn load_integers<T: Integer>(self, from: &[T]) -> Pair<I> {
+        Pair(self.0.load_integers(from), self.0.load_integers(&from[I::LANES..]))
+    }
+
+    #[inline(always)]
+    fn store_integers<T: Integer>(self, Pair(low, high): Pair<I>, to: &mut [T]) {
+        self.0.store_integer_pair([low, high], to);
     }
 
     #[inline(always)]
@@ -53,7 +63,27 @@ macro_rules! operators {
 operators!(Add add, Sub sub, Mul mul, Div div);
 
 impl<I: Isa> Lanes for Pair<I> {
-    on_both!(at_most at_least flush or);
+    on_both!(at_most at_least flush or and add_bits max_bits);
+
+    #[inline(always)]
+    fn if_greater(self, left: Self, right: Self) -> Self {
+        Self(self.0.if_greater(left.0, right.0), self.1.if_greater(left.1, right.1))
+    }
+
+    #[inline(always)]
+    fn shift_left(self, bits: u32) -> Self {
+        Self(self.0.shift_left(bits), self.1.shift_left(bits))
+    }
+
+    #[inline(always)]
+    fn shift_right(self, bits: u32) -> Self {
+        Self(self.0.shift_right(bits), self.1.shift_right(bits))
+    }
+
+    #[inline(always)]
+    fn reduce_max_bits(self) -> i32 {
+        self.0.max_bits(self.1).reduce_max_bits()
+    }
 
     #[inline(always)]
     fn sqrt(self) -> Self {

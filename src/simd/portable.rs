@@ -1,6 +1,7 @@
 //! Lanes that every CPU has: `wide`'s baseline vectors, and single values for tails.
 
-use wide::f32x4;
+use bytemuck::cast;
+use wide::{f32x4, i32x4, u32x4};
 
 use super::{Isa, Kernel, Lanes};
 
@@ -60,6 +61,41 @@ impl Lanes for f32x4 {
     }
 
     #[inline(always)]
+    fn and(self, other: Self) -> Self {
+        self & other
+    }
+
+    #[inline(always)]
+    fn add_bits(self, other: Self) -> Self {
+        cast(cast::<_, i32x4>(self) + cast::<_, i32x4>(other))
+    }
+
+    #[inline(always)]
+    fn max_bits(self, other: Self) -> Self {
+        cast(cast::<_, i32x4>(self).max(cast(other)))
+    }
+
+    #[inline(always)]
+    fn if_greater(self, left: Self, right: Self) -> Self {
+        self & cast::<_, Self>(cast::<_, i32x4>(left).simd_gt(cast::<_, i32x4>(right)))
+    }
+
+    #[inline(always)]
+    fn shift_left(self, bits: u32) -> Self {
+        cast(cast::<_, u32x4>(self) << bits)
+    }
+
+    #[inline(always)]
+    fn shift_right(self, bits: u32) -> Self {
+        cast(cast::<_, u32x4>(self) >> bits)
+    }
+
+    #[inline(always)]
+    fn reduce_max_bits(self) -> i32 {
+        cast::<_, i32x4>(self).reduce_max()
+    }
+
+    #[inline(always)]
     fn store(self, to: &mut [f32]) {
         to[..4].copy_from_slice(&self.to_array());
     }
@@ -113,6 +149,41 @@ impl Lanes for f32 {
     #[inline(always)]
     fn or(self, other: Self) -> Self {
         f32::from_bits(self.to_bits() | other.to_bits())
+    }
+
+    #[inline(always)]
+    fn and(self, other: Self) -> Self {
+        f32::from_bits(self.to_bits() & other.to_bits())
+    }
+
+    #[inline(always)]
+    fn add_bits(self, other: Self) -> Self {
+        f32::from_bits(self.to_bits().wrapping_add(other.to_bits()))
+    }
+
+    #[inline(always)]
+    fn max_bits(self, other: Self) -> Self {
+        cast(cast::<_, i32>(self).max(cast(other)))
+    }
+
+    #[inline(always)]
+    fn if_greater(self, left: Self, right: Self) -> Self {
+        if cast::<_, i32>(left) > cast(right) { self } else { 0.0 }
+    }
+
+    #[inline(always)]
+    fn shift_left(self, bits: u32) -> Self {
+        f32::from_bits(self.to_bits() << bits)
+    }
+
+    #[inline(always)]
+    fn shift_right(self, bits: u32) -> Self {
+        f32::from_bits(self.to_bits() >> bits)
+    }
+
+    #[inline(always)]
+    fn reduce_max_bits(self) -> i32 {
+        cast(self)
     }
 
     #[inline(always)]

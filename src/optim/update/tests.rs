@@ -1,7 +1,7 @@
 //! Every instruction set and mode gives the same bits.
 
 use super::*;
-use crate::optim::gradient::BLOCK;
+use crate::optim::column::Role;
 use crate::optim::place::Place;
 use crate::optim::{
     Adagrad, Adam, AdamW, Clip, Lion, NAdam, Optimizer, Packing, RmsProp, Sgd, Term,
@@ -48,7 +48,7 @@ struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
-    /// With `weights`, and moments that are their squares.
+    /// With `weights`, and moments and an average that are their squares.
     fn new(packing: Packing, clip: Option<Clip>, terms: &'a [Term<'a>], weights: &[f32]) -> Self {
         let mut old = [Buffer::copy_of(weights).unwrap(), packing.allocate().unwrap()];
         if packing.weights != WeightFormat::F32 {
@@ -57,6 +57,8 @@ impl<'a> Case<'a> {
         }
         let squares: Vec<_> = weights.iter().map(|it| it * it).collect();
         (0..packing.optimizer.moments()).for_each(|at| packing.write(&mut old[1], at, 0, &squares));
+        let average = packing.split_mut(&mut old[1]).filter(|(it, _)| it.role == Role::Average);
+        average.for_each(|(_, bytes)| bytes.copy_from_slice(bytemuck::cast_slice(&squares)));
         Self { packing, clip, terms, old }
     }
 
