@@ -1,6 +1,10 @@
-//! The update rules, through `State` and through a store.
+//! The update rules, through `State`, `ModelState` and through a store.
 
 mod bits;
+mod cases;
+mod compact;
+mod model;
+mod oracle;
 mod pytorch;
 mod state;
 

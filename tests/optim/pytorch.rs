@@ -1,6 +1,6 @@
 //! Every rule and option against PyTorch, from the vectors in `tests/data`.
 
-use paceline::optim::{Adagrad, Adam, AdamW, Clip, Optimizer, Sgd, State};
+use paceline::optim::{Adagrad, Adam, AdamW, Clip, NAdam, Optimizer, RAdam, RmsProp, Sgd, State};
 use paceline::params::Store;
 use serde_json::Value;
 
@@ -21,22 +21,33 @@ fn inputs() -> impl FnMut() -> [Vec<f32>; 2] {
 /// Sets only what the case names, so that the defaults are checked too.
 fn optimizer(case: &Value) -> Optimizer {
     macro_rules! rule {
-        ($rule:ident: $($setting:ident)*) => {{
+        ($rule:ident: $($number:ident $(= $key:literal)?)*; $($flag:ident)* $(; $betas:ident)?) => {{
             let mut rule = $rule::new(case["lr"].as_f64().unwrap());
-            $(rule = case[stringify!($setting)].as_f64().map_or(rule, |it| rule.$setting(it));)*
-            rule
+            $(
+                let key = [$($key,)? stringify!($number)][0];
+                rule = case[key].as_f64().map_or(rule, |it| rule.$number(it));
+            )*
+            $(rule = case[stringify!($flag)].as_bool().map_or(rule, |it| rule.$flag(it));)*
+            $(
+                let betas = case["betas"][0].as_f64().zip(case["betas"][1].as_f64());
+                rule = betas.map_or(rule, |it| rule.$betas(it.0, it.1));
+            )?
+            rule.into()
         }};
     }
-    let betas = case["betas"][0].as_f64().zip(case["betas"][1].as_f64());
     match case["rule"].as_str().unwrap() {
-        "SGD" => {
-            rule!(Sgd: momentum dampening weight_decay).nesterov(case["nesterov"] == true).into()
+        "SGD" => rule!(Sgd: momentum dampening weight_decay; nesterov maximize),
+        "Adam" => rule!(Adam: eps weight_decay; amsgrad maximize; betas),
+        "AdamW" => rule!(AdamW: eps weight_decay; amsgrad maximize; betas),
+        "Adagrad" => rule!(
+            Adagrad: eps weight_decay rate_decay = "lr_decay"
+            initial_sum = "initial_accumulator_value";
+        ),
+        "NAdam" => {
+            rule!(NAdam: eps weight_decay momentum_decay; decoupled_weight_decay maximize; betas)
         }
-        "Adam" => betas.iter().fold(rule!(Adam: eps weight_decay), |r, b| r.betas(b.0, b.1)).into(),
-        "AdamW" => {
-            betas.iter().fold(rule!(AdamW: eps weight_decay), |r, b| r.betas(b.0, b.1)).into()
-        }
-        "Adagrad" => rule!(Adagrad: eps weight_decay).into(),
+        "RAdam" => rule!(RAdam: eps weight_decay; decoupled_weight_decay; betas),
+        "RMSprop" => rule!(RmsProp: alpha eps momentum weight_decay; centered maximize),
         other => panic!("no rule {other}"),
     }
 }
@@ -53,8 +64,18 @@ fn clip(case: &Value) -> Option<Clip> {
 
 #[test]
 fn stores_and_states_stay_within_1e_5_of_pytorch_for_100_steps() {
-    let vectors: Value =
-        serde_json::from_str(include_str!("../data/pytorch_vectors.json")).unwrap();
+    let compared = compare(include_str!("../data/pytorch_vectors.json"));
+    assert_eq!(compared, 48 * 3 * 42);
+}
+
+#[test]
+fn so_do_amsgrad_nadam_radam_rmsprop_and_maximize() {
+    assert_eq!(compare(include_str!("../data/pytorch_more_vectors.json")), 17 * 3 * 42);
+}
+
+/// Gives the count of values that it compared.
+fn compare(vectors: &str) -> usize {
+    let vectors: Value = serde_json::from_str(vectors).unwrap();
     let mut compared = 0;
     for case in vectors["cases"].as_array().unwrap() {
         let (optimizer, clip, mut next) = (optimizer(case), clip(case), inputs());
@@ -89,5 +110,5 @@ fn stores_and_states_stay_within_1e_5_of_pytorch_for_100_steps() {
             }
         }
     }
-    assert_eq!(compared, 48 * 3 * 42);
+    compared
 }
