@@ -50,6 +50,18 @@ pub enum Error {
         /// The name that was asked for.
         name: String,
     },
+    /// An optimizer trains a variable that the `VarMap` for its checkpoint does not have.
+    #[non_exhaustive]
+    Unnamed {
+        /// The variable, by its position and shape.
+        what: String,
+    },
+    /// A checkpoint and an optimizer do not have the same variables, of the same sizes and types.
+    #[non_exhaustive]
+    OtherVariables {
+        /// One that only one of them has, or that they have otherwise.
+        name: String,
+    },
     /// A `GradStore` has no gradient for any variable that the replica trains.
     #[non_exhaustive]
     NoGradients,
@@ -73,6 +85,12 @@ impl fmt::Display for Error {
                 f.write_str("the VarMap has no variable of floats: build the model on it first")
             }
             Self::UnknownVariable { name } => write!(f, "the replica has no variable {name:?}"),
+            Self::Unnamed { what } => write!(f, "the optimizer's {what} is not in the VarMap"),
+            Self::OtherVariables { name } => write!(
+                f,
+                "variable {name:?} is not in both the checkpoint and the optimizer with one size \
+                 and type"
+            ),
             Self::NoGradients => f.write_str(
                 "the GradStore has no gradient for a trained variable of this replica: \
                  the loss must come from a model built on the replica's own VarMap",

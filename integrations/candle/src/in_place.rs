@@ -4,17 +4,19 @@ use std::collections::HashSet;
 use std::marker::PhantomData;
 
 use candle_core::backprop::GradStore;
-use candle_core::{Tensor, Var};
+use candle_core::{DType, Var};
 use candle_nn::ParamsAdamW;
-use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
-use half::{bf16, f16};
-use paceline::optim::{Clip, State};
-use paceline::{Threads, ValuesMut};
+use paceline::optim::{Buffers, Clip, ModelState, Step, WeightFormat};
+use paceline::{Threads, Values, ValuesMut};
 
 use crate::error::{Error, Result};
 use crate::reading::{Reading, storage_address};
 use crate::rule::Rule;
 use crate::variable::Variable;
+
+/// The variables that are stepped together. candle lends each only to a call of its own, so every
+/// one of them deepens the stack.
+const BATCH: usize = 64;
 
 /// Stands in for [`candle_nn::AdamW`], with the same settings.
 pub type AdamW = InPlace<ParamsAdamW>;
@@ -39,22 +41,16 @@ pub type AdamW = InPlace<ParamsAdamW>;
 /// ```
 #[derive(Debug)]
 pub struct InPlace<R> {
-    slots: Vec<Slot>,
+    /// In the order of the state's tensors.
+    pub(crate) variables: Vec<Variable>,
     /// Where the variables' memory is.
     addresses: HashSet<usize>,
-    /// A state of no weights, which checks the settings also when there are no variables.
-    settings: State,
+    /// It has one group.
+    pub(crate) state: ModelState,
+    /// It reaches the state at the next step, which can refuse it.
     rate: f64,
-    clip: Option<Clip>,
+    pub(crate) threads: Threads,
     rule: PhantomData<fn(R)>,
-}
-
-#[derive(Debug)]
-struct Slot {
-    variable: Variable,
-    state: State,
-    /// The weights of a half-precision variable in f32, from its first step on.
-    exact: Vec<f32>,
 }
 
 impl AdamW {
@@ -66,67 +62,79 @@ impl AdamW {
 
 impl<R: Rule> InPlace<R> {
     fn build(vars: Vec<Var>, rule: R) -> Result<Self> {
-        let optimizer = rule.into_optimizer();
-        let settings = State::new(optimizer, 0)?;
-        let (mut slots, mut addresses) = (Vec::new(), HashSet::new());
+        let (optimizer, mut state) = (rule.into_optimizer(), ModelState::new());
+        let group = state.add_group(optimizer)?;
+        // `try_step` makes the checks.
+        state.set_guarded(false);
+        let (mut variables, mut addresses) = (Vec::new(), HashSet::new());
         for (index, var) in vars.into_iter().enumerate() {
             let label = format!("variable {index} {:?}", var.dims());
             // Tied weights may be listed twice, and take one step.
             if let Some(variable) = Variable::new(var, label)?
                 && addresses.insert(storage_address(&variable.var))
             {
-                let state = State::new(optimizer, variable.var.elem_count())?;
-                slots.push(Slot { variable, state, exact: Vec::new() });
+                let (len, format) = variable.layout();
+                state.add_tensor(index.to_string(), len, format, group)?;
+                variables.push(variable);
             }
         }
-        let rate = settings.learning_rate();
-        Ok(Self { slots, addresses, settings, rate, clip: None, rule: PhantomData })
+        let (rate, threads) = (optimizer.learning_rate(), Threads::default());
+        Ok(Self { variables, addresses, state, rate, threads, rule: PhantomData })
     }
 
     /// As [`step`](candle_nn::Optimizer::step), with a typed error. It gives the L2 norm of all
     /// gradients together, before clipping.
     pub fn try_step(&mut self, gradients: &GradStore) -> Result<f64> {
-        self.settings.set_learning_rate(self.rate)?;
-        let (mut due, mut squares) = (Vec::with_capacity(self.slots.len()), 0.0);
-        for slot in &mut self.slots {
-            let Some(mut gradient) = slot.variable.gradient(gradients)? else { continue };
+        self.state.set_group(0, self.state.groups()[0].with_learning_rate(self.rate))?;
+        let mut due = Vec::with_capacity(self.variables.len());
+        for (index, variable) in self.variables.iter().enumerate() {
+            let Some(mut gradient) = variable.gradient(gradients)? else { continue };
             if self.addresses.contains(&storage_address(&gradient)) {
                 // A view of a variable would change under the step, and hold its lock.
                 gradient = gradient.force_contiguous()?;
             }
-            let norm = slot.norm(&gradient)?;
-            if self.clip.is_none() && norm * norm > f64::from(f32::MAX) {
-                return Err(Error::Overflow { what: slot.variable.describe_gradient(), norm });
+            due.push((index, variable, gradient));
+        }
+        let readings: Vec<_> = due.iter().map(|(.., gradient)| Reading::new(gradient)).collect();
+        let due = due.iter().zip(&readings).map(|(it, read)| Ok((it.0, it.1, read.values()?)));
+        let due: Vec<Due<'_>> = due.collect::<Result<_>>()?;
+
+        let labelled = due.iter().map(|&(_, variable, values)| (&*variable.label, values));
+        let norms =
+            Step::new().threads(&self.threads).measure(labelled)?.into_iter().map(f64::sqrt);
+        let mut squares = 0.0;
+        for (norm, (_, variable, _)) in norms.zip(&due) {
+            if self.state.clip().is_none() && norm * norm > f64::from(f32::MAX) {
+                return Err(Error::Overflow { what: variable.describe_gradient(), norm });
             }
             squares += norm * norm;
-            due.push((slot, gradient));
         }
+        for batch in due.chunks(BATCH) {
+            lend(batch, Vec::new(), &mut |buffers| {
+                Ok(self.state.apply(buffers, squares).map(drop)?)
+            })?;
+        }
+        Ok(squares.sqrt())
+    }
 
-        let norm = squares.sqrt();
-        let (scale, clip) = match self.clip {
-            Some(clip @ Clip::GlobalNorm(_)) => (clip.factor(norm), None),
-            clip => (1.0, clip),
-        };
-        for (slot, gradient) in due {
-            slot.state.set_learning_rate(self.rate)?;
-            slot.state.set_gradient_scale(scale)?;
-            slot.state.set_clip(clip)?;
-            slot.step(&gradient)?;
-        }
-        Ok(norm)
+    /// Replaces every setting for later steps. The moments go on, so a rule that keeps others is
+    /// refused.
+    pub fn set_params(&mut self, params: R) -> Result<()> {
+        let optimizer = params.into_optimizer();
+        self.state.set_group(0, optimizer)?;
+        self.rate = optimizer.learning_rate();
+        Ok(())
     }
 
     /// Clips the gradients of every later step. Default none.
     pub fn set_clip(&mut self, clip: impl Into<Option<Clip>>) -> Result<()> {
-        let clip = clip.into();
-        self.settings.set_clip(clip)?;
-        self.clip = clip;
-        Ok(())
+        Ok(self.state.set_clip(clip)?)
     }
 
-    /// Shares the steps of large variables with `threads`.
+    /// Shares later steps with `threads`, across and within variables.
     pub fn set_threads(&mut self, threads: &Threads) {
-        self.slots.iter_mut().for_each(|slot| slot.state.set_threads(threads));
+        self.state.set_threads(threads);
+        self.threads = threads.clone();
     }
 }
 
@@ -152,50 +160,37 @@ impl<R: Rule> candle_nn::Optimizer for InPlace<R> {
     }
 }
 
-impl Slot {
-    fn norm(&self, gradient: &Tensor) -> Result<f64> {
-        self.state.norm(Reading::new(gradient).values()?).map_err(|mut error| {
-            if let paceline::Error::NonFinite { what, .. } = &mut error {
-                *what = self.variable.describe_gradient();
-            }
-            error.into()
-        })
-    }
+/// A variable that has a gradient, with its number in the state.
+type Due<'a> = (usize, &'a Variable, Values<'a>);
 
-    fn step(&mut self, gradient: &Tensor) -> Result<()> {
-        let Self { variable, state, exact } = self;
-        let reading = Reading::new(gradient);
-        let gradient = reading.values()?;
-        variable.write(|weights| {
-            match weights {
-                ValuesMut::F32(weights) => return state.step_unguarded(weights, gradient),
-                ValuesMut::Bf16(ref bits) => follow::<bf16>(exact, bits.reinterpret_cast()),
-                ValuesMut::F16(ref bits) => follow::<f16>(exact, bits.reinterpret_cast()),
-                _ => unreachable!("a variable lends no other precision"),
-            }
-            state.step_and_copy_unguarded(exact, gradient, weights)
-        })
-    }
+/// Gives `step` the buffers that are `lent` so far and those of `due`, under candle's lock on each.
+fn lend<'a>(
+    due: &[Due<'a>],
+    lent: Vec<(usize, ValuesMut<'a>, Values<'a>)>,
+    step: &mut dyn FnMut(Vec<(usize, Buffers<'_>)>) -> Result<()>,
+) -> Result<()> {
+    let Some((&(index, variable, gradient), rest)) = due.split_first() else {
+        return step(lent.into_iter().map(|(at, w, g)| (at, Buffers::new(w, g))).collect());
+    };
+    let mut result = Ok(());
+    variable.write(|weights| {
+        // The new loan is the shortest, and the list takes its lifetime.
+        let mut lent: Vec<(usize, ValuesMut<'_>, Values<'_>)> = lent;
+        lent.push((index, weights, gradient));
+        result = lend(rest, lent, step);
+        Ok(())
+    })?;
+    result
 }
 
-/// Takes over into `exact` each value of `rounded` that is not its rounding. So what the user has
-/// set since the last step, by loading a file for one, is not overwritten.
-fn follow<H: Copy + Default + Into<f32>>(exact: &mut Vec<f32>, rounded: &[H])
-where
-    [H]: HalfFloatSliceExt,
-{
-    const BLOCK: usize = 256;
-
-    exact.resize(rounded.len(), 0.0);
-    let mut expected = [H::default(); BLOCK];
-    for (exact, rounded) in exact.chunks_mut(BLOCK).zip(rounded.chunks(BLOCK)) {
-        let expected = &mut expected[..exact.len()];
-        expected.convert_from_f32_slice(exact);
-        let (expected, found) = (expected.reinterpret_cast(), rounded.reinterpret_cast());
-        if expected != found {
-            for at in (0..exact.len()).filter(|&at| expected[at] != found[at]) {
-                exact[at] = rounded[at].into();
-            }
-        }
+impl Variable {
+    /// The length and format of its tensor in a state.
+    pub(crate) fn layout(&self) -> (usize, WeightFormat) {
+        let format = match self.var.dtype() {
+            DType::BF16 => WeightFormat::Bf16WithMaster,
+            DType::F16 => WeightFormat::F16WithMaster,
+            _ => WeightFormat::F32,
+        };
+        (self.var.elem_count(), format)
     }
 }

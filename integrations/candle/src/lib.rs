@@ -20,6 +20,7 @@
 //! To train from several threads, [`store_builder`] makes a store of a model's variables, and each
 //! thread keeps a [`Replica`] of it.
 
+mod checkpoint;
 mod error;
 mod in_place;
 mod reading;

@@ -1,7 +1,7 @@
 //! The settings that an optimizer is made from.
 
 use candle_nn::ParamsAdamW;
-use paceline::optim::{Adagrad, Adam, AdamW, Optimizer, Sgd};
+use paceline::optim::{Adagrad, Adam, AdamW, Lion, NAdam, Optimizer, RAdam, RmsProp, Sgd};
 
 /// An update rule with its settings: any of [`paceline::optim`], or candle's [`ParamsAdamW`].
 pub trait Rule: Sealed {}
@@ -32,4 +32,4 @@ macro_rules! own_rules {
     )*};
 }
 
-own_rules!(Optimizer, Sgd, Adam, AdamW, Adagrad);
+own_rules!(Optimizer, Sgd, Adam, AdamW, Adagrad, NAdam, RAdam, RmsProp, Lion);

@@ -188,3 +188,32 @@ fn half_precision_adds_up_small_updates_and_follows_what_is_set() {
         assert_eq!(floats(&w), [3.0; 300]);
     }
 }
+
+#[test]
+fn set_params_changes_every_setting_and_keeps_the_moments() {
+    let params = ParamsAdamW { lr: 0.02, beta1: 0.5, beta2: 0.9, eps: 1e-3, weight_decay: 0.2 };
+    let (ours, theirs) = (Net::new(), Net::new());
+    let mut optimizer = AdamW::new_lr(ours.0.to_vec(), 0.01).unwrap();
+    let mut candles = candle_nn::AdamW::new_lr(theirs.0.to_vec(), 0.01).unwrap();
+    for batch in 0..20 {
+        if batch == 10 {
+            optimizer.set_params(params.clone()).unwrap();
+            candles.set_params(params.clone());
+            assert!(optimizer.set_params(ParamsAdamW { beta1: 1.0, ..params }).is_err());
+        }
+        optimizer.backward_step(&ours.loss(batch)).unwrap();
+        candles.backward_step(&theirs.loss(batch)).unwrap();
+    }
+    assert!(ours.distance(&theirs) < 1e-5 && optimizer.learning_rate() == 0.02);
+}
+
+#[test]
+fn a_global_clip_spans_more_variables_than_are_lent_at_once() {
+    let vars: Vec<_> = (0..400).map(|_| var(&[0.0])).collect();
+    let mut optimizer = descent(&vars.iter().collect::<Vec<_>>());
+    optimizer.set_clip(Clip::GlobalNorm(10.0)).unwrap();
+    let mut all = gradients([]);
+    vars.iter().for_each(|var| _ = all.insert(var, tensor(&[-1.0])));
+    assert_eq!(optimizer.try_step(&all).unwrap(), 20.0);
+    assert!(vars.iter().all(|var| (floats(var)[0] - 0.5).abs() < 1e-6));
+}

@@ -1,5 +1,6 @@
 //! The optimizer and the bridge, against candle itself.
 
+mod checkpoint;
 mod in_place;
 mod replica;
 
