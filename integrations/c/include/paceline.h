@@ -31,6 +31,9 @@
 // and the norm is given as NaN.
 #define PACELINE_STEP_UNGUARDED 1
 
+// The contents of a file, for one thread at a time. Each section can be taken out once.
+typedef struct PacelineCheckpoint PacelineCheckpoint;
+
 // A set of nodes and their health. Any threads may use it at once.
 typedef struct PacelineCluster PacelineCluster;
 
@@ -43,6 +46,10 @@ typedef struct PacelineFleet PacelineFleet;
 // One whole version from another process. Any threads may read it at once. Pointers into it are
 // valid until it is refreshed, waits or is freed.
 typedef struct PacelineFollower PacelineFollower;
+
+// The moments, step counts and settings of a model whose weights you own, for one thread at a
+// time. Groups and tensors are numbered from 0 in the order that they are added.
+typedef struct PacelineModelState PacelineModelState;
 
 // One node of a cluster. Any threads may use it at once.
 typedef struct PacelineNode PacelineNode;
@@ -77,6 +84,10 @@ typedef struct PacelineStoreBuilder PacelineStoreBuilder;
 
 // A thread that sweeps a cluster until this is freed.
 typedef struct PacelineSweeper PacelineSweeper;
+
+// Threads that share large steps and pushes with their caller. Results do not depend on their
+// number. They stop once this and all that were given them are freed.
+typedef struct PacelineThreads PacelineThreads;
 
 // `PACELINE_OK`, or why a call was refused. Later releases may add codes.
 typedef int32_t PacelineStatus;
@@ -186,6 +197,18 @@ typedef int32_t PacelinePolicy;
 // Adagrad.
 #define PACELINE_ADAGRAD 14
 
+// Adam with Nesterov's momentum.
+#define PACELINE_NADAM 15
+
+// Rectified Adam.
+#define PACELINE_RADAM 16
+
+// RMSprop.
+#define PACELINE_RMSPROP 17
+
+// Lion, which PyTorch lacks. Its betas default to 0.9 and 0.99.
+#define PACELINE_LION 18
+
 // None. The limit is ignored.
 #define PACELINE_CLIP_NONE 20
 
@@ -201,7 +224,7 @@ typedef int32_t PacelinePolicy;
 // A setting of every rule.
 #define PACELINE_WEIGHT_DECAY 100
 
-// A setting of SGD.
+// A setting of SGD and RMSprop.
 #define PACELINE_MOMENTUM 101
 
 // A setting of SGD.
@@ -210,14 +233,44 @@ typedef int32_t PacelinePolicy;
 // A setting of SGD: 0 or 1.
 #define PACELINE_NESTEROV 103
 
-// A setting of Adam and AdamW.
+// A setting of the Adams and Lion.
 #define PACELINE_BETA1 104
 
-// A setting of Adam and AdamW.
+// A setting of the Adams and Lion.
 #define PACELINE_BETA2 105
 
-// A setting of Adam, AdamW and Adagrad.
+// A setting of the Adams, Adagrad and RMSprop.
 #define PACELINE_EPS 106
+
+// A setting of every rule: 0 or 1.
+#define PACELINE_MAXIMIZE 107
+
+// A setting of every rule: the bits of each moment, 32 (the default), 16 or 8.
+#define PACELINE_MOMENT_BITS 108
+
+// A setting of every rule: keeps a moving average of the weights, with this decay.
+#define PACELINE_AVERAGE_DECAY 109
+
+// A setting of Adam and AdamW: 0 or 1.
+#define PACELINE_AMSGRAD 110
+
+// A setting of NAdam and RAdam: 0 or 1.
+#define PACELINE_DECOUPLED_WEIGHT_DECAY 111
+
+// A setting of NAdam.
+#define PACELINE_MOMENTUM_DECAY 112
+
+// A setting of RMSprop.
+#define PACELINE_ALPHA 113
+
+// A setting of RMSprop: 0 or 1.
+#define PACELINE_CENTERED 114
+
+// A setting of Adagrad: PyTorch's `lr_decay`.
+#define PACELINE_RATE_DECAY 115
+
+// A setting of Adagrad: PyTorch's `initial_accumulator_value`.
+#define PACELINE_INITIAL_SUM 116
 
 // Beating, and within every limit.
 #define PACELINE_NODE_ACTIVE 31
@@ -463,6 +516,11 @@ void paceline_store_free(struct PacelineStore *store);
 PacelineStatus paceline_snapshot_refresh(struct PacelineSnapshot *snapshot,
                                          const struct PacelineStore *store);
 
+// Makes a snapshot of the same version that reads each tensor's moving average, where it has one,
+// in place of its weights. Refreshing it goes back to the weights.
+PacelineStatus paceline_snapshot_averaged(const struct PacelineSnapshot *snapshot,
+                                          struct PacelineSnapshot **averaged);
+
 // Gives its version.
 PacelineStatus paceline_snapshot_version(const struct PacelineSnapshot *snapshot,
                                          uint64_t *version);
@@ -609,6 +667,180 @@ PacelineStatus paceline_state_load(const char *path, struct PacelineState **stat
 
 // Frees a state.
 void paceline_state_free(struct PacelineState *state);
+
+// Makes a state with no groups and no tensors.
+PacelineStatus paceline_model_state_new(struct PacelineModelState **state);
+
+// Adds a group of tensors that share a rule. `fields` are its settings. `group`, which may be
+// null, gets its number.
+PacelineStatus paceline_model_state_add_group(struct PacelineModelState *state,
+                                              PacelineRule rule,
+                                              double rate,
+                                              const struct PacelineField *fields,
+                                              size_t count,
+                                              size_t *group);
+
+// Replaces every setting of a group. The rule must keep the same moments, which are converted if
+// their bits change.
+PacelineStatus paceline_model_state_set_group(struct PacelineModelState *state,
+                                              size_t group,
+                                              PacelineRule rule,
+                                              double rate,
+                                              const struct PacelineField *fields,
+                                              size_t count);
+
+// Sets the learning rate of a group.
+PacelineStatus paceline_model_state_set_learning_rate(struct PacelineModelState *state,
+                                                      size_t group,
+                                                      double rate);
+
+// Adds a tensor of `len` weights in `precision` to a group. Half-precision weights lose no small
+// update: the state keeps the rest of their bits. `tensor`, which may be null, gets its number.
+PacelineStatus paceline_model_state_add_tensor(struct PacelineModelState *state,
+                                               const char *name,
+                                               PacelinePrecision precision,
+                                               size_t len,
+                                               size_t group,
+                                               size_t *tensor);
+
+// Gives the number of the tensor with this name.
+PacelineStatus paceline_model_state_index(const struct PacelineModelState *state,
+                                          const char *name,
+                                          size_t *tensor);
+
+// Clips the gradients of every later step.
+PacelineStatus paceline_model_state_set_clip(struct PacelineModelState *state,
+                                             PacelineClip clip,
+                                             double limit);
+
+// Multiplies every later gradient by `scale`, before clipping.
+PacelineStatus paceline_model_state_set_gradient_scale(struct PacelineModelState *state,
+                                                       double scale);
+
+// Gives the steps that a tensor has taken.
+PacelineStatus paceline_model_state_steps(const struct PacelineModelState *state,
+                                          size_t tensor,
+                                          uint64_t *steps);
+
+// Sets the steps that a tensor has taken, which its bias corrections go by.
+PacelineStatus paceline_model_state_set_steps(struct PacelineModelState *state,
+                                              size_t tensor,
+                                              uint64_t steps);
+
+// Copies one moment of a tensor into `values`, as `len` floats. Adam's are 0 for the mean and 1
+// for the mean square.
+PacelineStatus paceline_model_state_moment(const struct PacelineModelState *state,
+                                           size_t tensor,
+                                           size_t moment,
+                                           void *values,
+                                           size_t len);
+
+// Sets all `count` moments of a tensor, from `len` floats each at any address.
+PacelineStatus paceline_model_state_set_moments(struct PacelineModelState *state,
+                                                size_t tensor,
+                                                const float *const *moments,
+                                                size_t count,
+                                                size_t len);
+
+// Copies the moving average of a tensor's weights into `values`, as `len` floats. There is none
+// until it has taken a step with `PACELINE_AVERAGE_DECAY`.
+PacelineStatus paceline_model_state_averaged_weights(const struct PacelineModelState *state,
+                                                     size_t tensor,
+                                                     void *values,
+                                                     size_t len);
+
+// Frees a model's state.
+void paceline_model_state_free(struct PacelineModelState *state);
+
+// Steps `count` tensors together, all or nothing; the others sit out. `tensors` has their numbers,
+// and `weights`, `gradients` and `lens` an entry for each. No weights may overlap another array.
+// `flags` is 0 or `PACELINE_STEP_UNGUARDED`. `norm`, which may be null, gets the norm of all the
+// gradients before clipping.
+PacelineStatus paceline_model_state_step(struct PacelineModelState *state,
+                                         const size_t *tensors,
+                                         void *const *weights,
+                                         PacelinePrecision precision,
+                                         const void *const *gradients,
+                                         const size_t *lens,
+                                         size_t count,
+                                         uint32_t flags,
+                                         double *norm);
+
+// The first half of a step: gives the sum of the gradients' squares, before any scale.
+PacelineStatus paceline_model_state_measure(const struct PacelineModelState *state,
+                                            const size_t *tensors,
+                                            PacelinePrecision precision,
+                                            const void *const *gradients,
+                                            const size_t *lens,
+                                            size_t count,
+                                            double *squares);
+
+// The second half of a step. `squares` is what `paceline_model_state_measure` gave, to which a
+// sharded model adds that of the other ranks.
+PacelineStatus paceline_model_state_apply(struct PacelineModelState *state,
+                                          const size_t *tensors,
+                                          void *const *weights,
+                                          PacelinePrecision precision,
+                                          const void *const *gradients,
+                                          const size_t *lens,
+                                          size_t count,
+                                          double squares,
+                                          uint32_t flags,
+                                          double *norm);
+
+// Starts `count - 1` threads, since the caller is one.
+PacelineStatus paceline_threads_new(size_t count, struct PacelineThreads **threads);
+
+// Shares the pushes of the store with `threads`.
+PacelineStatus paceline_store_builder_threads(struct PacelineStoreBuilder *builder,
+                                              const struct PacelineThreads *threads);
+
+// Shares later steps with `threads`.
+PacelineStatus paceline_state_set_threads(struct PacelineState *state,
+                                          const struct PacelineThreads *threads);
+
+// Shares later steps with `threads`, across and within tensors.
+PacelineStatus paceline_model_state_set_threads(struct PacelineModelState *state,
+                                                const struct PacelineThreads *threads);
+
+// Frees the handle of some threads.
+void paceline_threads_free(struct PacelineThreads *threads);
+
+// Saves a store, a state and a model's state, any of which may be null, as one file that is
+// replaced atomically. `keys` and `values` are `count` texts of your own to save with them.
+PacelineStatus paceline_checkpoint_save(const char *path,
+                                        const struct PacelineStore *store,
+                                        const struct PacelineState *state,
+                                        const struct PacelineModelState *model_state,
+                                        const char *const *keys,
+                                        const char *const *values,
+                                        size_t count);
+
+// Reads a checkpoint, or anyone's safetensors model as a store.
+PacelineStatus paceline_checkpoint_load(const char *path, struct PacelineCheckpoint **checkpoint);
+
+// Copies the text that was saved under `key` into `buffer`. `size` gets the bytes that it needs,
+// with its final zero; a `capacity` of 0 asks only for that.
+PacelineStatus paceline_checkpoint_metadata(struct PacelineCheckpoint *checkpoint,
+                                            const char *key,
+                                            char *buffer,
+                                            size_t capacity,
+                                            size_t *size);
+
+// Takes the store out, to be given any new settings and built.
+PacelineStatus paceline_checkpoint_take_store(struct PacelineCheckpoint *checkpoint,
+                                              struct PacelineStoreBuilder **builder);
+
+// Takes the state out.
+PacelineStatus paceline_checkpoint_take_state(struct PacelineCheckpoint *checkpoint,
+                                              struct PacelineState **state);
+
+// Takes the model's state out.
+PacelineStatus paceline_checkpoint_take_model_state(struct PacelineCheckpoint *checkpoint,
+                                                    struct PacelineModelState **state);
+
+// Frees a checkpoint, with whatever has not been taken out.
+void paceline_checkpoint_free(struct PacelineCheckpoint *checkpoint);
 
 // Makes a cluster with no nodes. `fields` are its settings.
 PacelineStatus paceline_cluster_new(const struct PacelineField *fields,

@@ -14,9 +14,9 @@ use crate::store::PacelineStore;
 
 /// The tensors and settings of a store, for one thread at a time. Names and the ranges of settings
 /// are checked by `paceline_store_builder_build`.
-pub struct PacelineStoreBuilder(StoreBuilder);
+pub struct PacelineStoreBuilder(pub(crate) StoreBuilder);
 
-fn change(
+pub(crate) fn change(
     mut builder: InOut<PacelineStoreBuilder>,
     change: impl FnOnce(StoreBuilder) -> StoreBuilder,
 ) -> Result {

@@ -12,9 +12,12 @@
 #![allow(unsafe_code)]
 
 mod builder;
+mod checkpoint;
 mod cluster;
 mod field;
 mod fleet;
+mod model_state;
+mod model_step;
 mod optimizer;
 mod pointer;
 mod publish;
@@ -25,4 +28,5 @@ mod status;
 mod store;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod values;

@@ -145,6 +145,35 @@ impl Taken {
     }
 }
 
+/// The arrays of a call that takes any number of them, each with whether it is written.
+#[derive(Default)]
+pub(crate) struct Arrays(Vec<(Range<usize>, bool)>);
+
+impl Arrays {
+    pub(crate) fn read(&mut self, taken: &Taken) {
+        self.0.push((taken.0[0].clone(), false));
+    }
+
+    pub(crate) fn write(&mut self, array: &InOut<c_void>, bytes: usize, name: &str) -> Result {
+        self.0.push((span(array.0.cast::<u8>(), bytes, name)?, true));
+        Ok(())
+    }
+
+    /// Refuses an array that is written and overlaps any other.
+    pub(crate) fn require_apart(mut self, name: &str) -> Result {
+        self.0.sort_unstable_by_key(|(span, _)| span.start);
+        let (mut end_of_any, mut end_of_written) = (0, 0);
+        for (span, written) in self.0.into_iter().filter(|(span, _)| !span.is_empty()) {
+            if span.start < if written { end_of_any } else { end_of_written } {
+                return Err(Failure::argument(name, "overlapping", "arrays of their own"));
+            }
+            end_of_any = end_of_any.max(span.end);
+            end_of_written = if written { span.end } else { end_of_written };
+        }
+        Ok(())
+    }
+}
+
 impl<T> Clone for In<'_, T> {
     fn clone(&self) -> Self {
         *self
@@ -274,6 +303,19 @@ impl<'a, T> InOut<'a, T> {
         // SAFETY: it is aligned and not null, so the caller has promised `len` values that only
         // this call uses, and it overlaps no other array of the call.
         Ok(unsafe { slice::from_raw_parts_mut(self.0, len) })
+    }
+}
+
+impl<'a> InOut<'a, c_void> {
+    /// The array of an entry in a list.
+    ///
+    /// # Safety
+    ///
+    /// `N` and `len` must be the type and length that the caller gave for this pointer. It must have
+    /// passed `Arrays::require_apart` with every other array of the call, and be taken only once.
+    pub(crate) unsafe fn entry<N: Number>(&self, len: usize, name: &str) -> Result<&'a mut [N]> {
+        // SAFETY: by this function's contract.
+        unsafe { InOut(self.0.cast(), PhantomData).slice(len, name, &mut Taken::default()) }
     }
 }
 

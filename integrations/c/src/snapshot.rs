@@ -27,6 +27,18 @@ pub extern "C" fn paceline_snapshot_refresh(
     })
 }
 
+/// Makes a snapshot of the same version that reads each tensor's moving average, where it has one,
+/// in place of its weights. Refreshing it goes back to the weights.
+#[unsafe(no_mangle)]
+pub extern "C" fn paceline_snapshot_averaged(
+    snapshot: In<PacelineSnapshot>,
+    averaged: Out<*mut PacelineSnapshot>,
+) -> PacelineStatus {
+    guard(|| {
+        averaged.make("averaged", || Ok(PacelineSnapshot(snapshot.get("snapshot")?.0.averaged())))
+    })
+}
+
 /// Gives its version.
 #[unsafe(no_mangle)]
 pub extern "C" fn paceline_snapshot_version(

@@ -13,17 +13,17 @@ use crate::status::{Failure, PACELINE_ERROR_LENGTH, PacelineStatus, Result, guar
 use crate::values::{self, PacelinePrecision};
 
 /// The moments and step count of one tensor whose weights you own, for one thread at a time.
-pub struct PacelineState(State);
+pub struct PacelineState(pub(crate) State);
 
 /// A flag of a step: make one pass, and check only the lengths. A NaN then ends up in the weights,
 /// and the norm is given as NaN.
 pub const PACELINE_STEP_UNGUARDED: u32 = 1;
 
 /// The section of a checkpoint that holds a saved state.
-const SECTION: &str = "state";
+pub(crate) const SECTION: &str = "state";
 
 #[inline]
-fn is_guarded(flags: u32) -> Result<bool> {
+pub(crate) fn is_guarded(flags: u32) -> Result<bool> {
     match flags {
         0 => Ok(true),
         PACELINE_STEP_UNGUARDED => Ok(false),
@@ -44,7 +44,7 @@ fn check_len(state: &State, len: usize) -> Result {
 }
 
 #[cold]
-fn wrong_len(len: usize, expected: usize) -> Failure {
+pub(crate) fn wrong_len(len: usize, expected: usize) -> Failure {
     Failure::new(PACELINE_ERROR_LENGTH, format_args!("len is {len}, expected {expected}"))
 }
 

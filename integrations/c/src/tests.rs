@@ -84,6 +84,8 @@ const _: () = {
     use crate::{builder::*, cluster::*, fleet::*, publish::*, snapshot::*, state::*};
     const fn shared<T: Send + Sync>() {}
     shared::<(PacelineStoreBuilder, PacelineStore, PacelineSnapshot, PacelineState)>();
+    shared::<(crate::checkpoint::PacelineCheckpoint, crate::threads::PacelineThreads)>();
+    shared::<crate::model_state::PacelineModelState>();
     shared::<(PacelineCluster, PacelineNode, PacelineSweeper)>();
     shared::<(PacelinePublisher, PacelinePublication, PacelineFollower)>();
     shared::<(PacelineFleet, PacelineDevice, PacelineReservation)>();

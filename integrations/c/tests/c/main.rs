@@ -54,7 +54,7 @@ fn run(source: &Path, link: Link) -> String {
 }
 
 /// In the order of the header.
-const MODULES: [&str; 12] = [
+const MODULES: &[&str] = &[
     "status",
     "values",
     "field",
@@ -64,6 +64,10 @@ const MODULES: [&str; 12] = [
     "snapshot",
     "push",
     "state",
+    "model_state",
+    "model_step",
+    "threads",
+    "checkpoint",
     "cluster",
     "fleet",
     "publish",
@@ -91,7 +95,8 @@ fn unwrap_pointers(mut source: String) -> String {
 #[test]
 fn the_header_is_what_cbindgen_writes() {
     let read = |module| fs::read_to_string(here(&format!("src/{module}.rs"))).unwrap();
-    let source = MODULES.map(read).concat().replace("//!", "//").replace("In<'a, ", "In<");
+    let source =
+        MODULES.iter().map(read).collect::<String>().replace("//!", "//").replace("<'a, ", "<");
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("lib.rs");
     fs::write(&file, unwrap_pointers(source)).unwrap();
@@ -125,10 +130,10 @@ fn the_library_exports_the_header_and_each_function_is_tested_with_null() {
     exported.sort_unstable();
     assert_eq!(declared, exported);
 
-    let tests = fs::read_to_string(here("tests/c/refusals.c")).unwrap()
-        + &fs::read_to_string(here("tests/c/check.h")).unwrap();
+    let read = |file| fs::read_to_string(here(&format!("tests/c/{file}"))).unwrap();
+    let tests = ["refusals.c", "model_refusals.c", "check.h"].map(read).concat();
     for name in declared {
-        assert!(tests.contains(&format!("{name}(")), "refusals.c does not call {name}");
+        assert!(tests.contains(&format!("{name}(")), "no test of refusals calls {name}");
     }
 }
 
@@ -140,6 +145,12 @@ fn null_pointers_wrong_lengths_and_unknown_numbers_are_refused() {
 #[test]
 fn stores_and_states_train_save_and_load() {
     run(&here("tests/c/training.c"), Link::Shared);
+}
+
+#[test]
+fn a_whole_model_steps_saves_and_loads() {
+    run(&here("tests/c/model.c"), Link::Shared);
+    run(&here("tests/c/model_refusals.c"), Link::Shared);
 }
 
 #[test]
