@@ -1,90 +1,35 @@
-"""Runs one Python peer for the Rust harness, which alternates its turns with paceline's.
+"""Runs Python peers for the Rust harness, which alternates their turns with paceline's.
 
-Usage: peers.py NAME THREADS ARGUMENT. Each line of input is a count. The peer does its work that
-many times and prints a line that starts with "=" and gives the seconds that took.
+Each line of input is an order. "NAME THREADS ARGUMENT" sets up a peer's work, and a count does it
+that many times. The answer is a line that starts with "=" and gives the seconds that took.
 """
 
 import gzip
 import itertools
-import os
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import optimizers
 import torch
-
-Work = Callable[[], object]
-
-
-def parameter(size: str) -> torch.nn.Parameter:
-    weights = torch.nn.Parameter(torch.rand(int(size)) - 0.5)
-    weights.grad = torch.rand(int(size)) - 0.5
-    return weights
+from optimizers import Work
 
 
-def fused_kernel(weights: torch.Tensor, gradient: torch.Tensor) -> Work:
-    """The kernel under AdamW(fused=True), with none of the optimizer's Python around it."""
-    first, second = [torch.zeros_like(weights)], [torch.zeros_like(weights)]
-    steps = [torch.tensor(1000.0)]
-    return lambda: torch._fused_adamw_(
-        [weights],
-        [gradient],
-        first,
-        second,
-        [],
-        steps,
-        lr=1e-3,
-        beta1=0.9,
-        beta2=0.999,
-        weight_decay=0.01,
-        eps=1e-8,
-        amsgrad=False,
-        maximize=False,
-    )
+def fashion_mnist(folder: str, part: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """The images and labels of "train" or "t10k"."""
 
+    def read(name: str, header: int) -> torch.Tensor:
+        data = bytearray(gzip.decompress((Path(folder) / f"{part}-{name}-ubyte.gz").read_bytes()))
+        return torch.frombuffer(data, dtype=torch.uint8)[header:]
 
-def fused(size: str) -> Work:
-    return fused_kernel(torch.rand(int(size)) - 0.5, torch.rand(int(size)) - 0.5)
-
-
-def fused_bf16(size: str) -> Work:
-    """Casts into buffers that exist already, so that no allocation counts against it."""
-    weights, gradient = torch.rand(int(size)) - 0.5, torch.rand(int(size)) - 0.5
-    half_weights, half_gradient = weights.bfloat16(), gradient.bfloat16()
-    step = fused_kernel(weights, gradient)
-    return lambda: (gradient.copy_(half_gradient), step(), half_weights.copy_(weights))
-
-
-def clip_step_copy(size: str) -> Work:
-    weights = parameter(size)
-    optimizer = torch.optim.AdamW([weights], lr=1e-3, fused=True)
-    for_readers = torch.empty(int(size))
-    return lambda: (
-        torch.nn.utils.clip_grad_norm_([weights], 1.0),
-        optimizer.step(),
-        for_readers.copy_(weights.detach()),
-    )
-
-
-def deepspeed(size: str) -> Work:
-    os.environ["DS_ACCELERATOR"] = "cpu"
-    os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)  # for ninja
-    from deepspeed.ops.adam import DeepSpeedCPUAdam
-
-    step: Work = DeepSpeedCPUAdam([parameter(size)], lr=1e-3, weight_decay=0.01).step
-    return step
+    labels = read("labels-idx1", 8).long()
+    return read("images-idx3", 16).view(len(labels), -1) / 255.0, labels
 
 
 def train(folder: str) -> Work:
     """The trainer example's model, optimizer and schedule, for 10 epochs."""
-
-    def read(name: str, header: int) -> torch.Tensor:
-        data = bytearray(gzip.decompress((Path(folder) / name).read_bytes()))
-        return torch.frombuffer(data, dtype=torch.uint8)[header:]
-
-    labels = read("train-labels-idx1-ubyte.gz", 8).long()
-    images = read("train-images-idx3-ubyte.gz", 16).view(len(labels), -1) / 255.0
+    images, labels = fashion_mnist(folder, "train")
 
     def run() -> None:
         layers = torch.nn.Linear(images.shape[1], 256), torch.nn.ReLU(), torch.nn.Linear(256, 10)
@@ -150,22 +95,26 @@ def fbgemm(path: str) -> Work:
 
 
 PEERS: dict[str, Callable[[str], Work]] = {
-    peer.__name__: peer for peer in (fused, fused_bf16, clip_step_copy, deepspeed, train)
+    peer.__name__: peer
+    for peer in (*optimizers.PEERS, train, sparse_adagrad, embedding_bag, fbgemm)
 }
-PEERS.update({peer.__name__: peer for peer in (sparse_adagrad, embedding_bag, fbgemm)})
 
 
 def main() -> None:
-    name, threads, argument = sys.argv[1:]
     torch.manual_seed(0)
-    torch.set_num_threads(int(threads))
-    work = PEERS[name](argument)
+    works: list[Work] = []
     for line in sys.stdin:
         start = time.perf_counter()
-        for _ in range(int(line)):
-            work()
+        match line.rstrip("\n").split(" ", 2):
+            case [name, threads, argument]:
+                torch.set_num_threads(int(threads))
+                works.clear()  # The last one's memory goes first.
+                works.append(PEERS[name](argument))
+            case [count]:
+                for _ in range(int(count)):
+                    works[0]()
         seconds = time.perf_counter() - start
-        if threads != "1":
+        if torch.get_num_threads() > 1:
             time.sleep(0.02)  # OpenMP's threads spin for a while, into the next contender's turn
         print(f"\n={seconds}", flush=True)
 

@@ -8,7 +8,7 @@ use tempfile::NamedTempFile;
 
 use crate::measure::{race, repeat, seconds};
 use crate::optim::random;
-use crate::python::Python;
+use crate::process::Process;
 use crate::report::{Report, Target};
 use crate::{Result, limits};
 
@@ -105,7 +105,7 @@ pub fn against_pytorch(report: &mut Report) -> Result {
     let workload = Workload::new()?;
     let path = workload.file.path().display();
     for (threads, targets) in [(1, [2.0, 4.0].map(Target::Ahead)), (2, [Target::None; 2])] {
-        let peer = Python::start("sparse_adagrad", threads, &path)?;
+        let peer = Process::start("sparse_adagrad", threads, &path)?;
         workload.compare(report, threads, peer, "PyTorch's sparse Adagrad step", targets);
     }
 
@@ -114,7 +114,7 @@ pub fn against_pytorch(report: &mut Report) -> Result {
     let mut out = vec![0.0; offsets.len() * WIDTH];
     let [ours, theirs, loads] = race([
         &mut repeat(|| workload.table.gather(batches.next().unwrap(), &mut out).unwrap()),
-        &mut Python::start("embedding_bag", 1, &path)?.contender(),
+        &mut Process::start("embedding_bag", 1, &path)?.contender(),
         &mut limits::atomic_loads(BATCH * WIDTH),
     ]);
     let work = "embedding `gather`, sums of 64 bags of 16";
@@ -130,7 +130,8 @@ pub fn against_fbgemm(report: &mut Report) -> Result {
     };
     let workload = Workload::new()?;
     for threads in [1, 2] {
-        let peer = Python::start_with(&python, "fbgemm", threads, workload.file.path().display())?;
+        let mut peer = Process::python_at(&python)?;
+        peer.set("fbgemm", threads, workload.file.path().display())?;
         workload.compare(report, threads, peer, "FBGEMM's row-wise Adagrad", [Target::None; 2]);
     }
     Ok(())

@@ -11,7 +11,7 @@ use paceline::clock::{Clock, Time};
 use paceline::params::Gradients;
 
 use crate::measure::repeat;
-use crate::push::model;
+use crate::model::floats;
 
 /// Runs `work`, which must be inlined, compiled for AVX2 if the CPU has it.
 #[inline(always)]
@@ -28,50 +28,8 @@ pub fn with_avx2(work: impl FnOnce()) {
     work();
 }
 
-/// A square root and a division for each of `len` values, within the nearest cache.
-pub fn divider(len: usize) -> impl FnMut(u64) -> f64 {
-    let mut values = [1.5_f32; 2048];
-    repeat(move || {
-        for _ in 0..len / values.len() {
-            let values = black_box(&mut values);
-            with_avx2(
-                #[inline(always)]
-                || values.iter_mut().for_each(|value| *value = 2.0 / value.sqrt()),
-            );
-        }
-    })
-}
-
-/// A `memcpy` that reads and writes `bytes` in all, back and forth between two buffers.
-pub fn copy(bytes: usize) -> impl FnMut(u64) -> f64 {
-    let (mut from, mut to) = (vec![1_u8; bytes / 2], vec![2_u8; bytes / 2]);
-    repeat(move || {
-        black_box(&mut to).copy_from_slice(&from);
-        std::mem::swap(&mut from, &mut to);
-    })
-}
-
-/// `len` floats, laid out as the library's own are: aligned, staggered and on huge pages.
-fn floats(len: usize) -> Gradients {
-    let mut floats = model(1, len).build().and_then(|store| store.new_gradients()).unwrap();
-    floats.as_mut_slice().fill(1.0);
-    floats
-}
-
-/// The traffic of a step in place: adds a gradient to the weights and two moments.
-pub fn pass_in_place(len: usize) -> impl FnMut(u64) -> f64 {
-    let (gradient, mut state) = (floats(len), [len; 3].map(floats));
-    repeat(move || {
-        let [w, m, v] = black_box(&mut state).each_mut().map(Gradients::as_mut_slice);
-        let rows = gradient.as_slice().iter().zip(w).zip(m).zip(v);
-        with_avx2(
-            #[inline(always)]
-            || rows.for_each(|(((g, w), m), v)| (*w, *m, *v) = (*w + g, *m + g, *v + g)),
-        );
-    })
-}
-
-/// The traffic of a push: the same, from the buffers of one version into those of the next.
+/// The traffic of a push that fits a cache: adds a gradient to weights and two moments, from
+/// the buffers of one version into those of the next.
 pub fn pass_to_copy(len: usize) -> impl FnMut(u64) -> f64 {
     let (gradient, [mut old, mut new]) = (floats(len), [[len; 3]; 2].map(|it| it.map(floats)));
     repeat(move || {
@@ -115,16 +73,6 @@ pub fn on_each_core(work: impl FnMut(u64) -> f64 + Send) -> impl FnMut(u64) -> f
     }
 }
 
-/// Reads `values` once.
-pub fn read(values: &[f32]) -> impl FnMut(u64) -> f64 {
-    repeat(move || {
-        with_avx2(
-            #[inline(always)]
-            || _ = black_box(black_box(values).iter().fold(0, |any, it| any | it.to_bits())),
-        );
-    })
-}
-
 /// Adds up `len` atomic floats from the nearest cache, four rows of 64 at a time.
 pub fn atomic_loads(len: usize) -> impl FnMut(u64) -> f64 {
     let rows = [(); 4].map(|()| [(); 64].map(|()| AtomicU32::new(0)));
@@ -144,21 +92,6 @@ pub fn atomic_loads(len: usize) -> impl FnMut(u64) -> f64 {
 #[derive(Default)]
 #[repr(align(64))]
 struct Line([AtomicU64; 2]);
-
-/// The memory accesses of a heartbeat: a random handle of a node's size, then two
-/// compare-and-swaps on the cache line that it names.
-pub fn heartbeat(nodes: usize) -> impl FnMut(u64) -> f64 {
-    const WORDS: usize = size_of::<paceline::cluster::Node>() / size_of::<usize>();
-    let handles = Vec::from_iter((0..nodes).map(|node| [node; WORDS]));
-    let lines = Vec::from_iter((0..nodes).map(|_| Line::default()));
-    let mut random = fastrand::Rng::with_seed(0);
-    repeat(move || {
-        for word in &lines[handles[random.usize(..nodes)][0]].0 {
-            // Relaxed: as in a heartbeat.
-            let _ = word.fetch_update(Relaxed, Relaxed, |old| Some(old + 1));
-        }
-    })
-}
 
 /// The steps that placing and releasing need without a lock, with no checks and no statistics: read
 /// the time and the list of devices, find the least loaded, reserve it, hold it against removal,

@@ -1,6 +1,6 @@
 //! Prints a table of paceline's times beside its peers', from one run.
 //!
-//! Arguments name the sections to run; with none, all run.
+//! Arguments name the sections to run; with none, all but the checks run.
 
 mod c;
 #[cfg(feature = "candle")]
@@ -14,20 +14,24 @@ mod growth;
 #[cfg(feature = "grpc")]
 mod grpc;
 mod heap;
+mod instructions;
 mod limits;
 mod measure;
+mod model;
 mod monitor;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod optim;
 mod plot;
 mod pod;
+mod process;
 mod publish;
 mod push;
-mod python;
 mod read;
 mod report;
 mod scheduler;
+mod shapes;
+mod traffic;
 mod train;
 
 use std::process::ExitCode;
@@ -39,13 +43,12 @@ type Section = fn(&mut Report) -> Result;
 
 const SECTIONS: &[(&str, Section)] = &[
     // In the order of the table.
-    ("step", optim::step),
-    ("deepspeed", optim::deepspeed),
-    ("half", optim::half),
-    ("push", push::against_pytorch),
-    ("copy", push::against_step),
-    ("overheads", push::overheads),
-    ("large", push::large),
+    ("models", optim::models),
+    ("compact", optim::compact),
+    ("memory", optim::memory),
+    ("rules", optim::rules),
+    ("average", optim::average),
+    ("instructions", instructions::narrower),
     ("submit", push::submit),
     ("snapshot", read::snapshot),
     ("pushers", contention::pushers),
@@ -57,23 +60,17 @@ const SECTIONS: &[(&str, Section)] = &[
     ("publish-memory", publish::memory),
     ("checkpoint", checkpoint::save_and_load),
     ("embedding", embedding::against_pytorch),
-    ("fbgemm", embedding::against_fbgemm),
     ("heartbeat", cluster::heartbeat),
     ("scan", cluster::scan),
-    ("register", cluster::register),
     ("place", scheduler::place),
     ("queue", scheduler::queue),
-    ("presets", scheduler::presets),
     ("barriers", collective::barriers),
     ("all-reduce", collective::all_reduce),
     ("train", train::train),
     ("scale-async", train::scale_async),
     ("scale-sync", train::scale_sync),
     ("pod", pod::overhead),
-    ("straggler", pod::straggler),
-    ("panic", pod::panic),
     ("sample", monitor::sample),
-    ("monitored", monitor::training),
     #[cfg(feature = "grpc")]
     ("grpc-large", grpc::large),
     #[cfg(feature = "grpc")]
@@ -82,9 +79,22 @@ const SECTIONS: &[(&str, Section)] = &[
     ("grpc-batches", grpc::batches),
     #[cfg(feature = "mpi")]
     ("mpi", mpi::step),
-    ("c", c::calls),
     #[cfg(feature = "candle")]
     ("candle", candle::step),
+];
+
+/// Checks that nothing has become slow, by which no user would choose. They run only if named.
+const CHECKS: &[(&str, Section)] = &[
+    ("copy", push::against_step),
+    ("overheads", push::overheads),
+    ("large", push::large),
+    ("fbgemm", embedding::against_fbgemm),
+    ("register", cluster::register),
+    ("presets", scheduler::presets),
+    ("straggler", pod::straggler),
+    ("panic", pod::panic),
+    ("monitored", monitor::training),
+    ("c", c::calls),
     #[cfg(feature = "candle")]
     ("refresh", candle::refresh),
     ("grow-parameters", growth::parameters),
@@ -93,15 +103,19 @@ const SECTIONS: &[(&str, Section)] = &[
 ];
 
 fn main() -> ExitCode {
+    if std::env::var_os(instructions::CHILD).is_some() {
+        instructions::serve().expect("the orders are the parent's");
+        return ExitCode::SUCCESS;
+    }
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let names: Vec<&str> = SECTIONS.iter().map(|(name, _)| *name).collect();
+    let names: Vec<&str> = SECTIONS.iter().chain(CHECKS).map(|(name, _)| *name).collect();
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
         eprintln!("no section named {unknown:?}; the sections are: {}", names.join(" "));
         return ExitCode::FAILURE;
     }
     let mut report = Report::start();
     let mut code = ExitCode::SUCCESS;
-    for (name, run) in SECTIONS {
+    for (name, run) in SECTIONS.iter().chain(if wanted.is_empty() { &[] } else { CHECKS }) {
         let chosen = wanted.is_empty() || wanted.iter().any(|it| it == name);
         if chosen && let Err(error) = run(&mut report) {
             eprintln!("section {name} failed: {error}");

@@ -6,10 +6,9 @@ use paceline::optim::{AdamW, Clip};
 use paceline::params::{Applier, Store, StoreBuilder};
 
 use crate::measure::{quantile, race, repeat, seconds};
-use crate::optim::{SIZES, adamw, random};
-use crate::python::Python;
+use crate::optim::{adamw, random};
 use crate::report::{Report, Target};
-use crate::{Result, heap, limits};
+use crate::{Result, heap};
 
 /// `count` tensors of `len` values, named by their numbers, under AdamW.
 pub fn model(count: usize, len: usize) -> StoreBuilder {
@@ -24,39 +23,16 @@ pub fn pusher(store: &Store) -> Result<impl FnMut() + Send + use<>> {
     Ok(move || _ = store.push([(id, &gradient)]).unwrap())
 }
 
-pub fn against_pytorch(report: &mut Report) -> Result {
-    for (size, len, factor) in [("4K", 1 << 12, 20.0), ("1M", 1 << 20, 2.0), ("16M", 1 << 24, 2.0)]
-    {
-        let store = model(1, len).clip(Clip::GlobalNorm(1.0)).build()?;
-        let mut peer = Python::start("clip_step_copy", 1, len)?.contender();
-        // It reads the gradient twice and three more floats for each weight, and writes three.
-        let mut copy = limits::copy(32 * len);
-        let [ours, theirs, copy] = race([&mut repeat(pusher(&store)?), &mut peer, &mut copy]);
-        let (work, peer) =
-            (format!("push with global clip, {size}"), "PyTorch's clip, step and copy");
-        report.time(&work, ours, peer, theirs, Target::Ahead(factor));
-        if len >= 1 << 20 {
-            report.limit(&work, ours, "a copy of the same bytes", copy);
-        }
-    }
-    Ok(())
-}
-
 /// What it costs to write a new version instead of changing the old one.
 pub fn against_step(report: &mut Report) -> Result {
-    for (size, len) in SIZES {
+    for (size, len) in [("64K", 1 << 16), ("1M", 1 << 20), ("16M", 1 << 24)] {
         let (store, (mut state, mut weights, gradient)) = (model(1, len).build()?, adamw(len, 1)?);
-        let [push, step, pass] = race([
+        let [push, step] = race([
             &mut repeat(pusher(&store)?),
             &mut repeat(|| state.step(&mut weights, &gradient).unwrap()),
-            &mut limits::pass_to_copy(len),
         ]);
         let work = format!("push, AdamW, {size}");
         report.time(&work, push, "`step`", step, Target::Within(1.3));
-        // At 16M a push streams past the cache, which the bare pass does not.
-        if len <= 1 << 20 {
-            report.limit(&work, push, "a pass to new buffers that only adds", pass);
-        }
     }
     Ok(())
 }

@@ -51,7 +51,7 @@ impl Report {
     /// A row for the `q` quantile of both curves, and a panel of the plot.
     pub fn tail(&mut self, work: &str, q: f64, mut panel: Panel, target: Target) {
         let [ours, theirs] = panel.curves.each_mut().map(|(_, samples)| quantile(samples, q));
-        self.time(work, ours, panel.curves[1].0, theirs, target);
+        self.time(work, ours, &format!("`{}`", panel.curves[1].0), theirs, target);
         self.panels.push(panel);
     }
 

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::measure::{quantile, race};
-use crate::python::Python;
+use crate::process::Process;
 use crate::report::{Report, Target};
 use crate::{Result, limits};
 
@@ -44,7 +44,7 @@ pub fn train(report: &mut Report) -> Result {
         let (accuracy, seconds) = example(&arguments)?;
         worst = worst.min(accuracy);
         ours.push(seconds);
-        theirs.push(Python::start("train", 2, &folder)?.run(1)?);
+        theirs.push(Process::start("train", 2, &folder)?.run(1)?);
     }
     let (ours, theirs) = (quantile(&mut ours, 0.5), quantile(&mut theirs, 0.5));
     errors(report, "Fashion-MNIST, test errors, worst of 3", worst, 0.88);

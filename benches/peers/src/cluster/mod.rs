@@ -13,7 +13,7 @@ use paceline::table::{Column, Table};
 use crate::measure::{beside, race, repeat, seconds};
 use crate::plot::Panel;
 use crate::report::{Report, Target};
-use crate::{Result, heap, limits};
+use crate::{Result, heap};
 use tables::{ByName, Dash, Health, Hecs, Ours, Papaya, name, spec};
 
 const SIZES: [(usize, &str); 2] = [(1_000, "1,000"), (100_000, "100,000")];
@@ -51,22 +51,23 @@ pub fn heartbeat(report: &mut Report) -> Result {
         let (ours, hecs, by_name) = (Ours::new(n), Hecs::new(n), ByName::new(n));
         let (dash, papaya) = (<Dash as Health>::new(n), <Papaya as Health>::new(n));
         for (writer, company) in COMPANY {
-            let [ours, dash, papaya, hecs, by_name, least] = race([
+            let [ours, dash, papaya, hecs, by_name] = race([
                 &mut beating(&ours, n, writer),
                 &mut beating(&dash, n, writer),
                 &mut beating(&papaya, n, writer),
                 &mut beating(&hecs, n, writer),
                 &mut beating(&by_name, n, writer),
-                &mut limits::heartbeat(n),
             ]);
-            let work = format!("heartbeat with a latency, {size} nodes, {company}");
-            report.time(&work, ours, "DashMap", dash, Target::Ahead(1.0));
-            report.time(&work, ours, "papaya", papaya, Target::Ahead(1.0));
-            report.time(&work, ours, "`RwLock<hecs::World>`", hecs, Target::Ahead(1.0));
-            report.time(&work, ours, "`Mutex<HashMap>` by name", by_name, Target::Ahead(2.0));
-            if !writer {
-                report.limit(&work, ours, "its memory accesses", least);
-            }
+            let work = format!("heartbeat at a given time, no clock read, {size} nodes, {company}");
+            let peers = [
+                ("DashMap", dash),
+                ("papaya", papaya),
+                ("`RwLock<hecs::World>`", hecs),
+                ("`Mutex<HashMap>` by name", by_name),
+            ];
+            let (peer, theirs) =
+                peers.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).ok_or("no peers")?;
+            report.time(&work, ours, peer, theirs, Target::Ahead(1.0));
         }
     }
     Ok(())
@@ -77,14 +78,10 @@ pub fn scan(report: &mut Report) -> Result {
         let (ours, hecs, dash) = (Ours::new(n), Hecs::new(n), <Dash as Health>::new(n));
         assert!(ours.scan() == hecs.scan() && ours.scan() == dash.scan());
         for (writer, company) in COMPANY {
-            let [ours, hecs, dash] = race([
-                &mut scanning(&ours, n, writer),
-                &mut scanning(&hecs, n, writer),
-                &mut scanning(&dash, n, writer),
-            ]);
+            let [ours, hecs] =
+                race([&mut scanning(&ours, n, writer), &mut scanning(&hecs, n, writer)]);
             let work = format!("scan for active count and memory, {size} nodes, {company}");
             report.time(&work, ours, "`RwLock<hecs::World>`", hecs, Target::Ahead(2.0));
-            report.time(&work, ours, "DashMap", dash, Target::Ahead(20.0));
         }
     }
     let curves = [("paceline", timings::<Ours>()), ("DashMap", timings::<Dash>())];
