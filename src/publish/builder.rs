@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::layout::{Declared, ElementType};
-use super::segment::{Access, MAX_SEATS, Segment};
+use super::segment::{MAX_SEATS, Segment};
 use super::{Follower, Publication, Publisher, name};
 use crate::checkpoint::Precision;
 use crate::clock::Clock;
@@ -117,12 +117,12 @@ impl PublisherBuilder {
 pub struct FollowerBuilder {
     name: String,
     folder: PathBuf,
-    access: Access,
+    copy_on_write: bool,
 }
 
 impl FollowerBuilder {
     pub(super) fn new(name: String) -> Self {
-        Self { name, folder: FOLDER.into(), access: Access::Read }
+        Self { name, folder: FOLDER.into(), copy_on_write: false }
     }
 
     /// The publisher's [folder](PublisherBuilder::folder).
@@ -130,15 +130,16 @@ impl FollowerBuilder {
         Self { folder: folder.into(), ..self }
     }
 
-    /// Lets this process write to its [memory](Follower::memory), for a framework that has no
-    /// read-only tensors. A write stays private, and is dropped with its version. Taking a new
-    /// version then costs a system call.
-    pub fn copy_on_write(self, enabled: bool) -> Self {
-        Self { access: if enabled { Access::CopyOnWrite } else { Access::Read }, ..self }
+    /// Shows every version in the same [memory](Follower::memory), which this process may write to:
+    /// for a framework that has no read-only tensors. A write stays private, and is dropped with
+    /// its version. Taking a new version then costs a system call. If that memory outlives the
+    /// follower, it gets a copy of the last version.
+    pub fn copy_on_write(self, copy_on_write: bool) -> Self {
+        Self { copy_on_write, ..self }
     }
 
     /// Waits up to `timeout` for a live publisher with a version, and takes its newest.
     pub fn attach(&self, timeout: Duration) -> Result<Follower> {
-        Follower::new(&name::path(&self.folder, &self.name)?, self.access, timeout)
+        Follower::new(&name::path(&self.folder, &self.name)?, self.copy_on_write, timeout)
     }
 }

@@ -6,11 +6,12 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
+use super::areas::{SlotMemory, Window};
 use super::board::{Board, Seat, Stamp};
 use super::layout::{ElementType, TensorLayout};
 use super::name::{Role, failure};
 use super::push::Outbox;
-use super::segment::{Access, Segment, SlotMemory};
+use super::segment::Segment;
 use super::{FollowerBuilder, LOOK_EVERY, PublishError, system};
 use crate::error::{Error, Result};
 use crate::simd::Values;
@@ -28,7 +29,8 @@ pub struct Follower {
     pub(super) segment: Segment,
     seat: Seat,
     seat_index: usize,
-    access: Access,
+    /// Only under `copy_on_write`. It shows the slot of `held`.
+    window: Option<Window>,
     /// The publication that it holds. None after a damaged one.
     held: Option<Stamp>,
     incarnation: u64,
@@ -47,11 +49,12 @@ impl Follower {
         FollowerBuilder::new(name.into())
     }
 
-    pub(super) fn new(path: &Path, access: Access, timeout: Duration) -> Result<Self> {
+    pub(super) fn new(path: &Path, copy_on_write: bool, timeout: Duration) -> Result<Self> {
         let deadline = Deadline::after(timeout);
         loop {
-            if let Some(segment) = find_live(path, access)? {
-                return Self::sit(segment, access);
+            if let Some(segment) = find_live(path)? {
+                let window = copy_on_write.then(|| Window::new(&segment.slots)).transpose();
+                return Self::sit(segment, window.map_err(|it| failure("map", path, it))?);
             } else if deadline.passed() {
                 return Err(Error::timeout(format!("a publisher at {}", path.display()), timeout));
             }
@@ -59,13 +62,13 @@ impl Follower {
         }
     }
 
-    fn sit(segment: Segment, access: Access) -> Result<Self> {
+    fn sit(segment: Segment, window: Option<Window>) -> Result<Self> {
         for seat_index in 0..segment.seats {
             if segment.locks.try_lock(Role::Seat(seat_index))? {
                 let (seat, held, outbox) = (segment.board().sit(seat_index), None, None);
                 let (incarnation, version) = (0, 0);
                 let mut this =
-                    Self { segment, seat, seat_index, access, held, incarnation, version, outbox };
+                    Self { segment, seat, seat_index, window, held, incarnation, version, outbox };
                 return this.take().map(|()| this);
             }
         }
@@ -95,16 +98,15 @@ impl Follower {
         if stamp.slot() >= Board::slots(self.segment.seats) {
             return Err(self.damaged());
         }
-        if self.access == Access::CopyOnWrite {
-            let discarded = self.segment.slots.discard(stamp.slot());
-            discarded
-                .map_err(|it| failure("drop private writes to", &self.segment.locks.path, it))?;
-        }
         // SAFETY: the seat holds the slot.
         let label = unsafe { &self.segment.slots.read(stamp.slot())[..24] };
         let [sequence, incarnation, version]: [u64; 3] = bytemuck::pod_read_unaligned(label);
         if sequence != stamp.sequence() || sequence == 0 {
             return Err(self.damaged());
+        }
+        if let Some(window) = &mut self.window {
+            let Segment { file, slots, locks, .. } = &self.segment;
+            window.show(file, slots, stamp.slot()).map_err(|it| failure("map", &locks.path, it))?;
         }
         (self.held, self.incarnation, self.version) = (Some(stamp), incarnation, version);
         Ok(())
@@ -117,11 +119,14 @@ impl Follower {
 
     #[cold]
     fn refresh_by_name(&mut self) -> Result<()> {
-        if let Some(segment) = find_live(&self.segment.locks.path, self.access)? {
+        if let Some(segment) = find_live(&self.segment.locks.path)? {
             if let Some(detail) = segment.layout.difference(&self.segment.layout) {
                 return Err(segment.error(PublishError::OtherLayout { detail }));
             }
-            *self = Self::sit(segment, self.access)?;
+            let successor = Self::sit(segment, self.window.clone())?;
+            // The window shows the successor's slot by now.
+            self.window = None;
+            *self = successor;
         } else if !self.segment.process.is_current() {
             return Err(self.segment.error(PublishError::Gone));
         } else if self.held.map(Stamp::sequence) != Some(self.segment.board().peek().sequence()) {
@@ -204,13 +209,20 @@ impl Follower {
 
     /// The memory of the version held.
     pub fn memory(&self) -> Result<SlotMemory> {
-        Ok(self.segment.slots.memory(self.slot()?))
+        let (slot, window) = (self.slot()?, self.window.as_ref());
+        Ok(window.map_or_else(|| self.segment.slots.memory(slot), |it| it.memory().clone()))
     }
 
     fn bytes_of(&self, tensor: &TensorLayout) -> Result<&[u8]> {
         let slot = self.slot()?;
-        // SAFETY: the seat holds the slot, and moves only under `&mut self`.
-        Ok(unsafe { &self.segment.slots.read(slot)[tensor.in_slot.clone()] })
+        // SAFETY: the seat holds the slot and the window shows it. Both move only under `&mut self`.
+        let bytes = unsafe {
+            match self.window.as_ref().map(Window::memory) {
+                Some(memory) => std::slice::from_raw_parts(memory.as_ptr(), memory.size()),
+                None => self.segment.slots.read(slot),
+            }
+        };
+        Ok(&bytes[tensor.in_slot.clone()])
     }
 
     #[inline]
@@ -221,9 +233,9 @@ impl Follower {
 }
 
 /// The segment at `path`, if it has a version and its publisher lives.
-fn find_live(path: &Path, access: Access) -> Result<Option<Segment>> {
+fn find_live(path: &Path) -> Result<Option<Segment>> {
     let has_version = |segment: &Segment| segment.board().peek().sequence() != 0;
-    Ok(Segment::open(path, access)?.filter(has_version).filter(is_alive))
+    Ok(Segment::open(path)?.filter(has_version).filter(is_alive))
 }
 
 /// Whoever finds a publisher dead tells the other followers.
@@ -238,6 +250,12 @@ impl Drop for Follower {
     fn drop(&mut self) {
         if self.segment.process.is_current() {
             self.outbox.take().into_iter().for_each(|outbox| outbox.close(&self.segment));
+            if let Some(window) = self.window.take().filter(|_| self.held.is_some())
+                // SAFETY: it shows the slot that is held.
+                && let Err(error) = unsafe { window.close() }
+            {
+                log::warn!("a follower's memory loses its version: {error}");
+            }
             self.segment.board().leave(&self.seat);
             self.segment.locks.unlock(Role::Seat(self.seat_index));
         }

@@ -14,10 +14,10 @@ use std::time::Duration;
 
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::retry_on_intr;
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 use rustix::thread::futex;
 
-use super::segment::{Access, HUGE_PAGE};
+use super::areas::{Access, HUGE_PAGE};
 use crate::sync::AtomicU64;
 
 pub(super) fn user() -> u32 {
@@ -117,6 +117,7 @@ pub(super) fn wake(word: &AtomicU64) {
 #[derive(Debug)]
 pub(super) struct Mapping {
     start: *mut u8,
+    len: usize,
     /// The addresses taken, of which the file's are a part.
     area: (*mut u8, usize),
 }
@@ -129,24 +130,65 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// `range` starts on a page, and is not empty.
     pub(super) fn new(file: &File, range: Range<usize>, access: Access) -> io::Result<Self> {
-        let (none, writable) = (ProtFlags::empty(), ProtFlags::READ | ProtFlags::WRITE);
+        let this = Self::reserve(range.len())?;
+        // SAFETY: the addresses are new.
+        unsafe { this.show(file, range, access) }.map(|()| this)
+    }
+
+    /// Addresses for `len` bytes, with nothing behind them yet.
+    pub(super) fn reserve(len: usize) -> io::Result<Self> {
+        let (none, area_len) = (ProtFlags::empty(), len + HUGE_PAGE);
+        // SAFETY: the kernel picks free addresses.
+        let area =
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), area_len, none, MapFlags::PRIVATE) };
+        let area = area?.cast::<u8>();
+        let start = area.wrapping_add(area.addr().wrapping_neg() % HUGE_PAGE);
+        Ok(Self { start, len, area: (area, area_len) })
+    }
+
+    /// Puts `range` of `file` in place of what the addresses held, in one step for every thread.
+    ///
+    /// # Safety
+    ///
+    /// No reference into the mapping may be alive.
+    pub(super) unsafe fn show(
+        &self,
+        file: &File,
+        range: Range<usize>,
+        access: Access,
+    ) -> io::Result<()> {
+        assert_eq!(range.len(), self.len);
+        let writable = ProtFlags::READ | ProtFlags::WRITE;
         let (protection, sharing) = match access {
             Access::Read => (ProtFlags::READ, MapFlags::SHARED),
             Access::Write => (writable, MapFlags::SHARED),
-            Access::CopyOnWrite => (writable, MapFlags::PRIVATE | MapFlags::NORESERVE),
+            Access::CopyOnWrite => (writable, MapFlags::PRIVATE),
         };
-        let (len, area_len) = (range.len(), range.len() + HUGE_PAGE);
-        // SAFETY: the kernel picks free addresses for the area, and the file goes within it.
+        let (start, flags) = (self.start.cast(), sharing | MapFlags::FIXED);
+        // SAFETY: the addresses are this value's own, and nothing refers to them.
         unsafe {
-            let area = mm::mmap_anonymous(ptr::null_mut(), area_len, none, MapFlags::PRIVATE)?;
-            let area = area.cast::<u8>();
-            let start = area.add(area.addr().wrapping_neg() % HUGE_PAGE);
-            let this = Self { start, area: (area, area_len) };
-            let flags = sharing | MapFlags::FIXED;
-            mm::mmap(start.cast(), len, protection, flags, file, range.start as u64)?;
-            // A core dump would give every unused slot its pages.
-            let _ = mm::madvise(start.cast(), len, Advice::LinuxDontDump);
-            Ok(this)
+            mm::mmap(start, self.len, protection, flags, file, range.start as u64)?;
+            if access != Access::CopyOnWrite {
+                // A core dump would give every unused slot its pages.
+                let _ = mm::madvise(start, self.len, Advice::LinuxDontDump);
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces the file's pages with a copy of this process's own.
+    ///
+    /// # Safety
+    ///
+    /// The mapping must show a file, and no reference into it may be alive.
+    pub(super) unsafe fn detach(&self) -> io::Result<()> {
+        let (len, writable) = (self.len, ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: the copy is new and as long, and moves to addresses that are this value's own.
+        unsafe {
+            let copy = mm::mmap_anonymous(ptr::null_mut(), len, writable, MapFlags::PRIVATE)?;
+            self.start.copy_to_nonoverlapping(copy.cast(), len);
+            let moved = mm::mremap_fixed(copy, len, len, MremapFlags::MAYMOVE, self.start.cast());
+            Ok(moved.map(drop).inspect_err(|_| _ = mm::munmap(copy, len))?)
         }
     }
 
@@ -162,19 +204,6 @@ impl Mapping {
         let start = self.start.wrapping_add(range.start);
         // SAFETY: this advice changes no contents.
         unsafe { libc::madvise(start.cast(), range.len(), MADV_COLLAPSE) };
-    }
-
-    /// Drops what has been written to `range` of a copy-on-write mapping.
-    ///
-    /// # Safety
-    ///
-    /// `range` must lie in the mapping, and no reference into it may be alive.
-    pub(super) unsafe fn discard(&self, range: Range<usize>) -> io::Result<()> {
-        // SAFETY: by this function's contract.
-        unsafe {
-            let start = self.start.add(range.start).cast();
-            Ok(mm::madvise(start, range.len(), Advice::LinuxDontNeed)?)
-        }
     }
 }
 

@@ -22,6 +22,7 @@
 //! # Ok::<(), paceline::Error>(())
 //! ```
 
+mod areas;
 mod board;
 mod builder;
 mod copy;
@@ -40,13 +41,13 @@ mod slots;
 mod system;
 
 pub use crate::error::publish::PublishError;
+pub use areas::SlotMemory;
 pub use builder::{FollowerBuilder, PublisherBuilder};
 pub use follower::Follower;
 pub use layout::{ElementType, TensorLayout};
 pub use publication::Publication;
 pub use publisher::{Draft, Publisher};
 pub use push::Push;
-pub use segment::SlotMemory;
 
 /// How long a sleeper goes without looking for a process that died before it could wake anyone.
 const LOOK_EVERY: std::time::Duration = std::time::Duration::from_millis(50);

@@ -6,10 +6,11 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::areas::Areas;
 use super::message::{self, Answer, Request};
 use super::publisher::NAME;
 use super::push::Outbox;
-use super::segment::{Areas, Segment};
+use super::segment::Segment;
 use super::{LOOK_EVERY, Publisher, system};
 use crate::error::{Error, Result};
 use crate::params::{Outcome, Store};

@@ -5,11 +5,12 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::areas::SlotMemory;
 use super::board::Stamp;
 use super::copy::copy;
 use super::layout::TensorLayout;
 use super::name::Role;
-use super::segment::{Segment, SlotMemory};
+use super::segment::Segment;
 use super::slots::Slots;
 use super::{PublishError, PublisherBuilder, system};
 use crate::clock::Clock;

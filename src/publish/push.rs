@@ -4,11 +4,12 @@
 
 use std::time::Duration;
 
+use super::areas::Areas;
 use super::follower::{NAME, is_alive};
 use super::layout::TensorLayout;
 use super::message::{self, Answer, MAX_KEYS, Request};
 use super::name::Role;
-use super::segment::{Areas, Segment};
+use super::segment::Segment;
 use super::{Follower, LOOK_EVERY, PublishError, system};
 use crate::error::{Error, Result, require};
 use crate::optim::check_scale;

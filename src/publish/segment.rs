@@ -9,11 +9,11 @@ use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
 use std::slice;
-use std::sync::Arc;
 
 use bytemuck::{bytes_of, pod_read_unaligned};
 
 use super::PublishError;
+use super::areas::{Access, Areas, Place, reserve};
 use super::board::Board;
 use super::layout::{Declared, Layout};
 use super::name::{Locks, Role, failure};
@@ -28,146 +28,12 @@ const HEADER_BYTES: usize = 32;
 const BOARD: usize = 128;
 const MAX_LAYOUT_BYTES: usize = 100_000_000;
 pub(super) const MAX_SEATS: usize = 1024;
-/// At least any system's page.
-const PAGE: usize = 64 << 10;
-pub(super) const HUGE_PAGE: usize = 2 << 20;
-
-/// How a process maps memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Access {
-    Read,
-    Write,
-    CopyOnWrite,
-}
-
-/// Areas of one size, end to end in a file: the slots, or the inboxes.
-pub(super) struct Areas {
-    mapping: Arc<Mapping>,
-    place: Place,
-}
-
-#[derive(Clone, Copy)]
-struct Place {
-    start: usize,
-    count: usize,
-    bytes: usize,
-    stride: usize,
-    end: usize,
-}
-
-impl Place {
-    fn after(end: usize, count: usize, bytes: usize) -> Option<Self> {
-        let stride =
-            bytes.checked_next_multiple_of(if bytes < HUGE_PAGE { PAGE } else { HUGE_PAGE })?;
-        let start = end.checked_next_multiple_of(HUGE_PAGE)?;
-        let end = start.checked_add(stride.checked_mul(count)?)?;
-        (end < isize::MAX as usize / 2).then_some(Self { start, count, bytes, stride, end })
-    }
-}
-
-impl Areas {
-    pub(super) fn count(&self) -> usize {
-        self.place.count
-    }
-
-    /// Where in the mapping an area starts.
-    #[inline]
-    fn offset(&self, index: usize) -> usize {
-        assert!(index < self.place.count);
-        index * self.place.stride
-    }
-
-    /// # Safety
-    ///
-    /// Nobody may write the area while the result lives.
-    #[inline]
-    pub(super) unsafe fn read(&self, index: usize) -> &[u8] {
-        // SAFETY: the area lies in the mapping, and the caller answers for the rest.
-        unsafe {
-            slice::from_raw_parts(self.mapping.start().add(self.offset(index)), self.place.bytes)
-        }
-    }
-
-    /// # Safety
-    ///
-    /// The area must be mapped for writing, and be the caller's alone while the result lives.
-    #[allow(clippy::mut_from_ref, reason = "the board says who may write")]
-    pub(super) unsafe fn write(&self, index: usize) -> &mut [u8] {
-        // SAFETY: as in `read`.
-        unsafe {
-            slice::from_raw_parts_mut(
-                self.mapping.start().add(self.offset(index)),
-                self.place.bytes,
-            )
-        }
-    }
-
-    /// Drops this process's own writes to an area that is mapped copy-on-write.
-    pub(super) fn discard(&mut self, index: usize) -> std::io::Result<()> {
-        let start = self.offset(index);
-        // SAFETY: the area lies in the mapping, and each reference into it borrows `self`.
-        unsafe { self.mapping.discard(start..start + self.place.bytes) }
-    }
-
-    pub(super) fn memory(&self, index: usize) -> SlotMemory {
-        let (mapping, offset) = (self.mapping.clone(), self.offset(index));
-        SlotMemory { mapping, offset, size: self.place.bytes }
-    }
-
-    /// Gives an area its pages, huge ones if it can.
-    pub(super) fn reserve(&self, locks: &Locks, index: usize) -> Result<()> {
-        let (offset, bytes) = (self.offset(index), self.place.bytes);
-        let (start, huge) = (self.place.start + offset, bytes / HUGE_PAGE * HUGE_PAGE);
-        let mut seeds = (start..start + huge).step_by(HUGE_PAGE);
-        if huge > 0 && seeds.all(|at| system::reserve(&locks.file, at..at + 1).is_ok()) {
-            self.mapping.collapse(offset..offset + huge);
-        }
-        reserve(locks, start..start + bytes).inspect_err(|_| self.release(locks, index))
-    }
-
-    pub(super) fn release(&self, locks: &Locks, index: usize) {
-        let start = self.place.start + self.offset(index);
-        system::release(&locks.file, start..start + self.place.stride);
-    }
-}
-
-fn reserve(locks: &Locks, range: Range<usize>) -> Result<()> {
-    let bytes = range.len();
-    system::reserve(&locks.file, range).map_err(|error| match error.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::OutOfMemory => {
-            PublishError::Full { bytes }.at(&locks.path)
-        }
-        _ => failure("reserve memory in", &locks.path, error),
-    })
-}
-
-/// The memory of one slot, for a binding to wrap in its own tensors. Each tensor lies at its
-/// [offset](super::TensorLayout::offset).
-///
-/// This keeps the addresses mapped, and no other slot has them meanwhile. It does not keep the
-/// contents, which last only as long as the version is held or the draft is open.
-#[derive(Clone, Debug)]
-pub struct SlotMemory {
-    mapping: Arc<Mapping>,
-    offset: usize,
-    size: usize,
-}
-
-impl SlotMemory {
-    /// Its first byte. Only a draft's and a copy-on-write follower's may be written.
-    pub fn as_ptr(&self) -> *mut u8 {
-        self.mapping.start().wrapping_add(self.offset)
-    }
-
-    /// Its size in bytes.
-    pub fn size(&self) -> usize {
-        self.size
-    }
-}
 
 /// A segment as one process has it open.
 pub(super) struct Segment {
     pub(super) locks: Locks,
+    /// Another opening of the file, to map.
+    pub(super) file: File,
     pub(super) layout: Layout,
     pub(super) slots: Areas,
     /// None if the publisher has no store.
@@ -243,7 +109,7 @@ impl Segment {
     }
 
     /// Opens the segment at `path`, unless there is none or its header is yet to be written.
-    pub(super) fn open(path: &Path, access: Access) -> Result<Option<Self>> {
+    pub(super) fn open(path: &Path) -> Result<Option<Self>> {
         let Some(locks) = Locks::open(path)? else { return Ok(None) };
         let damaged = |detail: &str| PublishError::damaged(detail).at(path);
         let read = |bytes: &mut [u8], at| match system::read_at(&locks.file, bytes, at) {
@@ -278,12 +144,23 @@ impl Segment {
         let geometry = Geometry::new(seats, inboxes, &layout, text_bytes);
         let geometry = geometry.filter(|it| it.inboxes.end as u64 <= len);
         let geometry = geometry.ok_or_else(|| damaged("it is cut short"))?;
-        Ok(map(&locks, &geometry, access)?.map(|it| Self::new(locks, layout, &geometry, it)))
+        Ok(map(&locks, &geometry, Access::Read)?.map(|it| Self::new(locks, layout, &geometry, it)))
     }
 
     fn new(locks: Locks, layout: Layout, geometry: &Geometry, mappings: Mappings) -> Self {
-        let ((control, slots, inboxes), &Geometry { seats, words, .. }) = (mappings, geometry);
-        Self { locks, layout, slots, inboxes, seats, process: Process::current(), control, words }
+        let ((control, slots, inboxes, file), &Geometry { seats, words, .. }) =
+            (mappings, geometry);
+        Self {
+            locks,
+            file,
+            layout,
+            slots,
+            inboxes,
+            seats,
+            process: Process::current(),
+            control,
+            words,
+        }
     }
 
     #[inline]
@@ -300,7 +177,7 @@ impl Segment {
     }
 }
 
-type Mappings = (Mapping, Areas, Option<Areas>);
+type Mappings = (Mapping, Areas, Option<Areas>, File);
 
 /// Maps the file of `locks` through another opening, unless another file has its name by now.
 fn map(locks: &Locks, geometry: &Geometry, access: Access) -> Result<Option<Mappings>> {
@@ -315,13 +192,13 @@ fn map(locks: &Locks, geometry: &Geometry, access: Access) -> Result<Option<Mapp
         let action = format!("map {} bytes, in proportion to max_followers, of", range.len());
         Mapping::new(&file, range, access).map_err(|it| failure(&action, path, it))
     };
-    let areas = |place: Place, access| {
-        map(place.start..place.end, access).map(|it| Areas { mapping: Arc::new(it), place })
-    };
+    let areas =
+        |place: Place, access| map(place.start..place.end, access).map(|it| Areas::new(it, place));
     Ok(Some((
         map(0..geometry.layout.start, Access::Write)?,
         areas(geometry.slots, access)?,
         (geometry.inboxes.count > 0).then(|| areas(geometry.inboxes, Access::Write)).transpose()?,
+        file,
     )))
 }
 

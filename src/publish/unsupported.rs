@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use super::segment::Access;
+use super::areas::Access;
 use crate::sync::AtomicU64;
 
 fn refuse<T>() -> Result<T> {
@@ -69,7 +69,15 @@ impl Mapping {
 
     pub(super) fn collapse(&self, _: Range<usize>) {}
 
-    pub(super) unsafe fn discard(&self, _: Range<usize>) -> Result<()> {
+    pub(super) fn reserve(_: usize) -> Result<Self> {
+        refuse()
+    }
+
+    pub(super) unsafe fn show(&self, _: &File, _: Range<usize>, _: Access) -> Result<()> {
+        refuse()
+    }
+
+    pub(super) unsafe fn detach(&self) -> Result<()> {
         refuse()
     }
 }

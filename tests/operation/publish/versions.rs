@@ -137,15 +137,24 @@ fn a_write_to_copy_on_write_memory_stays_private_and_goes_with_its_version() {
     let mut publisher = scratch.publisher(0.0);
     let mut writer = scratch.following().copy_on_write(true).attach(HANG).unwrap();
     let mut reader = scratch.follower();
-    for version in 1..6 {
-        let (memory, offset) = (writer.memory().unwrap(), writer.tensors()[0].offset());
+    let (memory, offset) = (writer.memory().unwrap(), writer.tensors()[0].offset());
+    let first = memory.as_ptr().wrapping_add(offset).cast::<f32>();
+    for life in 1..6 {
         // SAFETY: the memory is copy-on-write, and nothing borrows it.
-        unsafe { memory.as_ptr().add(offset).cast::<f32>().write(-1.0) };
-        assert_eq!((writer.get("w").unwrap()[0], value(&reader)), (-1.0, version as f32 - 1.0));
-        publish(&mut publisher, version as f32);
-        assert_eq!((writer.refresh().unwrap(), reader.refresh().unwrap()), (version, version));
-        assert_eq!(value(&writer), version as f32);
+        unsafe { first.write(-1.0) };
+        assert_eq!((writer.get("w").unwrap()[0], value(&reader)), (-1.0, life as f32 - 1.0));
+        if life == 3 {
+            drop(publisher);
+            publisher = scratch.publisher(0.0);
+        }
+        publish(&mut publisher, life as f32);
+        assert_eq!(writer.refresh().unwrap(), reader.refresh().unwrap());
+        assert_eq!(value(&writer), life as f32);
     }
+    drop((writer, reader));
+    (0..3).for_each(|_| _ = publish(&mut publisher, 0.0));
+    // SAFETY: `memory` keeps it mapped.
+    assert_eq!(unsafe { first.add(LEN - 1).read() }, 5.0);
 }
 
 #[test]
