@@ -1,0 +1,38 @@
+//! `paceline._native`, the private half of the Python package.
+//!
+//! It is thin: the Python half chooses defaults, converts arrays and tensors, and passes their
+//! memory as [spans](span). Nothing here waits for another thread for long, so that Python can
+//! answer Ctrl-C between calls, and whatever takes time releases the GIL.
+
+use pyo3::prelude::*;
+
+mod checkpoint;
+mod error;
+mod pod;
+mod rule;
+mod shards;
+mod span;
+mod step;
+mod store;
+mod threads;
+
+#[pymodule(gil_used = true)]
+mod _native {
+    #[pymodule_export]
+    use crate::checkpoint::{Folder, export};
+    #[pymodule_export]
+    use crate::pod::{Pod, PodWorker};
+    #[pymodule_export]
+    use crate::rule::Rule;
+    #[pymodule_export]
+    use crate::shards::{Shards, ShardsBuilder, ShardsWorker};
+    #[pymodule_export]
+    use crate::step::{Param, measure, run_step};
+    #[pymodule_export]
+    use crate::store::{Snapshot, Store, StoreBuilder};
+    #[pymodule_export]
+    use crate::threads::Threads;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}
