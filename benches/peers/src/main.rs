@@ -57,6 +57,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("follow-tail", publish::tail),
     ("publish", publish::push),
     ("follower-push", publish::remote),
+    ("follow-python", publish::python),
     ("publish-memory", publish::memory),
     ("checkpoint", checkpoint::save_and_load),
     ("embedding", embedding::against_pytorch),

@@ -265,3 +265,32 @@ pub fn memory(report: &mut Report) -> Result {
     report.bytes(work, ours as f64, "6 versions", versions as f64, Target::Within(1.01));
     Ok(())
 }
+
+pub fn python(report: &mut Report) -> Result {
+    let mut command = Command::new(std::env::var_os("PEERS_PYTHON").unwrap_or("python3".into()));
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/publish.py")).stderr(Stdio::inherit());
+    let text = String::from_utf8(command.output()?.stdout)?;
+    let times = text.rsplit('=').next().unwrap_or_default().split_whitespace().flat_map(str::parse);
+    let [refresh, copy, refresh_and_read, copy_and_read, unchanged] = Vec::from_iter(times)[..]
+    else {
+        return Err("publish.py failed; it needs the paceline wheel".into());
+    };
+    let (work, peer) =
+        ("`Follower.refresh()`, 16M in 100 tensors", "shared tensors copied under a lock");
+    report.time(work, refresh, peer, copy, Target::Ahead(30.0));
+    report.time(
+        &format!("{work}, and a read of all"),
+        refresh_and_read,
+        peer,
+        copy_and_read,
+        Target::None,
+    );
+    report.time(
+        "`Follower.refresh()`, nothing changed",
+        unchanged,
+        "2 µs",
+        2e-6,
+        Target::Within(1.0),
+    );
+    Ok(())
+}

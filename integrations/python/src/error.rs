@@ -46,6 +46,7 @@ impl From<Error> for Exception {
             Error::OutOfMemory { .. } => "OutOfMemoryError",
             Error::Io { .. } => "IoError",
             Error::Pod(_) => "PodError",
+            Error::Publish { .. } => "PublishError",
             Error::Setting { .. }
             | Error::DuplicateName { .. }
             | Error::Length { .. }

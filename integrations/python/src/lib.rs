@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 mod checkpoint;
 mod error;
 mod pod;
+mod publish;
 mod rule;
 mod shards;
 mod span;
@@ -22,6 +23,8 @@ mod _native {
     use crate::checkpoint::{Folder, export};
     #[pymodule_export]
     use crate::pod::{Pod, PodWorker};
+    #[pymodule_export]
+    use crate::publish::{Follower, Publication, Publisher, SlotMemory};
     #[pymodule_export]
     use crate::rule::Rule;
     #[pymodule_export]

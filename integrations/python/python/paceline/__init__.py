@@ -8,6 +8,7 @@ from ._errors import (
     NonFiniteError,
     OutOfMemoryError,
     PodError,
+    PublishError,
     StaleError,
     UnknownTensorError,
     UnsupportedTensorError,
@@ -16,6 +17,7 @@ from ._errors import (
 from ._folder import Folder
 from ._native import VERSION as __version__
 from ._pod import Boundary, Lease, Pod, Worker
+from ._publication import Publication
 from ._settings import Rule, Schedule
 from ._shards import Batch, Shards, ShardsWorker
 from ._store import Receipt, Snapshot, Store
@@ -33,6 +35,8 @@ __all__ = [
     "OutOfMemoryError",
     "Pod",
     "PodError",
+    "Publication",
+    "PublishError",
     "Receipt",
     "Rule",
     "Schedule",

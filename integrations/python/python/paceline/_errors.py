@@ -45,3 +45,7 @@ class OutOfMemoryError(Error, MemoryError):
 
 class PodError(Error):
     """A pod refused something, or its run has stopped."""
+
+
+class PublishError(Error):
+    """A name is in use, a publisher is gone or has another layout, or shared memory is full."""

@@ -6,13 +6,17 @@ from typing import Any, Self, TypeAlias, final
 __all__ = [
     "VERSION",
     "Folder",
+    "Follower",
     "Param",
     "Pod",
     "PodWorker",
+    "Publication",
+    "Publisher",
     "Rule",
     "Shards",
     "ShardsBuilder",
     "ShardsWorker",
+    "SlotMemory",
     "Snapshot",
     "Store",
     "StoreBuilder",
@@ -26,6 +30,7 @@ _Path: TypeAlias = str | PathLike[str]
 _Span: TypeAlias = tuple[int, int]
 _Entries: TypeAlias = Sequence[tuple[Param, Rule, int, int]]
 _Taken: TypeAlias = tuple[bool, tuple[int, int, int, list[int]] | None]
+_SlotLayout: TypeAlias = list[tuple[str, list[int], str, int]]
 
 VERSION: str
 
@@ -157,4 +162,46 @@ class PodWorker:
     def commit(self) -> None: ...
     def heartbeat(self) -> None: ...
     def release(self) -> None: ...
+    def close(self) -> None: ...
+
+@final
+class SlotMemory:
+    def span(self) -> _Span: ...
+
+@final
+class Publisher:
+    def __new__(
+        cls,
+        name: str,
+        tensors: Sequence[tuple[str, Sequence[int], str]],
+        max_followers: int,
+        folder: _Path,
+    ) -> Self: ...
+    def layout(self) -> _SlotLayout: ...
+    def publish(self, fill: Callable[[SlotMemory], object]) -> int: ...
+    def close(self) -> None: ...
+
+@final
+class Publication:
+    def __new__(
+        cls, name: str, store: Store, precision: str, max_followers: int, folder: _Path
+    ) -> Self: ...
+    def flush(self) -> None: ...
+    def close(self) -> None: ...
+
+@final
+class Follower:
+    def __new__(cls, name: str, seconds: float, folder: _Path) -> Self: ...
+    def layout(self) -> _SlotLayout: ...
+    def refresh(self) -> tuple[int, int]: ...
+    def wait_newer(self, seconds: float) -> int: ...
+    def memory(self) -> SlotMemory: ...
+    def is_publisher_alive(self) -> bool: ...
+    def push(
+        self,
+        gradients: Sequence[tuple[str, _Span]],
+        keys: Sequence[tuple[int, int]],
+        max_staleness: int | None,
+        seconds: float,
+    ) -> int | None: ...
     def close(self) -> None: ...

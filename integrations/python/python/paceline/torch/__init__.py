@@ -2,6 +2,7 @@
 
 from ._module import leases, load_snapshot, store_from
 from ._optimizer import Optimizer
+from ._publish import Follower, Publisher
 from ._rules import SGD, Adagrad, Adam, AdamW, Lion, NAdam, RAdam, RMSprop
 
 __all__ = [
@@ -9,9 +10,11 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "Follower",
     "Lion",
     "NAdam",
     "Optimizer",
+    "Publisher",
     "RAdam",
     "RMSprop",
     "leases",
