@@ -244,8 +244,7 @@ impl<T> Caller<T> {
             }
             Err(cause) => {
                 // Offers for a direct all-reduce. No more can come before the commit.
-                let inboxes = &wire.epoch.value.inboxes;
-                while inboxes.get(me).is_some_and(|inbox| inbox.pop().is_some()) {}
+                wire.epoch.value.empty_inbox(me);
                 Err(cause)
             }
         };

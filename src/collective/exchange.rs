@@ -68,13 +68,13 @@ impl<T> Exchange<'_, T> {
         show: impl Fn(bool),
         missing: impl Fn(&Members<Desk<T>>) -> Vec<usize>,
     ) -> Result<(), Stop> {
-        let (me, epoch, trees) = (self.wire.me, self.wire.epoch, self.route.trees);
+        let (me, epoch, segments) = (self.wire.me, self.wire.epoch, self.route.segments);
         let parts = &mut workspace.0;
-        parts.resize_with(parts.len().max(trees.len()), Part::default);
+        parts.resize_with(parts.len().max(segments), Part::default);
         show(false);
         // Each starts with another segment, so that no root gets all its parcels last.
-        for segment in (1..=trees.len()).map(|step| (me + step) % trees.len()) {
-            let leaf = trees[segment].children[me].is_empty();
+        for segment in (1..=segments).map(|step| (me + step) % segments) {
+            let leaf = self.route.tree(segment).children[me].is_empty();
             if self.source.map_or(leaf, |source| source == me) {
                 self.contribute(segment, &mut parts[segment], values)?;
             }
@@ -83,7 +83,7 @@ impl<T> Exchange<'_, T> {
             None => epoch.sealed().then_some(Err(Halt::Sealed)),
             parcel => parcel.map(Ok),
         };
-        for awaited in 0..trees.len() {
+        for awaited in 0..segments {
             while parts[awaited].result.is_none() {
                 show(true);
                 let parcel = epoch.members.each[me].signal.wait(patience.deadline(), poll);
@@ -97,7 +97,7 @@ impl<T> Exchange<'_, T> {
 
     fn accept(&self, part: &mut Part, parcel: Parcel, values: &[f32]) -> Result<(), Stop> {
         let Parcel { segment, from, buffer, .. } = parcel;
-        let (me, tree) = (self.wire.me, &self.route.trees[segment]);
+        let (me, tree) = (self.wire.me, self.route.tree(segment));
         if tree.parent[me] == Some(from) {
             self.pass_down(segment, part, buffer);
         } else if self.source.is_some() {
@@ -115,7 +115,7 @@ impl<T> Exchange<'_, T> {
 
     /// Sends this member's values up, added to those of its children.
     fn contribute(&self, segment: usize, part: &mut Part, values: &[f32]) -> Result<(), Stop> {
-        let (me, tree) = (self.wire.me, &self.route.trees[segment]);
+        let (me, tree) = (self.wire.me, self.route.tree(segment));
         let mine = &values[self.route.range(segment)];
         let spine = self.source.is_none() && tree.spine[me];
         let in_place = spine && !part.inputs.is_empty();
@@ -141,14 +141,14 @@ impl<T> Exchange<'_, T> {
     }
 
     fn pass_up(&self, segment: usize, part: &mut Part, buffer: Buffer) {
-        match self.route.trees[segment].parent[self.wire.me] {
+        match self.route.tree(segment).parent[self.wire.me] {
             Some(parent) => self.send(parent, segment, buffer),
             None => self.pass_down(segment, part, buffer),
         }
     }
 
     fn pass_down(&self, segment: usize, part: &mut Part, buffer: Buffer) {
-        let (me, tree) = (self.wire.me, &self.route.trees[segment]);
+        let (me, tree) = (self.wire.me, self.route.tree(segment));
         for &child in &tree.children[me] {
             self.send(child, segment, Arc::clone(&buffer));
         }

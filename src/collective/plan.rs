@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::topology::Graph;
+use crate::sync::Memo;
 
 /// The most values that a member reads from the others in a direct all-reduce.
 const DIRECT_UP_TO: usize = 1 << 15;
@@ -82,28 +83,40 @@ impl Tree {
     }
 }
 
-/// A tree from every member.
-#[derive(Debug)]
+/// A tree from every member, each grown at its first use. A change of members so pays for none, and
+/// members that need them at the same moment share the work.
 pub(super) struct Plan {
     algorithm: Algorithm,
-    trees: Vec<Tree>,
+    graph: Graph,
+    /// The block of each member.
+    blocks: Vec<usize>,
+    trees: Vec<Memo<Tree>>,
     /// The root of the lowest tree.
-    centre: usize,
+    centre: Memo<usize>,
     /// Whether every member is linked to every other.
     mesh: bool,
 }
 
 impl Plan {
     /// `graph` must be connected, and `ranks` gives the rank at each position.
-    pub(super) fn new(algorithm: Algorithm, graph: &Graph, ranks: &[usize]) -> Self {
-        let block = |member: usize| match algorithm {
-            Algorithm::Hierarchical(size) => ranks[member] / size,
+    pub(super) fn new(algorithm: Algorithm, graph: Graph, ranks: &[usize]) -> Self {
+        let block = |rank: &usize| match algorithm {
+            Algorithm::Hierarchical(size) => rank / size,
             _ => 0,
         };
-        let trees: Vec<_> = (0..ranks.len()).map(|root| Tree::grow(graph, root, block)).collect();
-        let centre = (0..trees.len()).min_by_key(|&root| trees[root].height).unwrap_or(0);
+        let blocks = ranks.iter().map(block).collect();
+        let trees = ranks.iter().map(|_| Memo::new()).collect();
         let mesh = (0..ranks.len()).all(|it| graph.neighbors(it).len() + 1 == ranks.len());
-        Self { algorithm, trees, centre, mesh }
+        Self { algorithm, graph, blocks, trees, centre: Memo::new(), mesh }
+    }
+
+    fn tree(&self, root: usize) -> &Tree {
+        self.trees[root].get_or_init(|| Tree::grow(&self.graph, root, |it| self.blocks[it]).into())
+    }
+
+    fn centre(&self) -> usize {
+        let lowest = || (0..self.trees.len()).min_by_key(|&root| self.tree(root).height);
+        *self.centre.get_or_init(|| lowest().unwrap_or(0).into())
     }
 
     /// Whether an all-reduce of `len` values is direct, and so needs no route.
@@ -115,7 +128,7 @@ impl Plan {
     /// The most parcels that `member` can receive in one collective. On a mesh that is also room
     /// for two direct ones.
     pub(super) fn parcels(&self, member: usize) -> usize {
-        self.trees.iter().map(|tree| tree.children[member].len() + 1).sum()
+        (0..self.trees.len()).map(|root| self.tree(root).children[member].len() + 1).sum()
     }
 
     /// The route for an all-reduce of `len` values, or a broadcast from `source`.
@@ -125,22 +138,30 @@ impl Plan {
             Algorithm::Auto => source.is_none() && len >= SCATTER_FROM,
             Algorithm::Central | Algorithm::Hierarchical(_) => false,
         };
-        let root = source.unwrap_or(self.centre);
-        let trees = if scatter { &self.trees[..] } else { &self.trees[root..=root] };
-        Route { trees, len, share: len.div_ceil(trees.len()) }
+        let (first_root, segments) = match scatter {
+            true => (0, self.trees.len()),
+            false => (source.unwrap_or_else(|| self.centre()), 1),
+        };
+        Route { plan: self, first_root, segments, len, share: len.div_ceil(segments) }
     }
 }
 
 /// The segments of one collective.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub(super) struct Route<'a> {
-    /// One for each segment.
-    pub(super) trees: &'a [Tree],
+    plan: &'a Plan,
+    /// The root of the first segment's tree. Those of the others follow it.
+    first_root: usize,
+    pub(super) segments: usize,
     len: usize,
     share: usize,
 }
 
 impl Route<'_> {
+    pub(super) fn tree(&self, segment: usize) -> &Tree {
+        self.plan.tree(self.first_root + segment)
+    }
+
     pub(super) fn range(&self, segment: usize) -> Range<usize> {
         (segment * self.share).min(self.len)..((segment + 1) * self.share).min(self.len)
     }

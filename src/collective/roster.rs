@@ -13,7 +13,7 @@ use super::plan::Plan;
 use super::topology::Graph;
 use super::{CollectiveError, LinkStatus, Topology};
 use crate::error::Result;
-use crate::sync::CachePadded;
+use crate::sync::{CachePadded, LOOM, Memo};
 
 /// The links that exist: the topology's, and those that mend it.
 pub(super) struct Wiring {
@@ -56,8 +56,8 @@ pub(super) struct Roster {
     pub(super) plan: Result<Arc<Plan>, CollectiveError>,
     /// Calls take turns, since a member may post the next while another still reads the last.
     pub(super) notices: Vec<CachePadded<[Notice; 2]>>,
-    /// Empty if there is no plan.
-    pub(super) inboxes: Vec<Inbox>,
+    /// Made at their first use, since their sizes take every tree of the plan.
+    inboxes: Vec<Memo<Inbox>>,
     pub(super) abandoned: Option<Abandoned>,
 }
 
@@ -75,9 +75,11 @@ impl Roster {
             _ => Arc::new(Wiring::new(table, &settings.topology, mends)?),
         };
         let mut usable = Graph::new(ranks.len());
+        let mut positions = vec![None; settings.topology.size()];
+        ranks.iter().enumerate().for_each(|(member, &rank)| positions[rank] = Some(member));
         for (member, &rank) in ranks.iter().enumerate() {
             for row in wiring.leaving(rank).iter().filter(|row| row.data().1 > rank) {
-                if let Ok(other) = ranks.binary_search(&row.data().1)
+                if let Some(other) = positions[row.data().1]
                     && table.status(row) == LinkStatus::Active
                 {
                     usable.link(member, other);
@@ -85,7 +87,7 @@ impl Roster {
             }
         }
         let plan =
-            usable.require_connected(ranks).map(|()| Plan::new(settings.algorithm, &usable, ranks));
+            usable.require_connected(ranks).map(|()| Plan::new(settings.algorithm, usable, ranks));
         let abandoned = previous.and_then(|it| it.abandoned.clone());
         Ok(Self::empty(ranks.len(), wiring, plan.map(Arc::new), abandoned))
     }
@@ -99,6 +101,16 @@ impl Roster {
         self.abandoned.as_ref().map_or(0, |it| it.count)
     }
 
+    pub(super) fn inbox(&self, member: usize) -> &Inbox {
+        let capacity = || self.plan.as_ref().map_or(1, |plan| plan.parcels(member));
+        self.inboxes[member].get_or_init(|| Inbox::new(capacity()).into())
+    }
+
+    /// Drops the parcels that have come for `member`, which must be the caller.
+    pub(super) fn empty_inbox(&self, member: usize) {
+        while self.inboxes[member].get().and_then(Inbox::pop).is_some() {}
+    }
+
     /// With nothing posted or sent yet.
     fn empty(
         members: usize,
@@ -106,10 +118,11 @@ impl Roster {
         plan: Result<Arc<Plan>, CollectiveError>,
         abandoned: Option<Abandoned>,
     ) -> Self {
-        let inboxes = plan.as_ref().map_or(Vec::new(), |plan| {
-            (0..members).map(|member| Inbox::new(plan.parcels(member))).collect()
-        });
+        let inboxes = (0..members).map(|_| Memo::new()).collect();
         let notices = (0..members).map(|_| CachePadded::default()).collect();
-        Self { wiring, plan, notices, inboxes, abandoned }
+        let roster = Self { wiring, plan, notices, inboxes, abandoned };
+        // loom does not see a memo, and so would not see an inbox being handed over.
+        (0..members).filter(|_| LOOM).for_each(|member| _ = roster.inbox(member));
+        roster
     }
 }

@@ -81,7 +81,9 @@ impl Topology {
     /// The pairs to link so that `live`, which is in order, stays connected: neighbours of each
     /// gap that no other path joins, in a chain.
     pub(super) fn mends(&self, live: &[usize]) -> Vec<(usize, usize)> {
-        let alive = |rank| live.binary_search(&rank).is_ok();
+        let mut is_live = vec![false; self.size()];
+        live.iter().for_each(|&rank| is_live[rank] = true);
+        let alive = |rank: usize| is_live[rank];
         // Parts of the living, and gaps, which are parts of the dead.
         let mut part = self.0.parts(|a, b| alive(a) == alive(b));
         let mut mends = Vec::new();
@@ -124,8 +126,11 @@ impl Graph {
 
     pub(super) fn link(&mut self, a: usize, b: usize) {
         for (from, to) in [(a, b), (b, a)] {
-            if let Err(at) = self.0[from].binary_search(&to) {
-                self.0[from].insert(at, to);
+            let neighbors = &mut self.0[from];
+            if neighbors.last() < Some(&to) {
+                neighbors.push(to);
+            } else if let Err(at) = neighbors.binary_search(&to) {
+                neighbors.insert(at, to);
             }
         }
     }

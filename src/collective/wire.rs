@@ -50,13 +50,13 @@ impl<T> Wire<'_, T> {
     pub(super) fn send(&self, to: usize, segment: usize, buffer: Buffer) {
         let parcel =
             Parcel { segment, from: self.me, buffer, sent: self.shared.settings.clock.now() };
-        self.epoch.value.inboxes[to].push(parcel);
+        self.epoch.value.inbox(to).push(parcel);
     }
 
     /// The oldest parcel for this member, if any. `len` gives the number of values in a segment.
     pub(super) fn receive(&self, len: impl Fn(usize) -> usize) -> Option<Parcel> {
         let Epoch { members, value: roster, .. } = self.epoch;
-        let parcel = roster.inboxes[self.me].pop()?;
+        let parcel = roster.inbox(self.me).pop()?;
         if let Some(row) = roster.wiring.link(members.ranks[parcel.from], members.ranks[self.me]) {
             let (bytes, now) =
                 (len(parcel.segment) * size_of::<f32>(), self.shared.settings.clock.now());

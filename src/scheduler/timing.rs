@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use crate::clock::nanos;
+use crate::clock::Time;
 use crate::cluster::Histogram;
 use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::table::Value;
 
 /// A summary of measured durations, all zero if there are none. Quantiles are within 6.25%.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -20,6 +21,12 @@ pub struct Timing {
     pub p99: Duration,
 }
 
+/// The nanoseconds from `start` to `end`, or zero. A `Duration` would cost a division.
+#[inline]
+pub(super) fn nanos_between(start: Time, end: Time) -> u64 {
+    end.pack().saturating_sub(start.pack())
+}
+
 /// Collects a [`Timing`]. Relaxed throughout: statistics publish nothing.
 #[derive(Default)]
 pub(super) struct Timer {
@@ -29,9 +36,9 @@ pub(super) struct Timer {
 
 impl Timer {
     #[inline]
-    pub(super) fn add(&self, duration: Duration) {
-        self.total.add(duration);
-        self.histogram.add(nanos(duration));
+    pub(super) fn add(&self, nanos: u64) {
+        self.total.add(nanos);
+        self.histogram.add(nanos);
     }
 
     pub(super) fn read(&self) -> Timing {
@@ -51,8 +58,7 @@ pub(super) struct Total {
 
 impl Total {
     #[inline]
-    pub(super) fn add(&self, duration: Duration) {
-        let nanos = nanos(duration);
+    pub(super) fn add(&self, nanos: u64) {
         if self.low.fetch_add(nanos, Relaxed).checked_add(nanos).is_none() {
             self.high.fetch_add(1, Relaxed);
         }
@@ -62,10 +68,5 @@ impl Total {
         let [high, low] = [&self.high, &self.low].map(|it| u128::from(it.load(Relaxed)));
         let mean = (high << 64 | low).checked_div(count.into())?;
         Some(Duration::from_nanos(mean.try_into().unwrap_or(u64::MAX)))
-    }
-
-    pub(super) fn clear(&self) {
-        self.low.store(0, Relaxed);
-        self.high.store(0, Relaxed);
     }
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use loom::sync::atomic as plain;
 
-use super::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
+use super::Ordering::{self, AcqRel, Acquire, Relaxed};
 use weaken::Strength;
 
 pub(crate) use loom::hint::spin_loop;
@@ -120,21 +120,29 @@ impl<T> OnceBox<T> {
         self.set.load(Acquire).then(|| &**self.value.get().unwrap())
     }
 
-    pub(crate) fn with_value(value: Box<T>) -> Self {
-        Self { set: plain::AtomicBool::new(true), value: value.into() }
-    }
-
-    pub(crate) fn set(&self, value: Box<T>) -> Result<(), Box<T>> {
-        // Release: pairs with `get`, and with the acquire of a thread that loses.
-        let _ = self.set.compare_exchange(false, true, Release, Acquire);
-        self.value.set(value)
-    }
-
     pub(crate) fn get_or_init(&self, make: impl FnOnce() -> Box<T>) -> &T {
         let value = make();
         // AcqRel: pairs with `get`, and with the exchange of a thread that loses.
         let _ = self.set.compare_exchange(false, true, AcqRel, Acquire);
         self.value.get_or_init(|| value)
+    }
+}
+
+/// Stands in for a `OnceBox` whose value is the same whoever makes it. loom does not see it, which
+/// keeps the models small.
+pub(crate) struct Memo<T>(std::sync::OnceLock<Box<T>>);
+
+impl<T> Memo<T> {
+    pub(crate) fn new() -> Self {
+        Self(std::sync::OnceLock::new())
+    }
+
+    pub(crate) fn get(&self) -> Option<&T> {
+        self.0.get().map(Box::as_ref)
+    }
+
+    pub(crate) fn get_or_init(&self, make: impl FnOnce() -> Box<T>) -> &T {
+        self.0.get_or_init(make)
     }
 }
 

@@ -14,6 +14,9 @@ pub(crate) use std::sync::Arc;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 pub(crate) use std::thread;
 
+/// A value that is worked out at its first use, and is the same whoever does that.
+pub(crate) type Memo<T> = OnceBox<T>;
+
 /// An immutable value that readers load and writers replace whole.
 ///
 /// A load acquires what the swap that stored its value released.

@@ -103,8 +103,25 @@ impl Signal {
         // SeqCst: pairs with the fence in `wait`, which also orders the relaxed load.
         fence(Ordering::SeqCst);
         if self.sleeping.load(Ordering::Relaxed) != 0 {
-            self.sleepers.load().iter().for_each(|(_, parker)| parker.unpark());
+            self.wake();
         }
+    }
+
+    /// As `notify` with no fence, for a change that was one sequentially consistent write.
+    #[inline]
+    pub(crate) fn notify_in_order(&self) {
+        if LOOM {
+            // loom gives only fences a single order.
+            self.notify();
+        // SeqCst: with the caller's write, it pairs with the fence in `wait`.
+        } else if self.sleeping.load(Ordering::SeqCst) != 0 {
+            self.wake();
+        }
+    }
+
+    #[cold]
+    fn wake(&self) {
+        self.sleepers.load().iter().for_each(|(_, parker)| parker.unpark());
     }
 }
 

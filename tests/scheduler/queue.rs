@@ -213,3 +213,14 @@ fn a_favour_that_is_owed_for_long_changes_no_other_turn() {
     }
     assert_eq!(String::from_iter(drain(&scheduler)), "ccccnccccccccnn");
 }
+
+#[test]
+fn jobs_that_are_handed_out_again_take_turns() {
+    let (_, fleet, [_]) = equal(Policy::default());
+    let scheduler = Scheduler::builder(&fleet).retries(200).patience(u64::MAX).build().unwrap();
+    "ab".chars().for_each(|name| drop(scheduler.submit(Job::new(name)).unwrap()));
+    drop([scheduler.try_take(), scheduler.try_take()]);
+    // More turns than a page of the queue has slots.
+    let turns = (0..300).map(|_| *scheduler.try_take().unwrap().job().payload());
+    assert_eq!(String::from_iter(turns), "ab".repeat(150));
+}

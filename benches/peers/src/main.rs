@@ -31,6 +31,7 @@ mod read;
 mod report;
 mod scheduler;
 mod shapes;
+mod team;
 mod traffic;
 mod train;
 
@@ -67,6 +68,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("queue", scheduler::queue),
     ("barriers", collective::barriers),
     ("all-reduce", collective::all_reduce),
+    ("leave", collective::leave),
     ("train", train::train),
     ("scale-async", train::scale_async),
     ("scale-sync", train::scale_sync),

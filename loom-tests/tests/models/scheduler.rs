@@ -238,3 +238,24 @@ fn a_claim_against_a_loss_against_the_sweep_of_a_third_thread() {
         assert!(taken.iter().flatten().all(|it| *it.device() != lost || !it.is_wanted()));
     });
 }
+
+#[test]
+fn a_taker_that_finds_a_lane_empty_hides_no_job_from_later_ones() {
+    let drained = Setup { devices: 1, jobs: 1 };
+    race(
+        drained,
+        |world| world.scheduler.submit(Job::new(9)).unwrap(),
+        |world| (world.tickets[0].cancel(), world.scheduler.try_take()),
+        |world, _, (_, taken)| assert_eq!(world.rest().len(), usize::from(taken.is_none())),
+    );
+}
+
+#[test]
+fn a_job_that_is_handed_out_again_against_a_taker_that_passes_its_old_place() {
+    race(
+        Setup { devices: 1, jobs: 1 },
+        |world| (0..2).for_each(|_| drop(world.scheduler.try_take())),
+        |world| world.scheduler.try_take(),
+        |world, (), taken| assert_eq!(world.rest().len(), usize::from(taken.is_none())),
+    );
+}

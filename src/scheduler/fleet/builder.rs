@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::breaker::Rest;
 use super::predictor::MAX_MEMORY;
-use super::rest::Rest;
 use super::{Fleet, Policy};
 use crate::clock::Clock;
 use crate::error::{Result, require};

@@ -1,8 +1,8 @@
-//! Walking the devices for a policy. Nothing here reserves: a choice may be out of date at once.
+//! Walking the devices for a policy. A choice may be out of date at once: reserving checks again.
 //!
 //! The cursor and the largest share are relaxed: they only steer.
 
-use super::load::Load;
+use super::load::{Load, Word};
 use super::policy::{Candidate, Rule};
 use super::spec::closeness;
 use super::{Core, Device, DeviceSpec};
@@ -10,22 +10,15 @@ use crate::clock::Time;
 use crate::scheduler::Misfit;
 use crate::scheduler::job::{Needs, Work};
 use crate::sync::Ordering::Relaxed;
-use crate::table::{Pinned, Value};
 
 /// A fleet of up to this many times the sample size is scanned whole.
 const SCAN_FACTOR: usize = 8;
-
-/// A device, and the shortest way to its load.
-pub(super) struct Seat {
-    pub(super) device: Device,
-    pub(super) load: Pinned<Load>,
-}
 
 /// The devices as an array, for rotations and samples.
 #[derive(Default)]
 pub(super) struct Lineup {
     /// In the order of their ids, which is that of registration.
-    seats: Vec<Seat>,
+    pub(super) devices: Vec<Device>,
     pub(super) best_ops: f64,
     pub(super) best_bandwidth: f64,
 }
@@ -38,61 +31,87 @@ impl Lineup {
         };
         let (best_ops, best_bandwidth) =
             (best(|it| it.ops_per_second), best(|it| it.memory_bytes_per_second));
-        let seat = |device: Device| Seat { load: device.0.data().load.clone(), device };
-        Self { seats: devices.into_iter().map(seat).collect(), best_ops, best_bandwidth }
-    }
-
-    pub(super) fn devices(&self) -> impl ExactSizeIterator<Item = &Device> {
-        self.seats.iter().map(|seat| &seat.device)
+        Self { devices, best_ops, best_bandwidth }
     }
 
     #[inline]
     pub(super) fn find(&self, id: u64) -> Option<&Device> {
-        self.seat(id).map(|seat| &seat.device)
+        self.devices.binary_search_by_key(&id, Device::id).ok().map(|at| &self.devices[at])
     }
 
-    #[inline]
-    fn seat(&self, id: u64) -> Option<&Seat> {
-        self.seats.binary_search_by_key(&id, |it| it.device.id()).ok().map(|at| &self.seats[at])
+    /// Whether the first device could meet `needs`, which spares most jobs a search.
+    #[inline(always)]
+    pub(super) fn first_fits(&self, needs: &Needs) -> bool {
+        let fits =
+            |it: &Device| it.0.data().limits.misfit(needs).is_none() && !it.node_is_removed();
+        needs.device.is_none() && self.devices.first().is_some_and(fits)
     }
 
     /// Why no device could ever meet `needs`, if so.
-    #[inline]
     pub(super) fn misfit(&self, needs: &Needs) -> Option<Misfit> {
-        let misfit = |device: &Device| device.0.data().abilities.misfit(needs);
+        let misfit = |device: &Device| device.0.data().limits.misfit(needs);
         let usable = |device: &&Device| !device.node_is_removed();
         match needs.device {
             Some(id) => self.find(id).filter(usable).map_or(Some(Misfit::RequiredDevice), misfit),
-            None => self.devices().filter(usable).try_fold(Misfit::NoDevices, |closest, device| {
-                Some(std::cmp::max_by_key(closest, misfit(device)?, closeness))
-            }),
+            None => {
+                self.devices.iter().filter(usable).try_fold(Misfit::NoDevices, |closest, device| {
+                    Some(std::cmp::max_by_key(closest, misfit(device)?, closeness))
+                })
+            }
         }
     }
 }
 
 /// One search for a device.
+#[derive(Clone, Copy)]
 pub(super) struct Choice<'a> {
     pub(super) core: &'a Core,
     pub(super) lineup: &'a Lineup,
     pub(super) work: &'a Work,
+    /// The id of the one device that will do.
+    pub(super) only: Option<u64>,
     pub(super) now: Time,
 }
 
 impl<'a> Choice<'a> {
-    /// The policy's device for the work, if any has room. `turn` varies ties and samples.
-    #[inline]
-    pub(super) fn make(&self, turn: u64) -> Option<&'a Seat> {
-        if let Some(id) = self.work.needs.device {
-            return self.lineup.seat(id).filter(|seat| self.candidate(seat).has_room());
-        }
+    /// Reserves room on the policy's device, and gives that with what was added to its load.
+    /// `turn` varies ties and samples.
+    ///
+    /// A load costs less to compare than room does to check. So the default policy first tries the
+    /// least loaded device, which it finds with no branch, and looks further only if that is full.
+    #[inline(always)]
+    pub(super) fn reserve(self, turn: u64) -> Option<(&'a Device, Word)> {
+        let likely = match (self.only, &self.core.policy.0) {
+            (Some(id), _) => return self.reserve_on(self.lineup.find(id)?),
+            (None, Rule::LeastLoaded) => self.least_loaded(turn),
+            _ => None,
+        };
+        likely.and_then(|device| self.reserve_on(device)).or_else(|| self.search(turn))
+    }
+
+    #[inline(always)]
+    fn reserve_on(&self, device: &'a Device) -> Option<(&'a Device, Word)> {
+        Some((device, device.reserve(&self.work.needs, self.now)?))
+    }
+
+    /// Each further round means that another thread has changed the chosen device.
+    #[inline(never)]
+    fn search(self, turn: u64) -> Option<(&'a Device, Word)> {
+        std::iter::from_fn(|| self.choose(turn)).find_map(|device| self.reserve_on(device))
+    }
+
+    /// The policy's device for the work, if any has room.
+    fn choose(&self, turn: u64) -> Option<&'a Device> {
         match &self.core.policy.0 {
             Rule::RoundRobin => self.rotate(|_| 1.0),
-            Rule::WeightedRoundRobin => self.rotate(|it| it.load.weight()),
+            Rule::WeightedRoundRobin => self.rotate(|it| it.device.weight()),
             Rule::Rotation(share) => self.rotate(|it| share(it)),
             Rule::Adaptive(least) if self.core.accuracy.confidence() >= *least => {
                 self.cheapest(turn, Candidate::predicted_cost)
             }
-            Rule::LeastLoaded | Rule::Adaptive(_) => self.least_loaded(turn),
+            Rule::LeastLoaded | Rule::Adaptive(_) => {
+                self.cheapest(turn, |it| it.device.load().weighted_jobs().into())
+            }
             Rule::Predictive => self.cheapest(turn, Candidate::predicted_cost),
             Rule::FastestLately => self.cheapest(turn, Candidate::recent_cost),
             Rule::Score(weights) => {
@@ -103,74 +122,77 @@ impl<'a> Choice<'a> {
     }
 
     #[inline]
-    fn candidate(&self, seat: &'a Seat) -> Candidate<'a> {
-        let (device, load) = (&seat.device, &*seat.load);
-        Candidate { device, load, word: load.word(), work: self.work, now: self.now }
+    fn candidate(&self, device: &'a Device) -> Candidate<'a> {
+        Candidate { device, word: device.load().word(), work: self.work, now: self.now }
     }
 
-    /// A load costs less to compare than room does to check, so this first finds the least loaded
-    /// device with no branch, and looks further only if that has no room.
-    #[inline]
-    fn least_loaded(&self, turn: u64) -> Option<&'a Seat> {
-        let seats = &self.lineup.seats[..];
-        // The bits of floats that are not negative are in their order, and NaN comes last.
-        let key = |rank: u32, at: usize| {
-            let load = seats[at].load.weighted_jobs();
-            u64::from(load.to_bits()) << 32 | u64::from(rank)
-        };
+    /// The device with the fewest jobs for its weight, whether or not it has room.
+    #[inline(always)]
+    fn least_loaded(&self, turn: u64) -> Option<&'a Device> {
+        match self.core.weighted.load(Relaxed) {
+            // The bits of floats that are not negative are in their order, and NaN comes last.
+            true => self.least(turn, |load| u64::from(load.weighted_jobs().to_bits()) << 32),
+            false => self.least(turn, |load| load.word().jobs_key()),
+        }
+    }
+
+    /// The device with the lowest `key`, whose low half must be zero: that breaks ties, and tells
+    /// which device it was.
+    #[inline(always)]
+    fn least(&self, turn: u64, key: impl Fn(&Load) -> u64) -> Option<&'a Device> {
+        let devices = &self.lineup.devices[..];
         let mut least = u64::MAX;
         let at = if self.is_large() {
             let shuffle = (mix(turn) >> 32) as u32;
             for at in self.sample(turn) {
-                least = least.min(key(at as u32 ^ shuffle, at));
+                least = least.min(key(devices[at].load()) | u64::from(at as u32 ^ shuffle));
             }
-            (least as u32 ^ shuffle) as usize
+            least as u32 ^ shuffle
         } else {
             let first = self.first(turn) as u32;
-            for at in 0..seats.len() {
-                least = least.min(key((at as u32).wrapping_sub(first), at));
+            for (at, device) in (0_u32..).zip(devices) {
+                least = least.min(key(device.load()) | u64::from(at.wrapping_sub(first)));
             }
-            (least as u32).wrapping_add(first) as usize
+            (least as u32).wrapping_add(first)
         };
-        let seat = seats.get(at).filter(|seat| self.candidate(seat).has_room());
-        seat.or_else(|| self.cheapest(turn, |it| it.load.weighted_jobs().into()))
+        devices.get(at as usize)
     }
 
     /// The cheapest of a few random devices on a large fleet. The cheapest of all on a small one,
     /// or if none of the few has room.
     #[inline(never)]
-    fn cheapest(&self, turn: u64, cost: impl Fn(&Candidate<'a>) -> f64) -> Option<&'a Seat> {
-        let seats = &self.lineup.seats[..];
-        let better = |best: (f64, Option<&'a Seat>), seat: &'a Seat| {
-            let candidate = self.candidate(seat);
+    fn cheapest(&self, turn: u64, cost: impl Fn(&Candidate<'a>) -> f64) -> Option<&'a Device> {
+        let devices = &self.lineup.devices[..];
+        let better = |best: (f64, Option<&'a Device>), device: &'a Device| {
+            let candidate = self.candidate(device);
             let cost = if candidate.has_room() { cost(&candidate) } else { f64::INFINITY };
-            if cost < best.0 { (cost, Some(seat)) } else { best }
+            if cost < best.0 { (cost, Some(device)) } else { best }
         };
         let none = (f64::INFINITY, None);
-        let sampled = self.is_large().then(|| self.sample(turn).map(|at| &seats[at]));
+        let sampled = self.is_large().then(|| self.sample(turn).map(|at| &devices[at]));
         sampled.and_then(|sample| sample.fold(none, better).1).or_else(|| {
-            let (last, first) = seats.split_at(self.first(turn));
+            let (last, first) = devices.split_at(self.first(turn));
             first.iter().chain(last).fold(none, better).1
         })
     }
 
     #[inline]
     fn is_large(&self) -> bool {
-        self.lineup.seats.len() > self.core.sample_size.saturating_mul(SCAN_FACTOR)
+        self.lineup.devices.len() > self.core.sample_size.saturating_mul(SCAN_FACTOR)
     }
 
-    /// Random positions in the lineup. The time sets apart threads that are at the same turn.
+    /// Random positions in the lineup.
     #[inline]
     fn sample(&self, turn: u64) -> impl Iterator<Item = usize> {
-        let (size, seats) = (self.core.sample_size as u64, self.lineup.seats.len());
-        let seed = turn.wrapping_mul(size) ^ self.now.pack() << 32;
-        (0..size).map(move |draw| below(mix(seed.wrapping_add(draw)), seats))
+        let (size, devices) = (self.core.sample_size as u64, self.lineup.devices.len());
+        let seed = turn.wrapping_mul(size);
+        (0..size).map(move |draw| below(mix(seed.wrapping_add(draw)), devices))
     }
 
     /// The position that wins ties in a scan. It moves round, so that they are spread.
     #[inline]
     fn first(&self, turn: u64) -> usize {
-        below(turn.wrapping_mul(GOLDEN), self.lineup.seats.len())
+        below(turn.wrapping_mul(GOLDEN), self.lineup.devices.len())
     }
 
     /// A cursor goes round the devices in laps. The device with the largest share takes its turn
@@ -178,13 +200,13 @@ impl<'a> Choice<'a> {
     ///
     /// The cursor moves only with a choice, so a job that finds no room costs no device its turn.
     #[inline(never)]
-    fn rotate(&self, share: impl Fn(&Candidate<'a>) -> f64) -> Option<&'a Seat> {
+    fn rotate(&self, share: impl Fn(&Candidate<'a>) -> f64) -> Option<&'a Device> {
         let mut chosen = None;
         let _ = self.core.cursor.fetch_update(Relaxed, Relaxed, |start| {
             chosen = self.next_turn(start, &share);
             chosen.map(|(step, _)| start + step + 1)
         });
-        chosen.map(|(_, seat)| seat)
+        chosen.map(|(_, device)| device)
     }
 
     /// The device whose turn comes first from the cursor `start`, and the turns to skip for it.
@@ -194,15 +216,15 @@ impl<'a> Choice<'a> {
         &self,
         start: u64,
         share: impl Fn(&Candidate<'a>) -> f64,
-    ) -> Option<(u64, &'a Seat)> {
-        let (seats, core) = (&self.lineup.seats, self.core);
-        let count = seats.len() as u64;
+    ) -> Option<(u64, &'a Device)> {
+        let (devices, core) = (&self.lineup.devices, self.core);
+        let count = devices.len() as u64;
         let mut largest = f64::from_bits(core.largest_share.load(Relaxed));
-        let mut passed: Option<(f64, &Seat)> = None;
+        let mut passed: Option<(f64, &Device)> = None;
         for step in 0..count {
             let (lap, at) = ((start + step) / count, (start + step) % count);
-            let seat = &seats[at as usize];
-            let candidate = self.candidate(seat);
+            let device = &devices[at as usize];
+            let candidate = self.candidate(device);
             let share = if candidate.has_room() { share(&candidate) } else { 0.0 };
             if !(share > 0.0 && share.is_finite()) {
                 continue;
@@ -213,16 +235,16 @@ impl<'a> Choice<'a> {
             }
             let turns_before = |lap: u64| (lap as f64 * (share / largest)) as u64;
             if turns_before(lap + 1) > turns_before(lap) {
-                return Some((step, seat));
+                return Some((step, device));
             }
             if passed.is_none_or(|(most, _)| share > most) {
-                passed = Some((share, seat));
+                passed = Some((share, device));
             }
         }
         // The largest share is full or gone, so the largest that is left takes its place.
-        let (share, seat) = passed?;
+        let (share, device) = passed?;
         core.largest_share.store(share.to_bits(), Relaxed);
-        Some((0, seat))
+        Some((0, device))
     }
 }
 

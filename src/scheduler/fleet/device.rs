@@ -4,19 +4,20 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::breaker::CircuitBreaker;
 use super::load::{Limits, Load, Word};
 use super::predictor::{Model, Shape};
-use super::record::{Count, Record};
-use super::rest::Rest;
-use super::spec::{Abilities, check_weight};
+use super::record::{Count, Pledge, Record};
+use super::spec::check_weight;
+use super::telemetry::Gauges;
 use super::{Core, DeviceSpec, JobCounts, Telemetry};
-use crate::clock::Time;
+use crate::clock::{Time, nanos};
 use crate::cluster::{Node, NodeStatus};
 use crate::error::Result;
 use crate::scheduler::job::Needs;
 use crate::scheduler::{Job, SchedulerError};
 use crate::sync::Ordering::Relaxed;
-use crate::table::{Pinned, Row};
+use crate::table::Row;
 
 /// What a device is doing. In the first four statuses it takes jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,18 +49,37 @@ impl DeviceStatus {
 }
 
 /// The fixed data of a device's [row](Device::row).
+// In this order, placing touches the first few cache lines only.
+#[repr(C)]
 pub struct DeviceData {
-    pub(super) abilities: Abilities,
+    pub(super) load: Load,
     pub(super) limits: Limits,
-    pub(super) load: Pinned<Load>,
-    pub(super) record: Pinned<Record>,
-    pub(super) model: Pinned<Model>,
-    pub(super) spec: DeviceSpec,
-    pub(super) registered: Time,
+    pub(super) breaker: CircuitBreaker,
     pub(super) core: Arc<Core>,
+    spec: DeviceSpec,
+    pub(super) registered: Time,
+    pub(super) model: Box<Model>,
+    pub(super) record: Record,
+    gauges: Gauges,
 }
 
 impl DeviceData {
+    pub(super) fn new(spec: DeviceSpec, core: Arc<Core>) -> Self {
+        let (limits, registered) = (Limits::of(&spec), core.clock.now());
+        let (load, breaker, model, record, gauges) = Default::default();
+        let data = Self { load, limits, breaker, core, spec, registered, model, record, gauges };
+        data.set_weight(data.spec.weight);
+        data
+    }
+
+    fn set_weight(&self, weight: f64) {
+        if weight != 1.0 {
+            // Relaxed: it only steers placement.
+            self.core.weighted.store(true, Relaxed);
+        }
+        self.load.set_weight(weight);
+    }
+
     /// What the device registered with.
     pub fn spec(&self) -> &DeviceSpec {
         &self.spec
@@ -125,7 +145,7 @@ impl Device {
         check_weight(weight)?;
         let registered = !self.is_removed();
         if registered {
-            self.load().set_weight(weight);
+            self.0.data().set_weight(weight);
         }
         self.changed(registered, false)
     }
@@ -137,26 +157,26 @@ impl Device {
 
     /// Whether it is [resting](super::FleetBuilder::rest) after failures, or being probed.
     pub fn is_resting(&self) -> bool {
-        Rest::is_resting(self.load(), self.core().clock.now())
+        self.0.data().breaker.is_resting(self.core().clock.now())
     }
 
     /// Records a heartbeat and all of `readings`, or nothing if one is out of range.
     pub fn record(&self, readings: Telemetry) -> Result<()> {
         readings.check()?;
         self.require_registered(!self.is_removed())?;
-        self.core().gauges.at(self.0.slot()).store(&readings, self.core().clock.now());
+        self.0.data().gauges.store(&readings, self.core().clock.now());
         Ok(())
     }
 
     /// The last value that it reported of each reading.
     #[inline]
     pub fn telemetry(&self) -> Telemetry {
-        self.core().gauges.at(self.0.slot()).read()
+        self.0.data().gauges.read()
     }
 
     /// When it last reported, or registered.
     pub fn last_heartbeat(&self) -> Time {
-        self.core().gauges.at(self.0.slot()).heartbeat().max(self.0.data().registered)
+        self.0.data().gauges.heartbeat().max(self.0.data().registered)
     }
 
     /// The jobs placed on it and not yet released.
@@ -189,8 +209,7 @@ impl Device {
 
     /// Its placements, and how they ended.
     pub fn counts(&self) -> JobCounts {
-        // Relaxed: a statistic.
-        JobCounts { placed: self.load().placed.load(Relaxed), ..self.history().counters.read() }
+        JobCounts::of([&self.load().counters].into_iter())
     }
 
     /// The mean time from placement to finish, once a job has finished.
@@ -218,7 +237,7 @@ impl Device {
 
     /// Teaches the predictor a time that was measured elsewhere, as if `job` had finished here.
     pub fn observe<T>(&self, job: &Job<T>, time: Duration) {
-        self.learn(Shape::of(&job.work), time);
+        self.learn(Shape::of(&job.work), nanos(time));
     }
 
     #[inline]
@@ -226,24 +245,51 @@ impl Device {
         self.model().seconds(shape, &self.core().rates)
     }
 
-    pub(super) fn learn(&self, shape: Shape, time: Duration) {
-        let (core, time) = (self.core(), time.max(Duration::from_nanos(1)));
-        let seconds = time.as_secs_f64();
+    /// Adds a job of `shape` to the expected work.
+    pub(super) fn pledge(&self, shape: Shape) -> Pledge {
+        // Some 39 hours at most, so that the sum cannot overflow. Relaxed: it only steers placement.
+        let nanos = |seconds: f64| ((seconds / self.model().drift() * 1e9) as u64).min(1 << 47);
+        let pledge = self.seconds(shape).map(nanos);
+        self.history().share(pledge).fetch_add(pledge.unwrap_or(1), Relaxed);
+        pledge
+    }
+
+    pub(super) fn learn(&self, shape: Shape, nanos: u64) {
+        let (core, seconds) = (self.core(), nanos.max(1) as f64 * 1e-9);
         core.accuracy.add(self.seconds(shape), seconds);
         self.model().learn(shape, seconds, core.memory);
         core.rates.learn(shape, seconds, core.memory);
-        self.history().add_time(time);
+        if core.policy.reads_times() {
+            self.history().add_time(seconds);
+        }
     }
 
-    /// Whether a job with `needs` could be reserved now, given the device's `load` and its `word`.
+    /// Whether a job with `needs` could be reserved now, given the `word` of the device's load.
     #[inline(always)]
-    pub(super) fn has_room(&self, load: &Load, word: Word, needs: &Needs, now: Time) -> bool {
-        let DeviceData { abilities, limits, .. } = self.0.data();
-        abilities.misfit(needs).is_none()
-            && limits.admits(word, limits.demand(needs))
-            && load.weight() > 0.0
-            && !Rest::is_resting(load, now)
-            && self.node_is_up()
+    pub(super) fn has_room(&self, word: Word, needs: &Needs, now: Time) -> bool {
+        let DeviceData { limits, breaker, .. } = self.0.data();
+        self.takes(needs) && limits.admits(word, limits.demand(needs)) && !breaker.is_resting(now)
+    }
+
+    /// Reserves `needs` if there is room, and gives what that added to the load.
+    #[inline(always)]
+    pub(super) fn reserve(&self, needs: &Needs, now: Time) -> Option<Word> {
+        let DeviceData { load, limits, breaker, .. } = self.0.data();
+        if !(self.takes(needs) && breaker.let_in(now)) {
+            return None;
+        }
+        let demand = limits.demand(needs);
+        if !load.reserve(limits, demand, now) {
+            breaker.let_out(now);
+            return None;
+        }
+        Some(demand)
+    }
+
+    /// The part of having room that depends on no other job.
+    #[inline(always)]
+    fn takes(&self, needs: &Needs) -> bool {
+        self.0.data().limits.misfit(needs).is_none() && self.weight() > 0.0 && self.node_is_up()
     }
 
     #[inline]
@@ -265,11 +311,8 @@ impl Device {
     /// Counts something for the device and for its fleet.
     #[inline]
     pub(super) fn count(&self, count: Count) {
-        match count {
-            // Relaxed: a statistic.
-            Count::Placed => _ = self.load().placed.fetch_add(1, Relaxed),
-            _ => self.history().counters.add(count),
-        }
+        // Relaxed: a statistic.
+        self.load().counters[count as usize].fetch_add(1, Relaxed);
         self.core().counters.add(count);
     }
 

@@ -14,12 +14,14 @@
 
 use std::time::Duration;
 
+use super::record::Counters;
 use super::{DeviceSpec, DeviceStatus};
 use crate::clock::{Clock, Time, nanos};
 use crate::scheduler::job::Needs;
+use crate::scheduler::{ComputeType, Misfit};
 use crate::sync::AtomicU64;
-use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
-use crate::table::{Cell, Value};
+use crate::sync::Ordering::{Acquire, Relaxed, SeqCst};
+use crate::table::Value;
 
 const CORES: u32 = 28;
 const JOBS: u32 = 44;
@@ -36,6 +38,12 @@ impl Word {
     #[inline]
     pub(super) fn jobs(self) -> u32 {
         (self.0 >> JOBS) as u32 & MAX_JOBS
+    }
+
+    /// A number in the order of the jobs, with the low half free.
+    #[inline]
+    pub(super) fn jobs_key(self) -> u64 {
+        self.0 & u64::from(MAX_JOBS) << JOBS
     }
 
     #[inline]
@@ -59,19 +67,42 @@ impl Word {
     }
 }
 
-/// What a device's load word may reach.
+/// The part of a spec that jobs and the load word are checked against.
 pub(super) struct Limits {
+    memory_bytes: u64,
+    /// The same in units of `1 << shift` bytes: the smallest with which the whole fits the word.
+    memory: u64,
+    shift: u32,
     jobs: u32,
     cores: u32,
-    memory: u64,
-    /// A unit of memory is `1 << shift` bytes: the smallest with which the whole fits the word.
-    shift: u32,
+    matrix: [u32; 2],
+    compute_types: u8,
 }
 
 impl Limits {
     pub(super) fn of(spec: &DeviceSpec) -> Self {
-        let shift = (u64::BITS - spec.memory_bytes.leading_zeros()).saturating_sub(CORES);
-        Self { jobs: spec.max_jobs, cores: spec.cores, memory: spec.memory_bytes >> shift, shift }
+        let DeviceSpec { memory_bytes, cores, max_matrix: matrix, max_jobs: jobs, .. } = *spec;
+        let shift = (u64::BITS - memory_bytes.leading_zeros()).saturating_sub(CORES);
+        let compute_types = spec.compute_types.iter().fold(0, |bits, it| bits | it.bit());
+        let memory = memory_bytes >> shift;
+        Self { memory_bytes, memory, shift, jobs, cores, matrix, compute_types }
+    }
+
+    /// Why the device could never meet `needs`, if so.
+    #[inline(always)]
+    pub(super) fn misfit(&self, needs: &Needs) -> Option<Misfit> {
+        let missing = needs.compute_types & !self.compute_types;
+        if missing != 0 {
+            ComputeType::ALL.into_iter().find(|it| it.bit() & missing != 0).map(Misfit::ComputeType)
+        } else if needs.matrix[0] > self.matrix[0] || needs.matrix[1] > self.matrix[1] {
+            Some(Misfit::Matrix { needed: needs.matrix, most: self.matrix })
+        } else if needs.cores > self.cores {
+            Some(Misfit::Cores { needed: needs.cores, most: self.cores })
+        } else if needs.memory_bytes > self.memory_bytes {
+            Some(Misfit::Memory { needed_bytes: needs.memory_bytes, most_bytes: self.memory_bytes })
+        } else {
+            None
+        }
     }
 
     /// What a job that fits the device adds to its load. Memory rounds up, but not past the
@@ -95,24 +126,22 @@ impl Limits {
     }
 }
 
-/// All that placing reads and writes of a device, on one cache line.
+/// All that placing writes of a device.
 #[derive(Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(super) struct Load {
     word: AtomicU64,
     weight: AtomicU64,
     /// One over the weight, as an `f32`: a scan need not divide.
     lightness: AtomicU64,
-    /// The end of its rest, or zero while it is trusted. See `rest`.
-    pub(super) rest_until: AtomicU64,
     /// When it last went from no jobs to one.
     busy_since: AtomicU64,
     /// When that last happened, or a job left.
     moved: AtomicU64,
     /// The nanoseconds of the busy stretches that have ended.
     busy: AtomicU64,
-    /// Here and not with its other counts, so that a placement touches one line.
-    pub(super) placed: AtomicU64,
+    /// The first two end the cache line, so that placing and finishing touch no other.
+    pub(super) counters: Counters,
 }
 
 impl Load {
@@ -123,7 +152,7 @@ impl Load {
     }
 
     /// Adds `demand`, if the device is up and it fits.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reserve(&self, limits: &Limits, demand: Word, now: Time) -> bool {
         let add = |word| limits.admits(Word(word), demand).then(|| word + demand.0);
         // Acquire: pairs with `release`, so a job sees what the last user of its room did.
@@ -137,12 +166,13 @@ impl Load {
 
     /// Takes back a `demand` that was reserved. Without the time, `clock` is read only if the
     /// device falls idle.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release(&self, demand: Word, now: Option<Time>, clock: &Clock) {
         let mut since = None;
         // Release: pairs with `reserve`. Acquire: pairs with other releases, so the last job sees
-        // the `busy_since` of the first, which nobody can change before this step.
-        let _ = self.word.fetch_update(AcqRel, Acquire, |word| {
+        // the `busy_since` of the first, which nobody can change before this step. SeqCst: for
+        // `Signal::notify_in_order`.
+        let _ = self.word.fetch_update(SeqCst, Acquire, |word| {
             since = (Word(word).jobs() == 1).then(|| self.busy_since.load(Relaxed));
             Some(word - demand.0)
         });
@@ -189,14 +219,5 @@ impl Load {
         let ended = self.busy.load(Relaxed);
         let open = now.since(Time::unpack(self.busy_since.load(Relaxed)));
         Duration::from_nanos(ended.saturating_add(nanos(open) * u64::from(self.word().jobs() > 0)))
-    }
-}
-
-impl Cell for Load {
-    fn reset(&self) {
-        let Self { word, weight, lightness, rest_until, busy_since, moved, busy, placed } = self;
-        [word, weight, lightness, rest_until, busy_since, moved, busy, placed]
-            .into_iter()
-            .for_each(Cell::reset);
     }
 }

@@ -1,5 +1,6 @@
 //! Devices, and placing work on them.
 
+mod breaker;
 mod builder;
 mod choice;
 mod device;
@@ -8,7 +9,6 @@ mod policy;
 mod predictor;
 mod record;
 mod reservation;
-mod rest;
 mod spec;
 mod telemetry;
 
@@ -25,25 +25,19 @@ pub use spec::DeviceSpec;
 pub use telemetry::Telemetry;
 
 use super::job::{Needs, Work};
-use super::timing::Timer;
+use super::timing::{Timer, nanos_between};
 use super::{Job, Misfit, SchedulerError};
 use crate::clock::{Clock, Time};
 use crate::error::{Error, Result};
-use crate::sync::{AtomicU64, CachePadded, Ordering, Signal, Swap};
-use crate::table::{Cells, Column, Roster, Table, Value};
-use choice::{Choice, Lineup, Seat};
-use load::{Limits, Load};
-use predictor::{Accuracy, Model, Rates, Shape};
-use record::{Record, Striped};
-use rest::Rest;
-use spec::Abilities;
-use telemetry::Gauges;
+use crate::sync::{AtomicBool, AtomicU64, CachePadded, Ordering, Signal, Swap};
+use crate::table::{Column, Roster, Table, Value};
+use breaker::Rest;
+use choice::{Choice, Lineup};
+use predictor::{Accuracy, Rates, Shape};
+use record::Striped;
 
 /// One decision in this many is timed: two readings of the clock cost more than it does.
 const TIMED: u64 = 64;
-
-/// Another thread changed the chosen device before it was reserved.
-struct Raced;
 
 /// A set of devices, and the policy that places jobs on them. Clones share it.
 #[derive(Clone)]
@@ -63,10 +57,8 @@ struct Core {
     sample_size: usize,
     memory: u32,
     rest: Rest,
-    loads: Cells<Load>,
-    records: Cells<Record>,
-    models: Cells<Model>,
-    gauges: Cells<Gauges>,
+    /// Whether any device has ever had another weight than 1.
+    weighted: AtomicBool,
     /// Wakes those who wait for a job that they can place.
     signal: Signal,
     /// Rises whenever a device is taken out by hand.
@@ -112,17 +104,13 @@ impl Fleet {
     }
 
     fn with(FleetBuilder { clock, policy, sample_size, memory, rest }: FleetBuilder) -> Self {
-        let table = Table::new();
         let core = Arc::new(Core {
             clock,
             policy,
             sample_size,
             memory,
             rest,
-            loads: table.add_cells(),
-            records: table.add_cells(),
-            models: table.add_cells(),
-            gauges: table.add_cells(),
+            weighted: AtomicBool::new(false),
             signal: Signal::new(),
             losses: AtomicU64::new(0),
             largest_share: AtomicU64::new(0),
@@ -132,21 +120,14 @@ impl Fleet {
             rates: CachePadded::default(),
             decisions: CachePadded::default(),
         });
-        Self(Arc::new(Shared { table, lineup: Swap::new(Lineup::default()), core }))
+        Self(Arc::new(Shared { table: Table::new(), lineup: Swap::new(Lineup::default()), core }))
     }
 
     /// Adds an idle device. One of the same name is replaced, and its jobs count as lost.
     pub fn register(&self, name: &str, spec: DeviceSpec) -> Result<Device> {
         spec.check()?;
-        let (abilities, limits, weight) = (Abilities::of(&spec), Limits::of(&spec), spec.weight);
-        let (registered, core) = (self.clock().now(), self.0.core.clone());
-        let draft = self.0.table.draft_with(name, |slot| {
-            let (load, record) = (core.loads.pin(slot, ()), core.records.pin(slot, ()));
-            let model = core.models.pin(slot, ());
-            DeviceData { abilities, limits, load, record, model, spec, registered, core }
-        })?;
-        draft.data().load.set_weight(weight);
-        let (row, replaced) = draft.replace();
+        let data = DeviceData::new(spec, self.0.core.clone());
+        let (row, replaced) = self.0.table.draft(name, data)?.replace();
         self.line_up(replaced.map(Device));
         Ok(Device(row))
     }
@@ -164,7 +145,7 @@ impl Fleet {
 
     /// Every device, in the order of registration.
     pub fn devices(&self) -> Vec<Device> {
-        self.0.lineup.load().devices().cloned().collect()
+        self.0.lineup.load().devices.clone()
     }
 
     /// Chooses a device for `job` and reserves its needs there, in one step and without waiting.
@@ -174,18 +155,20 @@ impl Fleet {
     #[inline(always)]
     pub fn place<T>(&self, job: &Job<T>) -> Result<Reservation> {
         let now = self.clock().now();
-        let count = |device: &Device| device.count(Count::Placed);
-        self.reserve(&job.work, now, count).ok_or_else(|| self.refusal(&job.work.needs))
+        let reservation = self.reserve(&job.work, job.work.needs.device, now);
+        let reservation = reservation.ok_or_else(|| self.refusal(&job.work.needs))?;
+        reservation.count(Count::Placed);
+        Ok(reservation)
     }
 
     /// What the fleet has measured.
     pub fn stats(&self) -> FleetStats {
         let (core, lineup) = (&self.0.core, self.0.lineup.load_full());
-        let busy = lineup.devices().fold(0.0, |sum, device| sum + device.utilization());
+        let busy = lineup.devices.iter().fold(0.0, |sum, device| sum + device.utilization());
         FleetStats {
             counts: core.counters.read(),
             decision_time: core.decisions.read(),
-            utilization: busy / lineup.devices().len().max(1) as f64,
+            utilization: busy / lineup.devices.len().max(1) as f64,
             prediction_error: core.accuracy.error(),
             confidence: core.accuracy.confidence(),
         }
@@ -221,60 +204,40 @@ impl Fleet {
         self.misfit(needs).map_or(SchedulerError::NoRoom, SchedulerError::Unfit).into()
     }
 
-    /// Reserves room by the policy, and shows the device to `count`.
+    /// Reserves room on the device `only`, or by the policy.
     // Inlined, since a guard that is returned through memory stalls its first reader.
     #[inline(always)]
-    pub(super) fn reserve(
-        &self,
-        work: &Work,
-        now: Time,
-        count: impl FnOnce(&Device),
-    ) -> Option<Reservation> {
-        let turn = self.0.core.counters.turn();
+    pub(super) fn reserve(&self, work: &Work, only: Option<u64>, now: Time) -> Option<Reservation> {
+        let core = &*self.0.core;
+        let turn = core.counters.turn();
         let began = turn.is_multiple_of(TIMED).then(|| Clock::system().now());
+        let mut lineup = self.0.lineup.load();
         loop {
-            let lineup = self.0.lineup.load();
-            if let Ok(seat) = self.try_reserve(&lineup, work, now, turn) {
-                let device = &seat?.device;
+            let choice = Choice { core, lineup: &lineup, work, only, now };
+            if let Some((device, demand)) = choice.reserve(turn) {
                 began.inspect(|&began| self.decided(began));
-                count(device);
-                return Some(Reservation::new(device, work, now));
+                return Some(Reservation::new(device, demand, work, now));
+            }
+            // A device may have been replaced meanwhile, by one that has room.
+            let seen = std::mem::replace(&mut lineup, self.0.lineup.load());
+            if std::ptr::eq::<Lineup>(&**seen, &**lineup) {
+                return None;
             }
         }
     }
 
     #[cold]
     fn decided(&self, began: Time) {
-        self.0.core.decisions.add(Clock::system().now().since(began));
-    }
-
-    fn try_reserve<'a>(
-        &'a self,
-        lineup: &'a Lineup,
-        work: &'a Work,
-        now: Time,
-        turn: u64,
-    ) -> Result<Option<&'a Seat>, Raced> {
-        let core = &*self.0.core;
-        let Some(seat) = (Choice { core, lineup, work, now }).make(turn) else { return Ok(None) };
-        let (load, limits) = (&*seat.load, &seat.device.0.data().limits);
-        if !Rest::let_in(load, now) {
-            return Err(Raced);
-        }
-        if !load.reserve(limits, limits.demand(&work.needs), now) {
-            Rest::let_out(load, now);
-            return Err(Raced);
-        }
-        Ok(Some(seat))
+        self.0.core.decisions.add(nanos_between(began, Clock::system().now()));
     }
 
     /// Whether `device`, or with `None` any device, would take a job that needs nothing.
     pub(super) fn has_room(&self, device: Option<u64>, now: Time) -> bool {
         let lineup = self.0.lineup.load();
-        let open = |it: &Device| it.has_room(it.load(), it.load().word(), &Needs::default(), now);
+        let open = |it: &Device| it.has_room(it.load().word(), &Needs::default(), now);
         match device {
             Some(id) => lineup.find(id).is_some_and(open),
-            None => lineup.devices().any(open),
+            None => lineup.devices.iter().any(open),
         }
     }
 
@@ -283,9 +246,10 @@ impl Fleet {
         self.0.core.policy.is_custom()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn misfit(&self, needs: &Needs) -> Option<Misfit> {
-        self.0.lineup.load().misfit(needs)
+        let lineup = self.0.lineup.load();
+        if lineup.first_fits(needs) { None } else { lineup.misfit(needs) }
     }
 
     /// The seconds that `work` is expected to take, wherever it runs.

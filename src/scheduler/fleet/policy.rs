@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Device;
 use super::device::duration;
-use super::load::{Load, Word};
+use super::load::Word;
 use super::predictor::Shape;
 use crate::clock::Time;
 use crate::error::{Result, require};
@@ -120,6 +120,12 @@ impl Policy {
         matches!(self.0, Rule::Predictive | Rule::Adaptive(_)) || self.is_custom()
     }
 
+    /// Whether it may look at the recent times of devices, which must then be kept.
+    #[inline]
+    pub(super) fn reads_times(&self) -> bool {
+        self.predicts() || matches!(self.0, Rule::FastestLately)
+    }
+
     #[inline]
     pub(super) fn is_custom(&self) -> bool {
         matches!(self.0, Rule::Rotation(_) | Rule::Cost(_))
@@ -163,7 +169,6 @@ impl fmt::Debug for Policy {
 /// A job, and a device that has room for it.
 pub struct Candidate<'a> {
     pub(super) device: &'a Device,
-    pub(super) load: &'a Load,
     pub(super) word: Word,
     pub(super) work: &'a Work,
     pub(super) now: Time,
@@ -199,13 +204,14 @@ impl Candidate<'_> {
 
     #[inline(always)]
     pub(super) fn has_room(&self) -> bool {
-        self.device.has_room(self.load, self.word, &self.work.needs, self.now)
+        self.device.has_room(self.word, &self.work.needs, self.now)
     }
 
     #[inline]
     pub(super) fn score_cost(&self, weights: &[f64; 3], best_ops: f64) -> f64 {
         let (spec, reported) = (self.device.spec(), self.device.telemetry());
-        let load = f64::from(self.load.weighted_jobs()) / f64::from(spec.max_jobs.min(FULL_LOAD));
+        let load =
+            f64::from(self.device.load().weighted_jobs()) / f64::from(spec.max_jobs.min(FULL_LOAD));
         let used = self.device.reserved_bytes().max(reported.memory_used_bytes.unwrap_or(0));
         let free = 1.0 - used.min(spec.memory_bytes) as f64 / spec.memory_bytes.max(1) as f64;
         let availability = free * (1.0 - reported.utilization.unwrap_or(0.0));
@@ -246,7 +252,7 @@ impl Candidate<'_> {
         }
         // Part of the backlog is done. But a device that is overdue is not about to be free: the
         // floor grows with its lateness, and with every job that is added.
-        let spent = self.load.unchanged_for(self.now).as_secs_f64();
+        let spent = self.device.load().unchanged_for(self.now).as_secs_f64();
         (backlog - spent).max((backlog + spent) / 8.0) + seconds
     }
 
@@ -264,7 +270,12 @@ impl Candidate<'_> {
             0 => {
                 let age = self.now.since(self.device.0.data().registered);
                 1.0 / (1.0
-                    + self.load.unchanged_for(self.now).min(age).div_duration_f64(FORGIVENESS))
+                    + self
+                        .device
+                        .load()
+                        .unchanged_for(self.now)
+                        .min(age)
+                        .div_duration_f64(FORGIVENESS))
             }
             _ => 1.0,
         }

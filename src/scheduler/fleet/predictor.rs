@@ -13,7 +13,6 @@
 
 use crate::scheduler::job::Work;
 use crate::sync::{AtomicU64, Average, LOOM, Ordering::Relaxed};
-use crate::table::Cell;
 
 const ENTRIES: usize = if LOOM { 4 } else { 256 };
 /// The entries in which a key may lie.
@@ -38,7 +37,7 @@ const SPREAD: f64 = 16.0;
 pub(super) struct Shape {
     /// The kind, whether the amount is an estimate, and in the low seven bits the class.
     key: u32,
-    amount: f64,
+    amount: u64,
 }
 
 impl Shape {
@@ -46,9 +45,15 @@ impl Shape {
     pub(super) fn of(work: &Work) -> Self {
         let amount = work.estimate.map_or(work.size, crate::clock::nanos).max(1);
         let key = work.kind.code() << 8 | u32::from(work.estimate.is_some()) << 7 | amount.ilog2();
-        Self { key, amount: amount as f64 }
+        Self { key, amount }
     }
 
+    #[inline]
+    fn amount(self) -> f64 {
+        self.amount as f64
+    }
+
+    #[inline]
     fn kind_key(self) -> u32 {
         self.key & !0x7f | ANY_CLASS
     }
@@ -59,23 +64,27 @@ impl Shape {
 struct Entry(u64);
 
 impl Entry {
+    #[inline]
     fn has(self, key: u32) -> bool {
         self.count() > 0 && self.0 >> 47 == u64::from(key)
     }
 
+    #[inline]
     fn rate(self) -> f64 {
         f32::from_bits((self.0 >> 16) as u32 & !(1 << 31)).into()
     }
 
+    #[inline]
     fn count(self) -> u32 {
         self.0 as u32 & MAX_MEMORY
     }
 
-    /// After one more timing. The entry of another key is forgotten.
+    /// After one more timing.
+    #[inline]
     fn with(self, key: u32, rate: f64, memory: u32) -> Self {
-        let count = if self.has(key) { (self.count() + 1).min(memory) } else { 1 };
+        let count = (self.count() + 1).min(memory);
         let weight = 1.0 / f64::from(count);
-        let mean = ((1.0 - weight) * self.rate() + weight * rate).clamp(1e-35, 1e35) as f32;
+        let mean = ((1.0 - weight) * self.rate() + weight * rate) as f32;
         Self(u64::from(key) << 47 | u64::from(mean.to_bits()) << 16 | u64::from(count))
     }
 }
@@ -93,30 +102,40 @@ impl Rates {
     /// The same, only from jobs of about its size.
     #[inline]
     pub(super) fn of_class(&self, shape: Shape) -> Option<f64> {
-        Some(self.find(shape.key)?.rate() * shape.amount)
+        Some(self.find(shape.key)?.rate() * shape.amount())
     }
 
     /// The same, from jobs of every size. A fixed cost for each job can put it far off.
     #[inline]
     fn of_kind(&self, shape: Shape) -> Option<f64> {
-        Some(self.find(shape.kind_key())?.rate() * shape.amount)
+        Some(self.find(shape.kind_key())?.rate() * shape.amount())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn learn(&self, shape: Shape, seconds: f64, memory: u32) {
-        let rate = seconds / shape.amount;
+        let rate = (seconds * shape.amount().recip()).clamp(1e-35, 1e35);
         for key in [shape.key, shape.kind_key()] {
-            let entries = || self.ways(key).iter().map(|word| (word, Entry(word.load(Relaxed))));
-            let least_used = || entries().min_by_key(|(_, entry)| entry.count());
-            if let Some((word, old)) = entries().find(|(_, it)| it.has(key)).or_else(least_used) {
-                word.store(old.with(key, rate, memory).0, Relaxed);
-            }
+            let (word, old) = self.entry(key).unwrap_or_else(|| self.evict(key));
+            word.store(old.with(key, rate, memory).0, Relaxed);
         }
+    }
+
+    /// The least used of the words in which `key` may lie, and an empty entry.
+    #[cold]
+    fn evict(&self, key: u32) -> (&AtomicU64, Entry) {
+        let least_used = self.ways(key).iter().min_by_key(|word| Entry(word.load(Relaxed)).count());
+        (least_used.expect("a set has ways"), Entry(0))
+    }
+
+    #[inline(always)]
+    fn entry(&self, key: u32) -> Option<(&AtomicU64, Entry)> {
+        let mut entries = self.ways(key).iter().map(|word| (word, Entry(word.load(Relaxed))));
+        entries.find(|(_, entry)| entry.has(key))
     }
 
     #[inline]
     fn find(&self, key: u32) -> Option<Entry> {
-        self.ways(key).iter().map(|word| Entry(word.load(Relaxed))).find(|entry| entry.has(key))
+        self.entry(key).map(|(_, entry)| entry)
     }
 
     #[inline]
@@ -203,23 +222,31 @@ impl Model {
     }
 
     /// Learns a timing above zero.
+    #[inline]
     pub(super) fn learn(&self, shape: Shape, seconds: f64, memory: u32) {
+        let mut trend = Trend::unpack(self.trend.load(Relaxed));
         if let Some(entry) = self.rates.find(shape.key).filter(|it| it.count() >= STREAK as u32) {
-            let error = libm::log(seconds / (entry.rate() * shape.amount * self.drift()));
+            let error = log_ratio(seconds, entry.rate() * shape.amount() * f64::from(trend.drift));
             let limit = MIN_SHIFT.max(DEVIATIONS * self.deviation.get().unwrap_or(f64::INFINITY));
-            let trend = Trend::unpack(self.trend.load(Relaxed));
-            self.trend.store(trend.with(error, error.abs() > limit).pack(), Relaxed);
+            if error.abs() > limit || trend.length != 0 {
+                trend = trend.with(error, error.abs() > limit);
+                self.trend.store(trend.pack(), Relaxed);
+            }
             // Capped, so that the first timings of a shift do not hide the next.
-            self.deviation.add(error.abs().min(limit), ERROR_SMOOTHING);
+            self.deviation.add_lossy(error.abs().min(limit), ERROR_SMOOTHING);
         }
-        self.rates.learn(shape, seconds / self.drift(), memory);
+        self.rates.learn(shape, seconds * f64::from(trend.drift).recip(), memory);
     }
 }
 
-impl Cell for Model {
-    fn reset(&self) {
-        self.rates.0.iter().chain([&self.trend]).for_each(Cell::reset);
-        self.deviation.reset();
+/// The natural logarithm of `a / b`. Within a factor of two, a series gives it to four digits in a
+/// third of the time.
+#[inline]
+fn log_ratio(a: f64, b: f64) -> f64 {
+    let z = (a - b) / (a + b);
+    match z * z {
+        square if square < 1.0 / 9.0 => z * (2.0 + square * (2.0 / 3.0 + square * (2.0 / 5.0))),
+        _ => libm::log(a / b),
     }
 }
 
@@ -231,10 +258,11 @@ pub(super) struct Accuracy {
 }
 
 impl Accuracy {
+    #[inline]
     pub(super) fn add(&self, predicted: Option<f64>, seconds: f64) {
         let error = predicted.map(|predicted| (predicted - seconds).abs() / seconds);
-        error.inspect(|&error| self.error.add(error, ERROR_SMOOTHING));
-        self.doubt.add(error.map_or(1.0, |error| error.min(1.0)), ERROR_SMOOTHING);
+        error.inspect(|&error| self.error.add_lossy(error, ERROR_SMOOTHING));
+        self.doubt.add_lossy(error.map_or(1.0, |error| error.min(1.0)), ERROR_SMOOTHING);
     }
 
     pub(super) fn error(&self) -> Option<f64> {

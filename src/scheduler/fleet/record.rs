@@ -1,11 +1,8 @@
 //! What has happened on a device. Every access is relaxed: statistics publish nothing.
 
-use std::time::Duration;
-
 use crate::scheduler::Timing;
 use crate::scheduler::timing::Total;
 use crate::sync::{AtomicU64, Average, CachePadded, LOOM, Ordering::Relaxed, Statistic, home};
-use crate::table::Cell;
 
 /// The weight of a new time in a device's moving averages.
 const SMOOTHING: f64 = 0.1;
@@ -49,38 +46,25 @@ pub(in crate::scheduler) enum Count {
     TimedOut,
 }
 
-#[derive(Default)]
-pub(super) struct Counters([AtomicU64; 4]);
+/// A counter for each [`Count`].
+pub(super) type Counters = [AtomicU64; 4];
 
-impl Counters {
-    #[inline]
-    pub(super) fn add(&self, count: Count) {
-        self.0[count as usize].fetch_add(1, Relaxed);
-    }
-
-    #[inline]
-    fn get(&self, count: Count) -> u64 {
-        self.0[count as usize].load(Relaxed)
-    }
-
-    pub(super) fn read(&self) -> JobCounts {
-        JobCounts::of(|count| self.get(count))
+impl JobCounts {
+    /// The sums of `all`.
+    pub(super) fn of<'a>(all: impl Iterator<Item = &'a Counters> + Clone) -> Self {
+        let sum = |count: usize| all.clone().map(|counters| counters[count].load(Relaxed)).sum();
+        let [placed, finished, failed, timed_out] = std::array::from_fn(sum);
+        Self { placed, finished, failed, timed_out }
     }
 }
 
 /// A fleet's counters, in stripes, so that threads do not pass one cache line back and forth.
 #[derive(Default)]
 pub(super) struct Striped {
-    stripes: [CachePadded<Stripe>; if LOOM { 1 } else { 16 }],
+    /// With each, its rank: one more than the stripes that took a turn before it did, or zero.
+    stripes: [CachePadded<(Counters, Statistic)>; if LOOM { 1 } else { 16 }],
     /// The stripes that have taken a turn.
     used: Statistic,
-}
-
-#[derive(Default)]
-struct Stripe {
-    counters: Counters,
-    /// One more than the stripes that took a turn before this one did, or zero.
-    rank: Statistic,
 }
 
 impl Striped {
@@ -88,53 +72,34 @@ impl Striped {
     /// winner of ties as far as one turn does, and gives other samples.
     const STRIDE: u64 = 832_041;
 
-    /// The calling thread's stripe.
-    #[inline]
-    fn own(&self) -> &Stripe {
-        &self.stripes[home() % self.stripes.len()]
-    }
-
     #[inline]
     pub(super) fn add(&self, count: Count) {
-        self.own().counters.add(count);
+        self.stripes[home() % self.stripes.len()].0[count as usize].fetch_add(1, Relaxed);
     }
 
     /// A number that moves with each placement, and differs between threads. Stripes are ranked by
     /// first use, so a lone thread always gets the same turns.
     #[inline]
     pub(super) fn turn(&self) -> u64 {
-        let Stripe { counters, rank } = self.own();
+        let (counters, rank) = &*self.stripes[home() % self.stripes.len()];
         if rank.load(Relaxed) == 0 {
             rank.store(self.used.fetch_add(1, Relaxed) + 1, Relaxed);
         }
-        counters.get(Count::Placed) + (rank.load(Relaxed) - 1) * Self::STRIDE
+        counters[Count::Placed as usize].load(Relaxed) + (rank.load(Relaxed) - 1) * Self::STRIDE
     }
 
     pub(super) fn read(&self) -> JobCounts {
-        JobCounts::of(|count| self.stripes.iter().map(|it| it.counters.get(count)).sum())
-    }
-}
-
-impl JobCounts {
-    fn of(get: impl Fn(Count) -> u64) -> Self {
-        use Count::*;
-        let [placed, finished, failed, timed_out] = [Placed, Finished, Failed, TimedOut].map(get);
-        Self { placed, finished, failed, timed_out }
+        JobCounts::of(self.stripes.iter().map(|stripe| &stripe.0))
     }
 }
 
 #[derive(Default)]
 #[repr(align(64))]
 pub(super) struct Record {
-    /// All but the placements, which `Load` counts.
-    pub(super) counters: Counters,
     /// The jobs that have been started and not released.
     pub(super) active: AtomicU64,
     /// From placement to finish, of the jobs that count as finished.
     pub(super) response: Total,
-    pub(super) failures_in_a_row: AtomicU64,
-    /// Just after its last rest began, or zero.
-    pub(super) rested_at: AtomicU64,
     /// The predicted nanoseconds of its jobs, before the device's drift.
     pub(super) backlog: AtomicU64,
     /// Its jobs that had no prediction.
@@ -145,23 +110,20 @@ pub(super) struct Record {
     pub(super) peak: Average,
 }
 
-impl Record {
-    pub(super) fn add_time(&self, time: Duration) {
-        let seconds = time.as_secs_f64();
-        let rises = self.peak.get().is_some_and(|peak| seconds > peak);
-        self.peak.add(seconds, if rises { 1.0 } else { SMOOTHING });
-        self.usual.add(seconds, SMOOTHING);
-    }
-}
+/// The predicted nanoseconds of a job, if there are any.
+pub(super) type Pledge = Option<u64>;
 
-impl Cell for Record {
-    fn reset(&self) {
-        let Self { counters, active, failures_in_a_row, rested_at, backlog, unpredicted, .. } =
-            self;
-        let words = [active, failures_in_a_row, rested_at, backlog, unpredicted];
-        counters.0.iter().chain(words).for_each(Cell::reset);
-        self.response.clear();
-        self.usual.reset();
-        self.peak.reset();
+impl Record {
+    /// The sum that `pledge` is part of.
+    #[inline]
+    pub(super) fn share(&self, pledge: Pledge) -> &AtomicU64 {
+        if pledge.is_some() { &self.backlog } else { &self.unpredicted }
+    }
+
+    #[inline]
+    pub(super) fn add_time(&self, seconds: f64) {
+        let rises = self.peak.get().is_some_and(|peak| seconds > peak);
+        self.peak.add_lossy(seconds, if rises { 1.0 } else { SMOOTHING });
+        self.usual.add_lossy(seconds, SMOOTHING);
     }
 }

@@ -2,17 +2,14 @@
 
 use std::time::Duration;
 
+use super::Device;
 use super::load::Word;
 use super::predictor::Shape;
-use super::record::{Count, Record};
-use super::rest::Rest;
-use super::{Device, DeviceData};
+use super::record::{Count, Pledge};
 use crate::clock::Time;
 use crate::scheduler::job::Work;
-use crate::sync::{AtomicU64, Ordering::Relaxed};
-
-/// The longest that one job adds to a backlog, so that the sum cannot overflow: some 39 hours.
-const MAX_BACKLOG_NANOS: f64 = (1_u64 << 47) as f64;
+use crate::scheduler::timing::nanos_between;
+use crate::sync::Ordering::Relaxed;
 
 /// A job's slot, cores and memory on a device. They are released when this is finished, failed or
 /// dropped. A drop says nothing about the device, except in a panic, when it counts as a failure.
@@ -22,62 +19,20 @@ pub struct Reservation {
     device: Device,
     demand: Word,
     shape: Shape,
-    pledge: Pledge,
+    /// What it adds to the device's backlog, if the policy looks at that.
+    pledge: Option<Pledge>,
     placed: Time,
     started: Option<Time>,
     released: bool,
 }
 
-/// What a job adds to its device's expected work. Relaxed: it only steers placement.
-#[derive(Clone, Copy, Debug)]
-enum Pledge {
-    /// The policy does not look at it.
-    Nothing,
-    Unpredicted,
-    Nanos(u64),
-}
-
-impl Pledge {
-    /// Adds a job of `shape` to the device's expected work.
-    fn make(device: &DeviceData, shape: Shape) -> Self {
-        let nanos =
-            |seconds: f64| (seconds / device.model.drift() * 1e9).min(MAX_BACKLOG_NANOS) as u64;
-        let seconds = device.model.seconds(shape, &device.core.rates);
-        let pledge = seconds.map_or(Self::Unpredicted, |seconds| Self::Nanos(nanos(seconds)));
-        pledge.word(&device.record).inspect(|(word, amount)| _ = word.fetch_add(*amount, Relaxed));
-        pledge
-    }
-
-    #[inline]
-    fn word(self, record: &Record) -> Option<(&AtomicU64, u64)> {
-        match self {
-            Self::Nothing => None,
-            Self::Unpredicted => Some((&record.unpredicted, 1)),
-            Self::Nanos(nanos) => Some((&record.backlog, nanos)),
-        }
-    }
-}
-
 impl Reservation {
     /// The guard for the room that `work` has just been given on `device`.
     #[inline(always)]
-    pub(super) fn new(device: &Device, work: &Work, now: Time) -> Self {
-        let (core, demand) = (device.core(), device.0.data().limits.demand(&work.needs));
-        let shape = Shape::of(work);
-        let pledge = if core.policy.predicts() {
-            Pledge::make(device.0.data(), shape)
-        } else {
-            Pledge::Nothing
-        };
-        Self {
-            device: device.clone(),
-            demand,
-            shape,
-            pledge,
-            placed: now,
-            started: None,
-            released: false,
-        }
+    pub(super) fn new(device: &Device, demand: Word, work: &Work, now: Time) -> Self {
+        let (device, shape) = (device.clone(), Shape::of(work));
+        let pledge = device.core().policy.predicts().then(|| device.pledge(shape));
+        Self { device, demand, shape, pledge, placed: now, started: None, released: false }
     }
 
     /// The device that the job is to run on.
@@ -102,7 +57,7 @@ impl Reservation {
     pub fn finish(mut self) -> Duration {
         let now = self.now();
         self.count_finished(now);
-        self.succeed(now)
+        Duration::from_nanos(self.succeed(now))
     }
 
     /// Releases the device, and holds the failure against it.
@@ -123,23 +78,23 @@ impl Reservation {
 
     #[inline]
     pub(in crate::scheduler) fn count_finished(&self, now: Time) {
-        self.device.history().response.add(now.since(self.placed));
+        self.device.history().response.add(nanos_between(self.placed, now));
         self.count(Count::Finished);
     }
 
-    /// Learns from a success and releases, counting nothing.
-    pub(in crate::scheduler) fn succeed(&mut self, now: Time) -> Duration {
-        let time = now.since(self.started.unwrap_or(self.placed));
-        self.device.learn(self.shape, time);
-        Rest::succeeded(self.device.load(), self.device.history());
+    /// Learns from a success and releases, counting nothing. Gives the job's nanoseconds.
+    #[inline]
+    pub(in crate::scheduler) fn succeed(&mut self, now: Time) -> u64 {
+        let nanos = nanos_between(self.started.unwrap_or(self.placed), now);
+        self.device.learn(self.shape, nanos);
+        self.device.0.data().breaker.succeeded();
         self.release(now);
-        time
+        nanos
     }
 
     /// Learns from a failure and releases, counting nothing.
     pub(in crate::scheduler) fn blame(&mut self, now: Time) {
-        let device = &self.device;
-        device.core().rest.failed(device.load(), device.history(), self.placed, now);
+        self.device.0.data().breaker.failed(self.device.core().rest, self.placed, now);
         self.release(now);
     }
 
@@ -148,19 +103,31 @@ impl Reservation {
         self.release_at(Some(now));
     }
 
-    #[inline]
+    #[inline(always)]
     fn release_at(&mut self, now: Option<Time>) {
         let (device, core, load) = (&self.device, self.device.core(), self.device.load());
         self.released = true;
-        self.pledge
-            .word(device.history())
-            .inspect(|(word, amount)| _ = word.fetch_sub(*amount, Relaxed));
+        if let Some(pledge) = self.pledge {
+            device.history().share(pledge).fetch_sub(pledge.unwrap_or(1), Relaxed);
+        }
         if self.started.is_some() {
             device.history().active.fetch_sub(1, Relaxed);
         }
+        device.0.data().breaker.let_out(self.placed);
         load.release(self.demand, now, &core.clock);
-        Rest::let_out(load, self.placed);
-        core.announce(false);
+        core.signal.notify_in_order();
+    }
+
+    /// Ends a reservation that was dropped.
+    #[inline]
+    fn abandon(&mut self) {
+        if std::thread::panicking() {
+            self.count(Count::Failed);
+            self.blame(self.now());
+        } else {
+            // Only predictions need the time of every release.
+            self.release_at(self.pledge.map(|_| self.now()));
+        }
     }
 
     #[inline]
@@ -170,14 +137,10 @@ impl Reservation {
 }
 
 impl Drop for Reservation {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if !self.released && std::thread::panicking() {
-            self.count(Count::Failed);
-            self.blame(self.now());
-        } else if !self.released {
-            // Only predictions need the time of every release.
-            self.release_at((!matches!(self.pledge, Pledge::Nothing)).then(|| self.now()));
+        if !self.released {
+            self.abandon();
         }
     }
 }

@@ -3,7 +3,6 @@
 use super::load::{MAX_CORES, MAX_JOBS};
 use crate::cluster::Node;
 use crate::error::{Result, require};
-use crate::scheduler::job::Needs;
 use crate::scheduler::{ComputeType, Misfit};
 
 /// A device's resources. All but the weight are fixed until it registers again.
@@ -117,39 +116,6 @@ impl Default for DeviceSpec {
 pub(super) fn check_weight(weight: f64) -> Result<()> {
     let valid = weight == 0.0 || (1e-12..=1e12).contains(&weight);
     require(valid, "weight", weight, "zero, or from 1e-12 to 1e12")
-}
-
-/// The part of a spec that jobs are checked against.
-pub(super) struct Abilities {
-    memory_bytes: u64,
-    cores: u32,
-    matrix: [u32; 2],
-    compute_types: u8,
-}
-
-impl Abilities {
-    pub(super) fn of(spec: &DeviceSpec) -> Self {
-        let compute_types = spec.compute_types.iter().fold(0, |bits, it| bits | it.bit());
-        let DeviceSpec { memory_bytes, cores, max_matrix: matrix, .. } = *spec;
-        Self { memory_bytes, cores, matrix, compute_types }
-    }
-
-    /// Why the device could never meet `needs`, if so.
-    #[inline]
-    pub(super) fn misfit(&self, needs: &Needs) -> Option<Misfit> {
-        let missing = needs.compute_types & !self.compute_types;
-        if missing != 0 {
-            ComputeType::ALL.into_iter().find(|it| it.bit() & missing != 0).map(Misfit::ComputeType)
-        } else if needs.matrix[0] > self.matrix[0] || needs.matrix[1] > self.matrix[1] {
-            Some(Misfit::Matrix { needed: needs.matrix, most: self.matrix })
-        } else if needs.cores > self.cores {
-            Some(Misfit::Cores { needed: needs.cores, most: self.cores })
-        } else if needs.memory_bytes > self.memory_bytes {
-            Some(Misfit::Memory { needed_bytes: needs.memory_bytes, most_bytes: self.memory_bytes })
-        } else {
-            None
-        }
-    }
 }
 
 /// Orders misfits by how close the device came: the checks passed, then the amount that it has.

@@ -3,7 +3,7 @@
 use crate::clock::Time;
 use crate::error::{Result, require};
 use crate::sync::{AtomicU64, Ordering::Relaxed};
-use crate::table::{Cell, Value};
+use crate::table::Value;
 
 /// Readings from a device, for [`Device::record`](super::Device::record) and from
 /// [`Device::telemetry`](super::Device::telemetry).
@@ -115,11 +115,5 @@ impl Gauges {
 
     pub(super) fn heartbeat(&self) -> Time {
         Time::unpack(self.heartbeat.load(Relaxed))
-    }
-}
-
-impl Cell for Gauges {
-    fn reset(&self) {
-        self.values.iter().chain([&self.heartbeat]).for_each(Cell::reset);
     }
 }

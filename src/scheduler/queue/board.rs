@@ -1,26 +1,20 @@
-//! What a scheduler's handles share, and every step in a job's life.
-//!
-//! A taker reserves a device first and claims the job second, giving the room back if another
-//! taker or a cancellation came between. So a job is never hidden from others while one thread
-//! finds out whether it can run.
-//!
-//! A device may go down between the two steps. So the taker looks at the device again after its
-//! claim, and a sweep looks at the jobs after the loss, each behind a fence: one sees the other.
+//! What a scheduler's handles share, and the steps in a job's life besides being [taken](super::search).
 
+use std::iter::{once, repeat_n};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::aging::Aging;
 use super::builder::Settings;
-use super::entry::{Entry, State, Waiting};
-use super::favour::{Favours, Walk};
-use super::log::Log;
+use super::entry::{Entry, State};
+use super::log::{Log, Which};
 use super::{JobStatus, Order, SchedulerStats};
 use crate::clock::Time;
 use crate::priority::Priority;
 use crate::scheduler::fleet::Count;
-use crate::scheduler::job::{Needs, Work};
+use crate::scheduler::job::Needs;
 use crate::scheduler::timing::Timer;
-use crate::scheduler::{Fleet, Job, Reservation, SchedulerError};
+use crate::scheduler::{Fleet, Job, SchedulerError};
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicBool, AtomicU64, CachePadded, Deadline, Signal, fence};
 use crate::table::Value;
@@ -28,13 +22,6 @@ use crate::table::Value;
 /// How often takers look for timeouts and failed nodes, and waiters wake to do so.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(50);
 const TIME_CLASSES: usize = 32;
-
-/// An attempt that a taker has won.
-pub(super) struct Claim<T> {
-    pub(super) entry: Arc<Entry<T>>,
-    pub(super) state: State,
-    pub(super) reservation: Reservation,
-}
 
 /// Written by those who submit. Relaxed, as are all counters here: they publish nothing.
 #[derive(Default)]
@@ -53,22 +40,21 @@ struct Outflow {
     next_sweep: AtomicU64,
     /// The fleet's count of losses at the last sweep.
     losses: AtomicU64,
-    waits: Timer,
 }
 
 pub(super) struct Board<T> {
     pub(super) fleet: Fleet,
     settings: Settings,
     /// In the order of service. The first is for jobs that are handed out again.
-    lanes: Box<[Log<Waiting<T>>]>,
-    /// A bit for each lane that has ever had a job.
-    used_lanes: AtomicU64,
+    pub(super) lanes: Box<[Log<T>]>,
     closed: AtomicBool,
     /// Wakes the owners who wait for a job to end.
     pub(super) ends: Signal,
     intake: CachePadded<Intake>,
     outflow: CachePadded<Outflow>,
-    favours: CachePadded<Favours>,
+    pub(super) aging: CachePadded<Aging>,
+    /// From submission to the first attempt.
+    pub(super) waits: CachePadded<Timer>,
 }
 
 impl<T> Board<T> {
@@ -80,10 +66,13 @@ impl<T> Board<T> {
         };
         Self {
             fleet,
-            favours: Favours::new(1 + classes, settings.patience).into(),
+            waits: CachePadded::default(),
+            aging: Aging::new(1 + classes, settings.patience).into(),
             settings,
-            lanes: (0..=classes).map(|_| Log::new()).collect(),
-            used_lanes: AtomicU64::new(0),
+            lanes: once(Which::Retried)
+                .chain(repeat_n(Which::New, classes))
+                .map(Log::new)
+                .collect(),
             closed: AtomicBool::new(false),
             ends: Signal::new(),
             intake: CachePadded::default(),
@@ -97,6 +86,7 @@ impl<T> Board<T> {
     }
 
     /// Takes a place for a job with `needs`, and gives its number.
+    #[inline(always)]
     pub(super) fn admit(&self, needs: &Needs, now: Time) -> Result<u64, SchedulerError> {
         if self.is_closed() {
             return Err(SchedulerError::Closed);
@@ -121,6 +111,7 @@ impl<T> Board<T> {
     }
 
     /// Queues a job that was admitted as number `id`.
+    #[inline(always)]
     pub(super) fn enter(&self, id: u64, job: Job<T>, now: Time) -> Arc<Entry<T>> {
         let class = match self.settings.order {
             Order::FirstCome => 0,
@@ -137,50 +128,23 @@ impl<T> Board<T> {
     }
 
     fn offer(&self, lane: usize, entry: &Arc<Entry<T>>, state: State) {
-        self.lanes[lane].push(Waiting::new(entry, state));
-        // Relaxed: ordered, as the push is, by the fence in `notify`.
-        if self.used_lanes.load(Relaxed) & 1 << lane == 0 {
-            self.used_lanes.fetch_or(1 << lane, Relaxed);
-        }
+        self.lanes[lane].push(entry);
         // Its fence also pairs with the one in `close`: that sees the job, or this sees the flag.
         self.fleet.signal().notify();
         if self.is_closed() {
-            self.end(entry, state, JobStatus::Cancelled);
+            self.end(entry, state, JobStatus::Cancelled, || ());
         }
     }
 
     /// Shows `visit` every job that has not ended, and its state, lane by lane.
-    pub(super) fn for_each_job(&self, mut visit: impl FnMut((Arc<Entry<T>>, State))) {
-        self.lanes[1..].iter().for_each(|lane| lane.for_each_kept(&mut visit));
+    pub(super) fn for_each_job(&self, mut visit: impl FnMut(Arc<Entry<T>>, State)) {
+        self.lanes[1..].iter().for_each(|lane| lane.for_each_open(&mut visit));
     }
 
-    /// Claims the first waiting job that has room: on the device `only`, or by the policy.
-    pub(super) fn take(&self, only: Option<u64>) -> Option<Claim<T>> {
-        let (now, outflow) = (self.now(), &*self.outflow);
-        self.sweep_if_due(now);
-        let claim = loop {
-            let mut search = Search { board: self, only, now, blocked: None, again: false };
-            match self.favours.serve(self.used_lanes.load(Relaxed), &mut search) {
-                None if search.again => {}
-                claim => break claim?,
-            }
-        };
-        claim.reservation.count(Count::Placed);
-        if claim.state.attempt() == 0 {
-            outflow.waits.add(now.since(claim.entry.submitted));
-        }
-        Some(claim)
-    }
-
-    /// Ends the job with `status`, if it is still in the state `from`.
+    /// Ends the job with `status`, if it is still in the state `from`. It runs `count` before the
+    /// owner can see the end.
     #[inline]
-    pub(super) fn end(&self, entry: &Entry<T>, from: State, status: JobStatus) -> bool {
-        self.end_counting(entry, from, status, || ())
-    }
-
-    /// The same, and runs `count` before the owner can see the end.
-    #[inline]
-    pub(super) fn end_counting(
+    pub(super) fn end(
         &self,
         entry: &Entry<T>,
         from: State,
@@ -205,7 +169,7 @@ impl<T> Board<T> {
         if due {
             let count =
                 || from.device().into_iter().for_each(|id| self.fleet.count(id, Count::TimedOut));
-            self.end_counting(entry, from, JobStatus::TimedOut, count);
+            self.end(entry, from, JobStatus::TimedOut, count);
         }
         due
     }
@@ -223,7 +187,7 @@ impl<T> Board<T> {
     /// Takes back the attempt `from`: the job waits again, or fails if that was its last.
     pub(super) fn retry(&self, entry: &Arc<Entry<T>>, from: State, count: impl FnOnce()) {
         if from.attempt() >= self.settings.retries {
-            self.end_counting(entry, from, JobStatus::Failed, count);
+            self.end(entry, from, JobStatus::Failed, count);
             return;
         }
         let next = State::waiting(from.attempt() + 1);
@@ -236,7 +200,7 @@ impl<T> Board<T> {
 
     /// Takes back a claim that nobody was given, at no cost in retries.
     #[cold]
-    fn put_back(&self, entry: &Arc<Entry<T>>, from: State) {
+    pub(super) fn put_back(&self, entry: &Arc<Entry<T>>, from: State) {
         match from.put_back() {
             Some(next) if entry.change(from, next) => self.offer(0, entry, next),
             Some(_) => {}
@@ -246,6 +210,7 @@ impl<T> Board<T> {
 
     /// Applies timeouts, takes back the jobs of lost devices, and fails those that require a device
     /// that is gone for good.
+    #[cold]
     pub(super) fn sweep(&self, now: Time) {
         // SeqCst: pairs with the fence in `Search::try_job`.
         fence(SeqCst);
@@ -253,13 +218,13 @@ impl<T> Board<T> {
             move || state.device().into_iter().for_each(|id| self.fleet.count(id, Count::Failed))
         };
         let mut lost = Vec::new();
-        self.for_each_job(|(entry, state)| {
+        self.for_each_job(|entry, state| {
             if self.expire(&entry, state, now) {
                 return;
             }
             let needs = &entry.job.work.needs;
             if needs.device.is_some() && self.fleet.misfit(needs).is_some() {
-                self.end_counting(&entry, state, JobStatus::Failed, count(state));
+                self.end(&entry, state, JobStatus::Failed, count(state));
             } else if state.device().is_some_and(|id| !self.fleet.is_up(id)) {
                 lost.push((entry, state));
             }
@@ -269,7 +234,7 @@ impl<T> Board<T> {
     }
 
     #[inline]
-    fn sweep_if_due(&self, now: Time) {
+    pub(super) fn sweep_if_due(&self, now: Time) {
         // Two threads may both find it due; a sweep too many does no harm.
         let (Outflow { next_sweep, losses, .. }, lost) = (&*self.outflow, self.fleet.losses());
         if now.pack() >= next_sweep.load(Relaxed) || lost != losses.load(Relaxed) {
@@ -283,9 +248,9 @@ impl<T> Board<T> {
         // Relaxed: the fence in `notify` orders it, and pairs with the one in `offer`.
         self.closed.store(true, Relaxed);
         self.fleet.signal().notify();
-        self.for_each_job(|(entry, state)| {
+        self.for_each_job(|entry, state| {
             if state.status() == JobStatus::Waiting {
-                self.end(&entry, state, JobStatus::Cancelled);
+                self.end(&entry, state, JobStatus::Cancelled, || ());
             }
         });
     }
@@ -298,7 +263,7 @@ impl<T> Board<T> {
 
     pub(super) fn stats(&self) -> SchedulerStats {
         let (mut waiting, mut running) = (0, 0);
-        self.for_each_job(|(_, state)| match state.status() {
+        self.for_each_job(|_, state| match state.status() {
             JobStatus::Waiting => waiting += 1,
             _ => running += 1,
         });
@@ -312,7 +277,7 @@ impl<T> Board<T> {
             timed_out,
             cancelled,
             retried: self.outflow.retried.load(Relaxed),
-            queue_wait: self.outflow.waits.read(),
+            queue_wait: self.waits.read(),
         }
     }
 
@@ -336,63 +301,5 @@ pub(super) fn wait<R>(
         if result.is_some() || left <= SWEEP_INTERVAL {
             return result;
         }
-    }
-}
-
-/// One taker's walk over the waiting jobs.
-struct Search<'a, T> {
-    board: &'a Board<T>,
-    only: Option<u64>,
-    now: Time,
-    /// What the last job that had to wait needed. Equal jobs behind it need not be tried.
-    blocked: Option<Needs>,
-    /// Whether it put a job back, which a new walk may place elsewhere.
-    again: bool,
-}
-
-impl<T> Walk for Search<'_, T> {
-    type End = Option<Claim<T>>;
-
-    #[inline]
-    fn walk(&mut self, lane: usize, mut goes_on: impl FnMut(u64) -> bool) -> Option<Self::End> {
-        let board = self.board;
-        board.lanes[lane].find(|(entry, state)| match goes_on(entry.id) {
-            true => self.try_job(entry, state).map(Some),
-            false => Some(None),
-        })?
-    }
-}
-
-impl<T> Search<'_, T> {
-    /// `None` to go on to the next job; otherwise the walk ends, with or without a claim.
-    #[inline]
-    fn try_job(&mut self, entry: Arc<Entry<T>>, waiting: State) -> Option<Option<Claim<T>>> {
-        let (board, only, now, work) = (self.board, self.only, self.now, &entry.job.work);
-        let elsewhere = only.zip(work.needs.device).is_some_and(|(only, its)| only != its);
-        if board.expire(&entry, waiting, now) || elsewhere || self.blocked == Some(work.needs) {
-            return None;
-        }
-        let needs = Needs { device: only.or(work.needs.device), ..work.needs };
-        let Some(mut reservation) = board.fleet.reserve(&Work { needs, ..*work }, now, |_| ())
-        else {
-            // A policy of the caller's may refuse one job and take the next with the same needs.
-            let first = self.blocked.is_none();
-            self.blocked = Some(work.needs).filter(|_| !board.fleet.may_refuse());
-            return (first && !board.fleet.has_room(only, now)).then_some(None);
-        };
-        let state = waiting.running_on(reservation.device().id());
-        if !entry.change(waiting, state) {
-            reservation.release(now);
-            return None;
-        }
-        // SeqCst: pairs with the fence in `Board::sweep`.
-        fence(SeqCst);
-        if !reservation.device().is_up() {
-            reservation.release(now);
-            board.put_back(&entry, state);
-            self.again = true;
-            return Some(None);
-        }
-        Some(Some(Claim { entry, state, reservation }))
     }
 }

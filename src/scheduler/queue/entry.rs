@@ -21,12 +21,10 @@
 //! The thread that ends it counts it before the last step: an owner who sees a final status also
 //! finds the place in the queue free.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use super::log::{Item, Which};
 use crate::clock::Time;
 use crate::scheduler::Job;
-use crate::simd::prefetch_address;
 use crate::sync::Ordering::{AcqRel, Acquire, Release};
 use crate::sync::{AtomicCell, AtomicU64};
 
@@ -85,7 +83,13 @@ impl State {
     /// Whether the job has ended, or is being ended.
     #[inline]
     pub(super) fn is_over(self) -> bool {
-        self.0 & ENDING != 0 || self.status().is_final()
+        self.0 & (ENDING | 7) > JobStatus::Running as u64
+    }
+
+    /// Whether the job waits, and is not being ended.
+    #[inline]
+    pub(super) fn is_waiting(self) -> bool {
+        self.0 & (ENDING | 7) == JobStatus::Waiting as u64
     }
 
     #[inline]
@@ -124,6 +128,7 @@ pub(super) struct Entry<T> {
 }
 
 impl<T> Entry<T> {
+    #[inline(always)]
     pub(super) fn new(id: u64, job: Job<T>, submitted: Time, deadline: Time) -> Arc<Self> {
         let (state, itself) = (AtomicU64::new(State::waiting(0).0), AtomicCell::default());
         let entry = Arc::new(Self { state, itself, id, submitted, deadline, job });
@@ -155,43 +160,5 @@ impl<T> Entry<T> {
             self.state.store(from.with(status).0, Release);
         }
         won
-    }
-}
-
-/// A job in a lane. It is live for as long as it waits for this attempt.
-///
-/// A job's first item is kept until the job ends, so those of all lanes list every open job once.
-pub(super) struct Waiting<T>(Weak<Entry<T>>, State);
-
-impl<T> Waiting<T> {
-    pub(super) fn new(entry: &Arc<Entry<T>>, state: State) -> Self {
-        Self(Arc::downgrade(entry), state)
-    }
-}
-
-impl<T> Item for Waiting<T> {
-    type Found = (Arc<Entry<T>>, State);
-
-    #[inline]
-    fn get(&self, which: Which) -> Option<Self::Found> {
-        let entry = self.0.upgrade()?;
-        let state = entry.state();
-        let outlasts = matches!(which, Which::Kept) && self.1 == State::waiting(0);
-        (state == self.1 || outlasts && !state.is_over()).then_some((entry, state))
-    }
-
-    #[inline]
-    fn prefetch(&self) {
-        // The reference counts lie just before the entry.
-        let start = self.0.as_ptr().cast::<u8>().wrapping_sub(2 * size_of::<usize>());
-        for line in 0..=size_of::<Entry<()>>().div_ceil(64) {
-            prefetch_address(start.wrapping_add(64 * line));
-        }
-    }
-}
-
-impl<T> Clone for Waiting<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone(), self.1)
     }
 }

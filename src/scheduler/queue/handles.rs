@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::board::{Claim, wait};
+use super::board::wait;
 use super::entry::Entry;
+use super::search::Claim;
 use super::{Hold, JobStatus};
 use crate::error::{Error, Result};
 use crate::scheduler::fleet::Count;
@@ -48,7 +49,7 @@ impl<T> Ticket<T> {
             if state.is_over() {
                 return false;
             }
-            if self.board.end(&self.entry, state, JobStatus::Cancelled) {
+            if self.board.end(&self.entry, state, JobStatus::Cancelled, || ()) {
                 return true;
             }
         }
@@ -118,8 +119,7 @@ impl<T> Assignment<T> {
         // Released first, so that an owner who sees the end also finds the room free.
         reservation.succeed(now);
         let count = || reservation.count_finished(now);
-        !board.expire(entry, *state, now)
-            && board.end_counting(entry, *state, JobStatus::Finished, count)
+        !board.expire(entry, *state, now) && board.end(entry, *state, JobStatus::Finished, count)
     }
 
     /// Holds a failure against the device, and hands the job out again if it has a retry left.
@@ -133,10 +133,11 @@ impl<T> Assignment<T> {
         let now = reservation.now();
         reservation.release(now);
         if !board.expire(entry, *state, now) {
-            board.end(entry, *state, JobStatus::Failed);
+            board.end(entry, *state, JobStatus::Failed, || ());
         }
     }
 
+    #[cold]
     fn give_back(&mut self, failed: bool) {
         let Self { board, claim: Claim { entry, state, reservation } } = self;
         let now = reservation.now();

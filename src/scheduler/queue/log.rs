@@ -1,136 +1,218 @@
-//! An ordered list that threads append to and walk in place.
+//! An ordered list of jobs that threads append to and walk in place.
 //!
 //! A queue that can only be popped has to take out a job to learn that it must wait, and then has
-//! nowhere to put it back. Here nothing is taken out: an item goes stale by itself, when its job
-//! moves on, and never becomes live again.
-//!
-//! An item may be kept for longer than it is live, and a second kind of walk finds those.
+//! nowhere to put it back. Here nothing is taken out: a walk passes over the jobs that have moved
+//! on, and leaves hints so that later walks need not look at them. A job that waits again is
+//! appended again, so no hint can hide it.
 //!
 //! An append sets the first empty slot of the page, so the filled slots are always a prefix, and a
-//! full page never changes. Whoever finds it full swaps in a new one that starts with the items
-//! still kept. No step waits for another thread.
+//! full page never changes. Whoever finds it full swaps in a new one that starts with the jobs
+//! still listed. No step waits for another thread.
 
+use std::sync::{Arc, Weak};
+
+use super::entry::{Entry, State};
+use super::slot::Slot;
 use crate::simd::prefetch_address;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{Arc, AtomicUsize, CachePadded, LOOM, OnceBox, Swap};
+use crate::sync::{self, AtomicU64, AtomicUsize, CachePadded, LOOM, Swap};
 
-/// The room in a new page, besides twice its items.
+/// The room in a new page, besides twice its jobs.
 const SPARE: usize = if LOOM { 2 } else { 128 };
 
-/// The items that a walk is for. One that has left either set never comes back to it.
-#[derive(Clone, Copy)]
+/// The jobs that a walk is for.
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Which {
-    Live,
-    /// Those, and the others that move on to a new page.
-    Kept,
+    /// Those that wait for their first attempt.
+    New,
+    /// Those that wait to be handed out again.
+    Retried,
+    /// Those that have not ended.
+    Open,
 }
 
-pub(super) trait Item: Clone {
-    /// What a walk is shown.
-    type Found;
-    /// `None` unless the item is one of `which`.
-    fn get(&self, which: Which) -> Option<Self::Found>;
-    /// Starts to bring what it points to into the cache.
-    fn prefetch(&self);
+impl Which {
+    #[inline]
+    fn includes(self, state: State) -> bool {
+        match self {
+            Self::New => state == State::waiting(0),
+            Self::Retried => state.is_waiting() && state != State::waiting(0),
+            Self::Open => !state.is_over(),
+        }
+    }
 }
 
-struct Page<I> {
-    slots: Box<[OnceBox<I>]>,
-    /// For each kind of walk, it can pass all slots from `i` up to `skips[i]`, if that is larger.
-    /// Relaxed: any value that was ever written stays true.
+/// What came of showing a job to a walker, or of a whole walk.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verdict {
+    /// The job stays, and the walk goes on.
+    Passed,
+    /// The walker took the job, which ends the walk.
+    Taken,
+    /// The job stays, and the walk ends.
+    Stopped,
+}
+
+struct Page<T> {
+    slots: Box<[Slot<Entry<T>>]>,
+    /// A walk for waiting jobs can pass all slots from `i` up to `skips[0][i]`, if that is larger,
+    /// and one for open jobs likewise by `skips[1]`. Relaxed: a value once written stays true.
     skips: [Box<[AtomicUsize]>; 2],
     /// All slots before this one are filled.
     tail: CachePadded<AtomicUsize>,
 }
 
-impl<I> Page<I> {
-    fn new(items: Vec<I>) -> Self {
-        let (filled, room) = (items.len(), 2 * items.len() + SPARE);
-        let slots = items.into_iter().map(|item| OnceBox::with_value(Box::new(item)));
-        Self {
-            slots: slots.chain((filled..room).map(|_| OnceBox::new())).collect(),
-            skips: [(); 2].map(|()| (0..room).map(|_| AtomicUsize::new(0)).collect()),
-            tail: AtomicUsize::new(filled).into(),
-        }
-    }
+pub(super) struct Log<T> {
+    page: Swap<Page<T>>,
+    /// The jobs that it hands out.
+    waiting: Which,
+    appended: CachePadded<AtomicU64>,
+    /// A count of `appended` up to which no job waits any more. It spares takers the page of an
+    /// empty log. Relaxed: a value once written stays true.
+    drained: AtomicU64,
 }
 
-pub(super) struct Log<I>(Swap<Page<I>>);
-
-impl<I: Item> Log<I> {
-    pub(super) fn new() -> Self {
-        Self(Swap::new(Page::new(Vec::new())))
+impl<T> Log<T> {
+    /// A log of [new](Which::New) jobs lists them until they end, so that those of all lanes list
+    /// every open job once.
+    pub(super) fn new(waiting: Which) -> Self {
+        let (appended, drained) = Default::default();
+        Self { page: Swap::new(Page::new(Vec::new())), waiting, appended, drained }
     }
 
-    pub(super) fn push(&self, item: I) {
-        let mut item = Box::new(item);
-        loop {
-            let page = self.0.load();
-            // Acquire and release: the slots that the tail leads past must not look empty below,
-            // or the new page would lack their items.
-            for at in page.tail.load(Acquire)..page.slots.len() {
-                match page.slots[at].set(item) {
-                    Ok(()) => return page.tail.store(at + 1, Release),
-                    Err(back) => item = back,
-                }
-            }
-            let mut kept = Vec::new();
-            page.walk(Which::Kept, |item, _| -> Option<()> {
-                kept.push(item.clone());
-                None
+    #[inline]
+    pub(super) fn push(&self, entry: &Arc<Entry<T>>) {
+        let mut item = Arc::downgrade(entry);
+        while let Err(back) = self.page.load().push(item) {
+            item = back;
+            self.turn_page();
+        }
+        // Release: pairs with `find`, which so sees the slot of every job that it counts.
+        self.appended.fetch_add(1, Release);
+    }
+
+    /// Replaces the page, unless it has room.
+    #[cold]
+    fn turn_page(&self) {
+        let (page, mut kept) = (self.page.load(), Vec::new());
+        // Looking at every slot first also orders the walk after the appends that filled them.
+        if page.slots.iter().all(|slot| slot.get(|_| ()).is_some()) {
+            let listed = if self.waiting == Which::New { Which::Open } else { self.waiting };
+            page.walk(listed, |entry, _| {
+                kept.push(Arc::downgrade(&entry));
+                Verdict::Passed
             });
-            self.0.compare_and_swap(&page, Arc::new(Page::new(kept)));
+            self.page.compare_and_swap(&page, sync::Arc::new(Page::new(kept)));
         }
     }
 
-    /// Shows `visit` the live items, oldest first, until it gives a result.
-    #[inline]
-    pub(super) fn find<R>(&self, mut visit: impl FnMut(I::Found) -> Option<R>) -> Option<R> {
-        self.0.load().walk(Which::Live, |_, found| visit(found))
+    /// Shows `visit` the waiting jobs, oldest first.
+    #[inline(always)]
+    pub(super) fn find(&self, mut visit: impl FnMut(Arc<Entry<T>>, State) -> Verdict) -> Verdict {
+        // Acquire: pairs with `push`.
+        let appended = self.appended.load(Acquire);
+        if appended == self.drained.load(Relaxed) {
+            return Verdict::Passed;
+        }
+        let mut empty = true;
+        let verdict = self.page.load().walk(
+            self.waiting,
+            #[inline(always)]
+            |entry, state| {
+                empty = false;
+                visit(entry, state)
+            },
+        );
+        if empty {
+            self.drained.store(appended, Relaxed);
+        }
+        verdict
     }
 
-    /// Shows `visit` every item that is kept, oldest first.
-    pub(super) fn for_each_kept(&self, mut visit: impl FnMut(I::Found)) {
-        self.0.load().walk(Which::Kept, |_, found| -> Option<()> {
-            visit(found);
-            None
+    /// Shows `visit` every job that has not ended, oldest first.
+    pub(super) fn for_each_open(&self, mut visit: impl FnMut(Arc<Entry<T>>, State)) {
+        self.page.load().walk(Which::Open, |entry, state| {
+            visit(entry, state);
+            Verdict::Passed
         });
     }
 }
 
-impl<I: Item> Page<I> {
-    #[inline]
-    fn walk<R>(&self, which: Which, mut visit: impl FnMut(&I, I::Found) -> Option<R>) -> Option<R> {
-        let (skips, mut from) = (&self.skips[which as usize], 0);
-        loop {
-            let skip = skips.get(from)?;
-            let known = skip.load(Relaxed).max(from);
-            let mut at = known;
-            let found = loop {
-                let Some(item) = self.slots.get(at).and_then(OnceBox::get) else { break None };
-                match item.get(which) {
-                    Some(found) => break Some((item, found)),
-                    None => at = skips[at].load(Relaxed).max(at + 1),
-                }
-            };
-            if at > known {
-                skip.store(at, Relaxed);
-            }
-            let (item, found) = found?;
-            self.prefetch_after(at);
-            if let Some(result) = visit(item, found) {
-                return Some(result);
-            }
-            from = at + 1;
+impl<T> Page<T> {
+    fn new(items: Vec<Weak<Entry<T>>>) -> Self {
+        let (filled, room) = (items.len(), 2 * items.len() + SPARE);
+        let mut items = items.into_iter();
+        Self {
+            slots: (0..room).map(|_| Slot::new(items.next())).collect(),
+            skips: [(); 2].map(|()| (0..room).map(|_| AtomicUsize::new(0)).collect()),
+            tail: AtomicUsize::new(filled).into(),
         }
     }
 
-    /// Another thread wrote the items, so each costs a chain of cache misses unless asked for early.
+    /// Hands `item` back if the page is full.
     #[inline]
-    fn prefetch_after(&self, at: usize) {
-        // Under loom these loads would only add interleavings.
-        let item = |ahead: usize| self.slots.get(at + ahead).filter(|_| !LOOM)?.get();
-        item(1).inspect(|next| next.prefetch());
-        item(2).inspect(|later| prefetch_address::<I>(*later));
+    fn push(&self, mut item: Weak<Entry<T>>) -> Result<(), Weak<Entry<T>>> {
+        // Acquire and release: whoever sees a slot filled must not find one before it empty.
+        for at in self.tail.load(Acquire)..self.slots.len() {
+            match self.slots[at].set(item) {
+                Ok(()) => {
+                    self.tail.store(at + 1, Release);
+                    return Ok(());
+                }
+                Err(back) => item = back,
+            }
+        }
+        Err(item)
+    }
+
+    #[inline(always)]
+    fn walk(
+        &self,
+        which: Which,
+        mut visit: impl FnMut(Arc<Entry<T>>, State) -> Verdict,
+    ) -> Verdict {
+        let skips = &self.skips[usize::from(which == Which::Open)];
+        // No slot from `from` up to `at` has a job of this walk.
+        let (mut from, mut at) = (0, 0);
+        let note = |from: usize, at: usize| {
+            if at > from && skips[from].load(Relaxed) < at {
+                skips[from].store(at, Relaxed);
+            }
+        };
+        while let Some(skip) = skips.get(at).map(|skip| skip.load(Relaxed)) {
+            if skip > at {
+                at = skip;
+                continue;
+            }
+            let Some(entry) = self.slots[at].get(Weak::upgrade) else { break };
+            let found = entry.map(|entry| (entry.state(), entry));
+            if let Some((state, entry)) = found.filter(|(state, _)| which.includes(*state)) {
+                self.prefetch(at + 1);
+                let verdict = visit(entry, state);
+                note(from, at + usize::from(verdict == Verdict::Taken));
+                if verdict != Verdict::Passed {
+                    return verdict;
+                }
+                from = at + 1;
+            }
+            at += 1;
+        }
+        note(from, at);
+        Verdict::Passed
+    }
+
+    /// Another thread wrote the entries, so each costs cache misses unless it is asked for early.
+    #[inline]
+    fn prefetch(&self, at: usize) {
+        // Under loom this load would only add interleavings.
+        if let Some(entry) =
+            self.slots.get(at).filter(|_| !LOOM).and_then(|it| it.get(Weak::as_ptr))
+        {
+            // The reference counts lie just before the entry.
+            let start = entry.cast::<u8>().wrapping_sub(2 * size_of::<usize>());
+            for line in 0..=size_of::<Entry<()>>().div_ceil(64) {
+                prefetch_address(start.wrapping_add(64 * line));
+            }
+        }
     }
 }

@@ -1,11 +1,13 @@
 //! A bounded queue of jobs in front of a fleet.
 
+mod aging;
 mod board;
 mod builder;
 mod entry;
-mod favour;
 mod handles;
 mod log;
+mod search;
+mod slot;
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use crate::error::{Error, Refused, Result};
 use crate::sync::CachePadded;
 use board::Board;
 use builder::Settings;
+use search::Search;
 
 /// What a scheduler has measured since it was built. Each job ends in one of the four ways.
 #[derive(Clone, Debug, PartialEq)]
@@ -138,7 +141,7 @@ impl<T> Scheduler<T> {
     /// The jobs that are running on `device`, oldest first.
     pub fn running_on(&self, device: &Device) -> Vec<Ticket<T>> {
         let (board, mut tickets) = (self.board(), Vec::new());
-        board.for_each_job(|(entry, state)| {
+        board.for_each_job(|entry, state| {
             if state.device() == Some(device.id()) {
                 tickets.push(Ticket { board: board.clone(), entry });
             }
@@ -159,7 +162,7 @@ impl<T> Scheduler<T> {
 
     fn take_where(&self, only: Option<u64>) -> Option<Assignment<T>> {
         let board = &self.0.for_assignments;
-        board.take(only).map(|claim| Assignment { board: board.clone(), claim })
+        Search::run(board, only).map(|claim| Assignment { board: board.clone(), claim })
     }
 
     fn wait_where(&self, only: Option<u64>, timeout: Duration) -> Result<Assignment<T>> {

@@ -54,6 +54,15 @@ pub fn barriers(report: &mut Report) -> Result {
     Ok(())
 }
 
+pub fn leave(report: &mut Report) -> Result {
+    for (name, topology) in [("mesh", Topology::mesh(256)?), ("ring", Topology::ring(256)?)] {
+        let (_group, members) = Group::builder(topology).build()?;
+        let (work, time) = (format!("256 members leave a {name}"), seconds(|| drop(members)));
+        report.time(&work, time, "the most allowed", 0.5, Target::Within(1.0));
+    }
+    Ok(())
+}
+
 pub fn all_reduce(report: &mut Report) -> Result {
     let program = mpi::Program::build()?;
     for (name, len) in [("1K", 1 << 10), ("4M", 4 << 20)] {

@@ -13,7 +13,7 @@ use paceline::clock::{Clock, Time};
 use super::{CAPACITY, JOB_BYTES, MEMORY};
 
 #[derive(Default)]
-struct Device {
+pub struct Device {
     down: bool,
     weight: f64,
     jobs: u32,
@@ -27,31 +27,89 @@ struct Device {
     mean_seconds: f64,
 }
 
-/// Least-loaded placement that checks for room, and keeps counts and busy time.
-pub struct Fleet {
-    clock: Clock,
-    devices: Mutex<HashMap<usize, Device, RandomState>>,
+impl Device {
+    fn new() -> Self {
+        Self { weight: 1.0, max_jobs: 1_000, free_bytes: MEMORY, ..Self::default() }
+    }
+
+    /// Its jobs for its weight, if it has room and that is below `best`.
+    fn beats(&self, best: f64, now: Time) -> Option<f64> {
+        let cost = f64::from(self.jobs) / self.weight;
+        let fits = self.jobs < self.max_jobs && self.free_bytes >= JOB_BYTES;
+        (cost < best && fits && !self.down && self.rest_until <= now).then_some(cost)
+    }
 }
 
-impl Fleet {
+/// What a fleet keeps under its mutex.
+pub trait Devices {
+    fn least_loaded(&mut self, now: Time) -> Option<(usize, &mut Device)>;
+    fn device(&mut self, id: usize) -> &mut Device;
+}
+
+/// A map that is scanned whole.
+pub struct Scanned(HashMap<usize, Device, RandomState>);
+
+impl Scanned {
     pub fn new(devices: usize) -> Self {
-        let clock = Clock::system();
-        let device =
-            || Device { weight: 1.0, max_jobs: 1_000, free_bytes: MEMORY, ..Device::default() };
-        Self { clock, devices: Mutex::new((0..devices).map(|id| (id, device())).collect()) }
+        Self((0..devices).map(|id| (id, Device::new())).collect())
+    }
+}
+
+impl Devices for Scanned {
+    fn least_loaded(&mut self, now: Time) -> Option<(usize, &mut Device)> {
+        let mut best = (f64::INFINITY, None);
+        for (&id, device) in &mut self.0 {
+            if let Some(cost) = device.beats(best.0, now) {
+                best = (cost, Some((id, device)));
+            }
+        }
+        best.1
+    }
+
+    fn device(&mut self, id: usize) -> &mut Device {
+        self.0.get_mut(&id).unwrap()
+    }
+}
+
+/// An array of which four random devices are compared, as paceline does on a large fleet.
+pub struct Sampled(Vec<Device>, fastrand::Rng);
+
+impl Sampled {
+    pub fn new(devices: usize) -> Self {
+        Self((0..devices).map(|_| Device::new()).collect(), fastrand::Rng::with_seed(0))
+    }
+}
+
+impl Devices for Sampled {
+    fn least_loaded(&mut self, now: Time) -> Option<(usize, &mut Device)> {
+        let mut best = (f64::INFINITY, None);
+        for id in [(); 4].map(|()| self.1.usize(..self.0.len())) {
+            if let Some(cost) = self.0[id].beats(best.0, now) {
+                best = (cost, Some(id));
+            }
+        }
+        best.1.map(|id| (id, &mut self.0[id]))
+    }
+
+    fn device(&mut self, id: usize) -> &mut Device {
+        &mut self.0[id]
+    }
+}
+
+/// Least-loaded placement that checks for room, and keeps counts and busy time.
+pub struct Fleet<D> {
+    clock: Clock,
+    devices: Mutex<D>,
+}
+
+impl<D: Devices> Fleet<D> {
+    pub fn new(devices: D) -> Self {
+        Self { clock: Clock::system(), devices: Mutex::new(devices) }
     }
 
     pub fn place(&self, now: Time) -> Option<usize> {
         let mut devices = self.devices.lock().unwrap();
-        let mut best = (f64::INFINITY, None);
-        for (&id, it) in devices.iter_mut() {
-            let cost = f64::from(it.jobs) / it.weight;
-            let fits = it.jobs < it.max_jobs && it.free_bytes >= JOB_BYTES;
-            if cost < best.0 && fits && !it.down && it.rest_until <= now {
-                best = (cost, Some((id, it)));
-            }
-        }
-        let (id, device) = best.1?;
+        let (id, device) = devices.least_loaded(now)?;
         if device.jobs == 0 {
             device.busy_since = now;
         }
@@ -65,7 +123,7 @@ impl Fleet {
     pub fn release(&self, id: usize, finished: Option<Time>) {
         let finished = finished.map(|placed| self.now().since(placed));
         let mut devices = self.devices.lock().unwrap();
-        let device = devices.get_mut(&id).unwrap();
+        let device = devices.device(id);
         device.jobs -= 1;
         device.free_bytes += JOB_BYTES;
         if device.jobs == 0 {
@@ -83,16 +141,16 @@ impl Fleet {
 }
 
 /// A bounded queue by priority, first come within one.
-pub struct Heap<T>(Mutex<(BinaryHeap<Ranked<T>>, u64)>);
+struct Heap<T>(Mutex<(BinaryHeap<Ranked<T>>, u64)>);
 
 struct Ranked<T>((u8, Reverse<u64>), T);
 
 impl<T> Heap<T> {
-    pub fn new() -> Self {
+    fn new() -> Self {
         Self(Mutex::new((BinaryHeap::new(), 0)))
     }
 
-    pub fn push(&self, priority: u8, item: T) -> bool {
+    fn push(&self, priority: u8, item: T) -> bool {
         let (heap, count) = &mut *self.0.lock().unwrap();
         *count += 1;
         (heap.len() < CAPACITY)
@@ -100,7 +158,7 @@ impl<T> Heap<T> {
             .is_some()
     }
 
-    pub fn pop(&self) -> Option<T> {
+    fn pop(&self) -> Option<T> {
         self.0.lock().unwrap().0.pop().map(|ranked| ranked.1)
     }
 }
@@ -126,9 +184,13 @@ impl<T> PartialEq for Ranked<T> {
 impl<T> Eq for Ranked<T> {}
 
 /// The heap in front of the fleet, with a ticket and a deadline for each job.
-pub struct Scheduler(pub Heap<Arc<(AtomicBool, Time)>>, pub Fleet);
+pub struct Scheduler(Heap<Arc<(AtomicBool, Time)>>, Fleet<Scanned>);
 
 impl Scheduler {
+    pub fn new(devices: usize) -> Self {
+        Self(Heap::new(), Fleet::new(Scanned::new(devices)))
+    }
+
     pub fn submit(&self, priority: u8) -> bool {
         let ticket = Arc::new((AtomicBool::new(false), self.1.now() + Duration::from_secs(30)));
         self.0.push(priority, ticket.clone())

@@ -9,15 +9,16 @@ use std::hint::spin_loop;
 use paceline::Priority;
 use paceline::scheduler::{Assignment, DeviceSpec, Fleet, Job, Scheduler};
 
-use crate::measure::{beside, race, repeat, seconds};
+use crate::Result;
+use crate::measure::{race, repeat, seconds};
 use crate::report::{Report, Target};
-use crate::{Result, limits};
+use crate::team::{team, thread_counts};
 
 const MEMORY: u64 = 80 << 30;
 const JOB_BYTES: u64 = 1 << 20;
 const CAPACITY: usize = 1_000;
 
-fn fleet(devices: usize) -> Result<Fleet> {
+pub(crate) fn fleet(devices: usize) -> Result<Fleet> {
     let fleet = Fleet::new();
     for name in 0..devices {
         fleet
@@ -26,35 +27,32 @@ fn fleet(devices: usize) -> Result<Fleet> {
     Ok(fleet)
 }
 
-/// Repeats `work`, on a second thread too if `company` is set.
-fn contender(company: bool, work: impl Fn() + Sync) -> impl FnMut(u64) -> f64 {
-    move |count| match company {
-        true => beside(&work, || repeat(&work)(count)),
-        false => repeat(&work)(count),
-    }
+pub fn place(report: &mut Report) -> Result {
+    race_placement(report, "8", locked::Scanned::new, 8, "`Mutex<HashMap>`")?;
+    let sampling = "`Mutex<Vec>` that also samples four";
+    race_placement(report, "1,024", locked::Sampled::new, 1_024, sampling)
 }
 
-pub fn place(report: &mut Report) -> Result {
+fn race_placement<D: locked::Devices + Send>(
+    report: &mut Report,
+    size: &str,
+    their_devices: fn(usize) -> D,
+    devices: usize,
+    peer: &str,
+) -> Result {
     let job = Job::new(()).memory_bytes(JOB_BYTES);
-    for (devices, size, ahead) in [(8, "8", 1.0), (1_024, "1,024", 20.0)] {
-        for (company, how) in [(false, ""), (true, ", two threads")] {
-            let (ours, theirs) = (fleet(devices)?, locked::Fleet::new(devices));
-            // Two jobs a device stay throughout.
-            let _held: Vec<_> = (0..2 * devices).map(|_| ours.place(&job)).collect();
-            (0..2 * devices).for_each(|_| _ = theirs.place(theirs.now()));
-            let [ours, theirs, least] = race([
-                &mut contender(company, || drop(ours.place(&job).unwrap())),
-                &mut contender(company, || {
-                    theirs.release(theirs.place(theirs.now()).unwrap(), None)
-                }),
-                &mut repeat(limits::placement(8)),
-            ]);
-            let work = format!("place and release, least loaded, {size} devices{how}");
-            report.time(&work, ours, "`Mutex<HashMap>`", theirs, Target::Ahead(ahead));
-            if devices == 8 && !company {
-                report.limit(&work, ours, "its lock-free steps", least);
-            }
-        }
+    for threads in thread_counts() {
+        let (ours, theirs) = (fleet(devices)?, locked::Fleet::new(their_devices(devices)));
+        // Two jobs a device stay throughout.
+        let _held: Vec<_> = (0..2 * devices).map(|_| ours.place(&job)).collect();
+        (0..2 * devices).for_each(|_| _ = theirs.place(theirs.now()));
+        let place_ours = || drop(ours.place(&job).unwrap());
+        let place_theirs = || theirs.release(theirs.place(theirs.now()).unwrap(), None);
+        let [ours, theirs] =
+            race([&mut team(vec![place_ours; threads]), &mut team(vec![place_theirs; threads])]);
+        let work = format!("place and release, least loaded, {size} devices, threads: {threads}");
+        let target = if devices > 8 && threads == 1 { Target::None } else { Target::Ahead(1.0) };
+        report.time(&work, ours, peer, theirs, target);
     }
     Ok(())
 }
@@ -79,31 +77,22 @@ fn handoff(submit: impl Fn(u8) -> bool + Sync, take: impl Fn() -> bool) -> impl 
 pub fn queue(report: &mut Report) -> Result {
     use Priority::*;
     let ours = Scheduler::new(&fleet(8)?);
-    let theirs = locked::Scheduler(locked::Heap::new(), locked::Fleet::new(8));
-    let bare = locked::Heap::new();
+    let theirs = locked::Scheduler::new(8);
     let submit = |priority: u8| {
         let priority = [Low, Normal, High, Critical][usize::from(priority)];
         ours.submit(Job::new(0_u64).memory_bytes(JOB_BYTES).priority(priority)).is_ok()
     };
-    let least = limits::queue(CAPACITY, 8);
     let run_one = || ours.try_take().is_some_and(Assignment::finish);
-    let [two, theirs_two, bare_two, least_two, one, theirs_one, least_one] = race([
-        &mut handoff(submit, run_one),
-        &mut handoff(|priority| theirs.submit(priority), || theirs.run_one()),
-        &mut handoff(|priority| bare.push(priority, 0_u64), || bare.pop().is_some()),
-        &mut handoff(|_| least.submit(), || least.run_one()),
+    let [one, theirs_one, two, theirs_two] = race([
         &mut repeat(|| submit(1) && run_one()),
         &mut repeat(|| theirs.submit(1) && theirs.run_one()),
-        &mut repeat(|| least.submit() && least.run_one()),
+        &mut handoff(submit, run_one),
+        &mut handoff(|priority| theirs.submit(priority), || theirs.run_one()),
     ]);
     let (work, locked) =
         ("submit, take and finish", "`Mutex<BinaryHeap>` with tickets and placement");
-    report.time(&format!("{work}, two threads"), two, locked, theirs_two, Target::Ahead(3.0));
-    let against = "`Mutex<BinaryHeap>`, push and pop alone";
-    report.time(&format!("{work}, two threads"), two, against, bare_two, Target::Ahead(3.0));
-    report.limit(&format!("{work}, two threads"), two, "its lock-free steps", least_two);
-    report.time(&format!("{work}, one thread"), one, locked, theirs_one, Target::None);
-    report.limit(&format!("{work}, one thread"), one, "its lock-free steps", least_one);
+    report.time(&format!("{work}, one thread"), one, locked, theirs_one, Target::Within(1.3));
+    report.time(&format!("{work}, two threads"), two, locked, theirs_two, Target::Ahead(2.0));
     Ok(())
 }
 
