@@ -115,11 +115,12 @@ impl Ledger {
     }
 
     /// This ledger with `keys` (sorted, none twice), or `None` if they are a duplicate.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with(&self, keys: &[(u64, u64)]) -> Result<Option<Self>> {
-        if keys.is_empty() {
-            return Ok(Some(self.clone()));
-        }
+        if keys.is_empty() { Ok(Some(self.clone())) } else { self.with_some(keys) }
+    }
+
+    fn with_some(&self, keys: &[(u64, u64)]) -> Result<Option<Self>> {
         let done: Vec<_> = keys.iter().copied().filter(|&key| self.contains(key)).collect();
         if !done.is_empty() {
             return if done.len() == keys.len() {

@@ -82,6 +82,7 @@ impl<'a> Checkpoint<'a> {
 
     /// Adds the current version of `store`, which this then keeps in memory. Pushes go on.
     pub fn store(self, store: &Store) -> Self {
+        store.reserve_spares();
         self.with_store(store.to_builder())
     }
 

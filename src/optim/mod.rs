@@ -18,6 +18,7 @@
 //! ```
 
 mod arithmetic;
+mod chain;
 mod clip;
 mod column;
 mod compact;
@@ -49,6 +50,7 @@ pub use schedule::Schedule;
 pub use state::State;
 pub use step::Step;
 
+pub(crate) use chain::Follower;
 pub(crate) use clip::check_scale;
 pub(crate) use column::Role;
 pub(crate) use gradient::{Gradient, Term, all_finite, block_squares};

@@ -28,12 +28,18 @@ impl Packing {
         Self { optimizer: optimizer.with_average_decay(None), len, weights: WeightFormat::F32 }
     }
 
+    /// The bytes that are skipped after a column of `bytes`, for `len` weights.
+    #[inline]
+    pub(super) fn gap(len: usize, bytes: usize) -> usize {
+        bytes.wrapping_neg() % LINE + if len < STAGGERED { 0 } else { 21 * LINE }
+    }
+
     /// Each column, with the bytes that are skipped before it.
     #[inline]
     pub(crate) fn columns(&self) -> impl Iterator<Item = (Column, usize)> + use<> {
-        let (stagger, mut gap) = (if self.len < STAGGERED { 0 } else { 21 * LINE }, 0);
+        let (len, mut gap) = (self.len, 0);
         self.optimizer.columns(self.len, self.weights).map(move |column| {
-            (column, std::mem::replace(&mut gap, column.bytes().wrapping_neg() % LINE + stagger))
+            (column, std::mem::replace(&mut gap, Self::gap(len, column.bytes())))
         })
     }
 

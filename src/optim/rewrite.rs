@@ -2,14 +2,14 @@
 //! need only check the new.
 
 use super::clip::Shaping;
-use super::column::{Role, WeightFormat};
+use super::column::{MomentFormat, Role, WeightFormat};
 use super::formula::Formula;
 use super::gradient::Gradient;
 use super::optimizer::Optimizer;
 use super::packed::Packing;
 use super::place::{Formats, Place, Places};
 use super::step::{Step, first_non_finite, total};
-use super::update::{Mode, Recipe, Update};
+use super::update::{Findings, Mode, Recipe, Update};
 use crate::simd::{STAGGERED, WritePrefetch};
 use crate::sync::Pass;
 
@@ -46,26 +46,84 @@ pub(crate) enum Refusal {
     Overflow(usize),
 }
 
+impl<'a> Rewrite<'a> {
+    /// Gives up the buffers, as the places of `optimizer`'s columns and of its running product.
+    #[inline(always)]
+    pub(super) fn take_places(&mut self, optimizer: &Optimizer) -> (Places<'a>, Option<Place<'a>>) {
+        let (weights, average) = (bytes(&mut self.weights), bytes(&mut self.average));
+        let mut places = Places { weights, average, ..Places::default() };
+        let (mut columns, len) = (bytes(&mut self.columns), self.gradient.len());
+        if optimizer.moment_format != MomentFormat::F32 || optimizer.has_product() {
+            let product = unpack(columns, Packing::without_average(optimizer, len), &mut places);
+            return (places, product);
+        }
+        // Only moments, each as long as the weights. Listing the columns would cost a small tensor dearly.
+        for moment in &mut places.moments {
+            *moment = columns.take_front(4 * len);
+            columns.take_front(Packing::gap(len, 4 * len));
+        }
+        (places, None)
+    }
+}
+
+/// Puts each of the packed `columns` in its place, and gives that of the running product.
+#[inline(never)]
+fn unpack<'a>(
+    mut columns: Place<'a>,
+    packing: Packing,
+    places: &mut Places<'a>,
+) -> Option<Place<'a>> {
+    let mut product = None;
+    for (column, gap) in packing.columns() {
+        let (_gap, place) = (columns.take_front(gap), columns.take_front(column.bytes()));
+        match column.role {
+            Role::Product => product = Some(place),
+            role => *places.of(role).expect("it has an element for each weight") = place,
+        }
+    }
+    product
+}
+
 impl Step<'_> {
+    /// The recipe for a tensor whose gradient has the sum of squares `own`, where all have `all`.
+    #[inline(always)]
+    pub(super) fn copying(
+        &self,
+        optimizer: &Optimizer,
+        formula: Formula,
+        own: f64,
+        all: f64,
+    ) -> Recipe {
+        let scale = self.scale * self.clip_factor(own, all);
+        Recipe {
+            mode: Mode::Copy,
+            formula,
+            shaping: Shaping::new(scale, self.clip, optimizer.maximize),
+            formats: Formats::new(optimizer, WeightFormat::F32),
+            average_share: optimizer.average_share(),
+            measure: !self.needs_norm(),
+            write_prefetch: None,
+        }
+    }
+
     /// Writes the new buffers of `tensors`. If the clip [needs a norm](Self::needs_norm), `squares`
     /// has those of all gradients already; if not, it gets those of `tensors` in the same pass.
-    /// `before_chunk` is told a tensor's index, and how many of its weights are left.
+    /// `before_chunk` is called some microseconds apart.
     #[inline]
-    pub(crate) fn rewrite(
+    pub(crate) fn rewrite<'a>(
         &self,
-        tensors: Vec<Rewrite<'_>>,
+        tensors: &mut [Rewrite<'a>],
         optimizers: &[Optimizer],
         squares: &mut [f64],
-        before_chunk: impl Fn(usize, usize) + Sync,
+        before_chunk: impl Fn() + Sync,
     ) -> Result<(), Refusal> {
-        let (mut elements, mut written) = (0, 0);
-        for Rewrite { weights, columns, average, .. } in &tensors {
+        let (mut elements, mut written, measure) = (0, 0, !self.needs_norm());
+        for Rewrite { index, weights, columns, average, .. } in &*tensors {
             elements += weights.1.len();
             written += weights.1.len() + columns.1.len() + average.1.len();
-        }
-        let measure = !self.needs_norm();
-        if measure {
-            tensors.iter().for_each(|tensor| squares[tensor.index] = 0.0);
+            if measure {
+                squares[*index] = 0.0;
+            }
         }
         let all = if measure { 0.0 } else { total(squares) };
         let write_prefetch = if elements >= PREFETCH_FROM { WritePrefetch::detect() } else { None };
@@ -73,54 +131,57 @@ impl Step<'_> {
 
         // Neighbouring tensors mostly share their settings and step count, and so their formula.
         let mut last: Option<((usize, u64, u32), Formula)> = None;
-        let updates = tensors.into_iter().map(|tensor| {
-            let Rewrite { index, steps, gradient, weights, columns, average, .. } = tensor;
-            let optimizer = &optimizers[tensor.optimizer];
-            let (weights, average) = (bytes(weights), bytes(average));
-            let mut places = Places { weights, average, ..Places::default() };
-            let (mut columns, mut product) = (bytes(columns), None);
-            for (column, gap) in Packing::without_average(optimizer, gradient.len()).columns() {
-                let (_gap, place) = (columns.take_front(gap), columns.take_front(column.bytes()));
-                match column.role {
-                    Role::Product => product = Some(place),
-                    role => *places.of(role).expect("it has an element for each weight") = place,
+        let mut update = std::convert::identity(
+            #[inline(always)]
+            |tensor: &mut Rewrite<'a>| {
+                let Rewrite { index, steps, gradient, .. } = *tensor;
+                let optimizer = &optimizers[tensor.optimizer];
+                let (places, mut product) = tensor.take_places(optimizer);
+                let before = product.as_ref().map_or(1.0f32, |it| it.old(&(0..1))[0]);
+                let key = (tensor.optimizer, steps, before.to_bits());
+                let formula = match last {
+                    Some((known, formula)) if known == key => formula,
+                    _ => last.insert((key, Formula::new(optimizer, steps, before))).1,
+                };
+                product.iter_mut().for_each(|it| it.room(&(0..1))[0] = formula.product);
+                // Streaming into buffers that are too small to be staggered is slower than not.
+                let streams = written >= STREAM_FROM && gradient.len() >= STAGGERED;
+                let mode = if streams { Mode::Stream } else { Mode::Copy };
+                let recipe = self.copying(optimizer, formula, squares[index].get(), all);
+                Update {
+                    recipe: Recipe { mode, write_prefetch, ..recipe },
+                    gradient,
+                    origin: 0,
+                    places,
                 }
-            }
-            let before = product.as_ref().map_or(1.0f32, |it| it.old(&(0..1))[0]);
-            let key = (tensor.optimizer, steps, before.to_bits());
-            let formula = match last {
-                Some((known, formula)) if known == key => formula,
-                _ => last.insert((key, Formula::new(optimizer, steps, before))).1,
-            };
-            product.iter_mut().for_each(|it| it.room(&(0..1))[0] = formula.product);
-            let scale = self.scale * self.clip_factor(squares[index].get(), all);
-            // Streaming into buffers that are too small to be staggered is slower than not.
-            let streams = written >= STREAM_FROM && gradient.len() >= STAGGERED;
-            let recipe = Recipe {
-                mode: if streams { Mode::Stream } else { Mode::Copy },
-                formula,
-                shaping: Shaping::new(scale, self.clip, optimizer.maximize),
-                formats: Formats::new(optimizer, WeightFormat::F32),
-                average_share: optimizer.average_share(),
-                measure,
-                write_prefetch,
-            };
-            (index, Update { recipe, gradient, origin: 0, places })
-        });
-        let (mut overflow, mut non_finite) = (None, false);
-        self.threads.map(
-            elements,
-            updates,
-            |index, update| {
-                before_chunk(index, update.remaining());
-                update.apply()
-            },
-            |index, found| {
-                squares[index].update(|sum| sum + found.squares);
-                non_finite |= !found.squares.is_finite();
-                overflow = overflow.or((!found.finite).then_some(index));
             },
         );
+        let (mut overflow, mut non_finite) = (None, false);
+        let run = |_, update: &mut Update<'_>| {
+            before_chunk();
+            update.apply()
+        };
+        let mut collect = |index: usize, found: Findings| {
+            squares[index].update(|sum| sum + found.squares);
+            non_finite |= !found.squares.is_finite();
+            overflow = overflow.or((!found.finite).then_some(index));
+        };
+        if self.threads.count() == 1 {
+            // An iterator would copy each update, which costs a small tensor as much as its pass.
+            for tensor in tensors {
+                let mut update = update(tensor);
+                while update.remaining() > 0 {
+                    collect(tensor.index, run(tensor.index, &mut update));
+                }
+            }
+        } else {
+            self.threads.map(
+                elements,
+                tensors.iter_mut().map(|it| (it.index, update(it))),
+                run,
+                collect,
+            );
+        }
         if non_finite {
             let squares: Vec<_> = squares.iter().map(|it| it.get()).collect();
             return first_non_finite(&squares).map(Refusal::NonFinite).map_or(Ok(()), Err);
@@ -130,6 +191,7 @@ impl Step<'_> {
 }
 
 #[inline(always)]
-fn bytes((from, to): Pair<'_>) -> Place<'_> {
+fn bytes<'a>(pair: &mut Pair<'a>) -> Place<'a> {
+    let (from, to) = std::mem::take(pair);
     Place { from: bytemuck::cast_slice(from), to: bytemuck::cast_slice_mut(to) }
 }

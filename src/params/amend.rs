@@ -7,6 +7,7 @@ use super::root::Root;
 use super::store::Store;
 use super::write::Write;
 use crate::error::Result;
+use crate::sync::Arc;
 
 /// What a write claims.
 pub(super) enum Claims {
@@ -26,8 +27,8 @@ impl<F: FnMut(&Root) -> Result<Option<Root>>> Write for Amendment<F> {
         0..self.claims
     }
 
-    fn build(&mut self, root: &Root, _: &Token<'_>) -> Result<Option<Root>> {
-        (self.build)(root)
+    fn build(&mut self, root: &Root, _: &Token<'_>) -> Result<Option<Arc<Root>>> {
+        Ok((self.build)(root)?.map(Arc::new))
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc as Shared;
 
 use super::builder::StoreBuilder;
 use super::claim::Seats;
+use super::combine::Requests;
 use super::draft::{Checked, Draft};
 use super::layout::{DataType, Freezing, Layout};
 use super::pool::Pool;
@@ -55,6 +56,7 @@ impl StoreBuilder {
             global_step: self.saved.global_step,
             reset_at: 0,
             history: Default::default(),
+            combined: Vec::new(),
         };
         let pool = Pool::default();
         let root = self.check(&pool, empty.model.settings.optimizer(0))?.added_to(&empty, 0)?;
@@ -64,6 +66,7 @@ impl StoreBuilder {
             published: Default::default(),
             seats: Seats::new(),
             root_claim: Default::default(),
+            requests: Requests::new().into(),
             pool: pool.into(),
             threads,
             workers: Swap::new(Default::default()),

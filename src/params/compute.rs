@@ -6,28 +6,40 @@
 
 use std::ops::Range;
 
-use super::claim::Token;
+use smallvec::SmallVec;
+
+use super::claim::{Claim, Token};
+use super::combine::{NotPosted, Posting, Request, is_worthwhile};
 use super::history::Applied;
 use super::layout::TensorInfo;
 use super::pool::{Held, Visit};
 use super::push::Push;
 use super::root::{Progress, Root, Slot, Value, Weights};
+use super::wait::Courtesy;
 use super::write::{Stage, Write, reach};
 use crate::error::{Error, Result};
+use crate::ledger::Ledger;
 use crate::optim::{Gradient, Refusal, Rewrite, Step, Term, all_finite, first_non_finite, total};
 use crate::sync::{Arc, LOOM, Swap};
 
 /// Above this many values a tensor, holding each by itself costs little beside its pass.
 const LARGE: usize = if LOOM { 1 } else { 16 << 10 };
 
+/// A list with an item for each tensor. Those of a small push allocate nothing.
+type PerTensor<T> = SmallVec<[T; 4]>;
+
 pub(super) struct Computation<'a> {
     push: &'a Push<'a>,
-    terms: Vec<Term<'a>>,
+    terms: PerTensor<Term<'a>>,
     /// One for each tensor that the push names, ascending.
-    changes: Vec<Change<'a>>,
+    changes: PerTensor<Change<'a>>,
     /// The sum of squares of each change's gradient, before the scale.
-    squares: Vec<f64>,
+    squares: PerTensor<f64>,
     step: Step<'a>,
+    /// Whether its next root is to take in the requests of others.
+    combines: bool,
+    /// Whether it has tried that, which it does once at most.
+    has_combined: bool,
 }
 
 struct Change<'a> {
@@ -45,47 +57,77 @@ struct Change<'a> {
 }
 
 impl<'a> Computation<'a> {
+    #[inline(always)]
+    pub(super) fn new(push: &'a Push<'a>) -> Self {
+        let step = Step::new().clip(push.model.settings.clip.current).gradient_scale(push.scale);
+        let step = step.threads(&push.store.0.threads);
+        let (terms, changes, squares) = (SmallVec::new(), SmallVec::new(), SmallVec::new());
+        Self { push, terms, changes, squares, step, combines: false, has_combined: false }
+    }
+
     /// Does the work that needs no root, and so no claim: assignments, and norms for clipping.
-    pub(super) fn new(push: &'a Push<'a>) -> Result<Self> {
-        let (shared, model) = (&*push.store.0, &*push.model);
-        let count = push.entries.len();
-        let (terms, changes) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        let step = Step::new().clip(model.settings.clip.current).gradient_scale(push.scale);
-        let step = step.threads(&shared.threads);
-        let mut this = Self { push, terms, changes, squares: Vec::new(), step };
-        let mut pool = shared.pool.visit(&model.slots);
+    #[inline]
+    pub(super) fn prepare(&mut self) -> Result<()> {
+        let Self { push, terms, changes, squares, .. } = self;
+        let (model, count) = (&*push.model, push.entries.len());
+        if count > terms.inline_size() {
+            terms.grow(count);
+            changes.grow(count);
+            squares.grow(count);
+        }
         for entries in push.entries.chunk_by(|a, b| a.tensor == b.tensor) {
-            let first = entries[0];
+            let first = &entries[0];
             let (tensor, slot) = (&model.layout.tensors[first.tensor], &*model.slots[first.tensor]);
-            if first.set.is_some() && tensor.is_frozen() {
-                continue;
-            }
-            let start = this.terms.len();
-            if first.set.is_some() {
-                this.terms.extend(entries.iter().map(|entry| Term {
-                    values: entry.values,
-                    weight: (entry.weight / push.total_weight) as f32,
-                }));
-            }
-            let (at, terms) = (this.changes.len(), start..this.terms.len());
-            // Built in its place: `push` would copy it from the stack, and stall on that.
-            this.changes.resize_with(at + 1, || {
-                let (terms, weights, average, moments) = (terms.clone(), None, None, None);
-                Change { tensor, slot, terms, weights, average, moments, basis: None, steps: 0 }
-            });
+            let (start, mut weights) = (terms.len(), None);
             if first.set.is_none() {
-                let values = pool.fill(&mut this.changes[at].weights, &slot.weights, tensor.len)?;
+                let values =
+                    push.store.0.pool.visit(&[]).fill(&mut weights, &slot.weights, tensor.len)?;
                 first.values.widen(values);
-                if !all_finite(values) {
-                    return Err(Error::NonFinite { what: tensor.describe("assignment") });
+            } else if tensor.is_frozen() {
+                continue;
+            } else {
+                for entry in entries {
+                    let weight = (entry.weight / push.total_weight) as f32;
+                    terms.push(Term { values: entry.values, weight });
                 }
             }
+            let finite = weights.as_ref().is_none_or(|values| all_finite(values));
+            let (terms, average, moments) = (start..terms.len(), None, None);
+            changes.push(Change {
+                tensor,
+                slot,
+                terms,
+                weights,
+                average,
+                moments,
+                basis: None,
+                steps: 0,
+            });
+            squares.push(0.0);
+            if !finite {
+                return Err(Error::NonFinite { what: tensor.describe("assignment") });
+            }
         }
-        this.squares.resize(this.changes.len(), 0.0);
-        if step.needs_norm() {
-            this.measure()?;
-        }
-        Ok(this)
+        if self.step.needs_norm() { self.measure() } else { Ok(()) }
+    }
+
+    /// The number of values in its gradients.
+    fn values(&self) -> usize {
+        self.changes.iter().filter(|it| !it.terms.is_empty()).map(|it| it.tensor.len).sum()
+    }
+
+    /// Whether it can be [combined](super::combine): it is large enough, steps every trained
+    /// tensor by a rule that can be chained, and does nothing else.
+    #[cold]
+    fn is_combinable(&self) -> bool {
+        let trained = || self.push.model.layout.tensors.iter().filter(|it| !it.is_frozen()).count();
+        let settings = &self.push.model.settings;
+        let chains =
+            |it: &TensorInfo| it.group.is_some_and(|group| settings.optimizer(group).chains());
+        is_worthwhile(&self.push.store.0, self.values())
+            && self.push.edits.is_empty()
+            && self.changes.iter().all(|it| !it.terms.is_empty() && chains(it.tensor))
+            && self.changes.len() == trained()
     }
 
     /// The norm of all the gradients, once they have been read.
@@ -100,6 +142,17 @@ impl<'a> Computation<'a> {
         first_non_finite(&self.squares).map_or(Ok(()), |at| Err(self.error(Refusal::NonFinite(at))))
     }
 
+    /// Counts in `next` a push to its tensors, whose gradients have these sums of `squares`.
+    #[inline(always)]
+    fn record(&self, next: &mut Root, push: Applied, squares: &[f64]) {
+        let stepped = self.changes.iter().zip(squares).filter(|(it, _)| !it.terms.is_empty());
+        next.history.record(push, stepped.map(|(it, &sum)| (it.tensor.id.index, sum)));
+        if !self.terms.is_empty() {
+            next.count_step();
+        }
+    }
+
+    #[cold]
     fn error(&self, refusal: Refusal) -> Error {
         let what = |at: usize| self.changes[at].tensor.describe("gradient");
         match refusal {
@@ -108,11 +161,33 @@ impl<'a> Computation<'a> {
         }
     }
 
-    /// Makes every change's buffers follow from `root`.
-    fn update(&mut self, root: &Root, token: &Token<'_>) -> Result<()> {
+    /// Takes the steps of the requests that wait, after its own, and gives those requests. If there
+    /// are none, or a step is refused, it has computed nothing.
+    #[cold]
+    fn combine(&mut self, root: &Root, token: &Token<'_>, ledger: &mut Ledger) -> Vec<Request> {
+        let (requests, mut after) = (&self.push.store.0.requests, ledger.clone());
+        let batch = requests.gather(root, self.changes.len(), &mut after);
+        self.changes.iter_mut().for_each(|change| change.basis = None);
+        let done = !batch.is_empty() && matches!(self.update(root, token, &batch), Ok(true));
+        // The buffers are of no use to a later root, which will have no other steps.
+        self.changes.iter_mut().for_each(|change| change.basis = None);
+        if !done {
+            return Vec::new();
+        }
+        *ledger = after;
+        batch
+    }
+
+    /// Makes every change's buffers follow from `root`, by its own step and then those of `batch`.
+    /// Says whether it did: with a batch, a refusal has no cause.
+    fn update(&mut self, root: &Root, token: &Token<'_>, batch: &[Request]) -> Result<bool> {
         let mut pool = self.push.store.0.pool.visit(&root.model.slots);
-        let (mut tensors, mut optimizers) = (Vec::with_capacity(self.changes.len()), Vec::new());
-        let mut last = None;
+        let mut tensors = PerTensor::new();
+        if self.changes.spilled() {
+            tensors.reserve_exact(self.changes.len());
+        }
+        let (mut optimizers, mut last) = (SmallVec::<[_; 2]>::new(), None);
+        let later = batch.len() as u64;
         for (index, change) in self.changes.iter_mut().enumerate() {
             let TensorInfo { id, len, group, .. } = *change.tensor;
             let Some(group) = group.filter(|_| !change.terms.is_empty()) else { continue };
@@ -122,11 +197,14 @@ impl<'a> Computation<'a> {
             }
             // Neighbouring tensors mostly share their group and step count, and so their settings.
             if last.replace((group, steps)) != Some((group, steps)) {
-                optimizers.push(root.optimizer(group, steps)?);
+                for later in 0..later + 1 {
+                    optimizers.push(root.optimizer(group, steps, later)?);
+                }
                 token.beat();
             }
-            let optimizer = optimizers.len() - 1;
-            (change.basis, change.steps) = (Some(root.weights.serial), steps.saturating_add(1));
+            let optimizer = optimizers.len() - 1 - batch.len();
+            (change.basis, change.steps) =
+                (Some(root.weights.serial), steps.saturating_add(1 + later));
             let (old, slot) = (root.weights.values.at(id.index), change.slot);
             let mut pair = |old: Option<_>, new, spares| match old {
                 Some::<&[f32]>(old) => pool.fill(new, spares, old.len()).map(|new| (old, new)),
@@ -153,14 +231,18 @@ impl<'a> Computation<'a> {
             });
         }
         drop(pool);
-        let result = self.step.rewrite(tensors, &optimizers, &mut self.squares, |index, left| {
-            // A beat waits for the stores before it, which costs a small tensor dearly.
-            if index % 8 == 0 || left > 1024 {
-                token.beat();
-            }
+        let beat = || {
+            token.beat();
             reach(Stage::Computing);
-        });
-        result.map_err(|refusal| self.error(refusal))
+        };
+        let (step, squares) = (&self.step, &mut self.squares);
+        if !batch.is_empty() {
+            let followers = Vec::from_iter(batch.iter().map(Request::follower));
+            return Ok(step.rewrite_chain(&mut tensors, &optimizers, squares, &followers, beat));
+        }
+        let result = step.rewrite(&mut tensors, &optimizers, squares, beat);
+        drop(tensors);
+        result.map(|()| true).map_err(|refusal| self.error(refusal))
     }
 }
 
@@ -175,6 +257,7 @@ impl Change<'_> {
         }
     }
 
+    #[inline]
     fn give_back(&mut self, pool: &mut Visit<'_>) {
         if let Some(weights) = self.weights.take() {
             pool.give(&self.slot.weights, weights);
@@ -193,69 +276,96 @@ impl Write for Computation<'_> {
         self.changes.iter().map(|change| change.tensor.id.index)
     }
 
+    #[cold]
+    fn wait_for(&mut self, claim: &Claim, token: &Token<'_>) -> Option<u64> {
+        let combinable = self.is_combinable();
+        let mut posting = Err(if combinable { NotPosted::Busy } else { NotPosted::Unfit });
+        let Self { push, terms, changes, squares, .. } = self;
+        let courtesy = Courtesy { writes: &push.store.0.announced, attentive: combinable };
+        token.wait_for(claim, Some(courtesy), |looped| {
+            // Where pushers only meet now and then, a copy would take time from their other work.
+            let is_busy = || looped || push.store.0.requests.any();
+            if matches!(posting, Err(NotPosted::Busy)) && is_busy() {
+                let gradients = changes.iter().map(|it| Gradient::new(&terms[it.terms.clone()]));
+                posting = Posting::new(push, gradients, squares, token);
+            }
+            posting.as_ref().is_ok_and(Posting::is_applied)
+        });
+        posting.ok()?.withdraw()
+    }
+
+    #[inline]
+    fn wants_root(&mut self) -> bool {
+        self.combines =
+            self.push.store.0.requests.any() && !self.has_combined && self.is_combinable();
+        self.combines
+    }
+
     /// Holding a root through a long pass would keep other writers from reusing their buffers: each
     /// would go round three sets instead of two, and drive the others out of the cache.
     ///
     /// `build` keeps each result whose `basis` is still good, as after a lost swap.
+    #[inline]
     fn work_ahead(&mut self, current: &Swap<Root>, token: &Token<'_>) -> Result<bool> {
         let stepped = || self.changes.iter().filter(|change| !change.terms.is_empty());
-        let elements = || stepped().map(|change| change.tensor.len).sum::<usize>();
         if self.changes.len() == self.push.model.slots.len()
-            || elements() <= stepped().count() * LARGE
+            || self.combines
+            || self.values() <= stepped().count() * LARGE
         {
             return Ok(false);
         }
         let own = current.load().only(stepped().map(|change| change.tensor.id.index));
         let admitted = self.push.admit(&own)?.is_some();
         if admitted {
-            self.update(&own, token)?;
+            self.update(&own, token, &[])?;
         }
         Ok(admitted)
     }
 
-    fn build(&mut self, root: &Root, token: &Token<'_>) -> Result<Option<Root>> {
-        let old = &*root.weights;
-        let Some(ledger) = self.push.admit(root)? else { return Ok(None) };
-        self.update(root, token)?;
+    fn build(&mut self, root: &Root, token: &Token<'_>) -> Result<Option<Arc<Root>>> {
+        let (old, mut batch) = (&*root.weights, Vec::new());
+        let Some(mut ledger) = self.push.admit(root)? else { return Ok(None) };
+        if self.combines {
+            (batch, self.has_combined) = (self.combine(root, token, &mut ledger), true);
+        }
+        if batch.is_empty() {
+            self.update(root, token, &[])?;
+        }
 
-        let (serial, version, count) = (old.serial + 1, old.version + 1, old.layout.tensors.len());
-        let values = self.changes.iter_mut();
-        let values = values.filter_map(|it| {
+        let (serial, count) = (old.serial + 1, old.layout.tensors.len());
+        let (own_version, version) = (old.version + 1, old.version + 1 + batch.len() as u64);
+        let values = self.changes.iter_mut().filter_map(|it| {
             let (buffer, average) = (it.weights.take()?, it.average.take());
             Some((it.tensor.id.index, Value { buffer, average, since: version }))
         });
-        let values = old.values.with(count, values);
+        let (values, layout) = (old.values.with(count, values), old.layout.clone());
+        let weights =
+            Weights { serial, version, incarnation: old.incarnation, layout, values, ledger };
         let progress = self.changes.iter_mut();
         let progress = progress.map(|it| (it.tensor.id.index, it.take_progress(root, serial)));
-        let progress = root.progress.with(count, progress);
-        let norms = self.changes.iter().zip(&self.squares).filter(|(it, _)| !it.terms.is_empty());
-        let applied = Applied {
-            version,
-            worker: self.push.worker.map(|worker| worker.name.clone()),
-            staleness: self.push.staleness(old.version),
-            scale: self.push.scale,
-        };
         let mut next = Root {
-            weights: Arc::new(Weights {
-                serial,
-                version,
-                incarnation: old.incarnation,
-                layout: old.layout.clone(),
-                values,
-                ledger,
-            }),
-            progress,
+            weights: Arc::new(weights),
+            progress: root.progress.with(count, progress),
             model: root.model.clone(),
-            history: root.history.with(applied, norms.map(|(it, &sum)| (it.tensor.id.index, sum))),
+            history: root.history.clone(),
+            combined: Vec::new(),
             ..*root
         };
-        if !self.terms.is_empty() {
-            next.count_step();
+        let applied = Applied {
+            version: own_version,
+            worker: self.push.worker.map(|worker| worker.name.clone()),
+            staleness: self.push.conditions.staleness(old.version),
+            scale: self.push.scale,
+        };
+        self.record(&mut next, applied, &self.squares);
+        for (version, request) in (own_version + 1..).zip(batch) {
+            self.record(&mut next, request.applied(version), &request.squares);
+            next.combined.push((request.reply, version));
         }
         if !self.push.edits.is_empty() {
             self.push.apply_edits(&mut next)?;
         }
-        Ok(Some(next))
+        Ok(Some(Arc::new(next)))
     }
 
     fn lost(&mut self, next: &Root) {
@@ -271,6 +381,7 @@ impl Write for Computation<'_> {
 }
 
 impl Drop for Computation<'_> {
+    #[inline]
     fn drop(&mut self) {
         let mut pool = self.push.store.0.pool.visit(&self.push.model.slots);
         self.changes.iter_mut().for_each(|change| change.give_back(&mut pool));

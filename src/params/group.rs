@@ -120,7 +120,7 @@ impl Store {
         let root = self.0.root.load_full();
         let tensor = root.weights.layout.find(tensor)?;
         let Some(group) = tensor.group.filter(|_| !tensor.is_frozen()) else { return Ok(0.0) };
-        Ok(root.optimizer(group, root.progress.at(tensor.id.index).steps)?.learning_rate())
+        Ok(root.optimizer(group, root.progress.at(tensor.id.index).steps, 0)?.learning_rate())
     }
 
     /// The run's steps: how many pushes have applied a gradient to any tensor. It is saved and

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::layout::{Layout, TensorId};
 
 /// How many gradient norms are kept.
@@ -51,30 +53,30 @@ pub(super) struct Applied {
 struct Entry {
     push: Applied,
     /// Tensor indices, each with its gradient's sum of squares.
-    squares: Vec<(usize, f64)>,
+    squares: SmallVec<[(usize, f64); 1]>,
     before: Option<Arc<Entry>>,
 }
 
 impl History {
-    pub(super) fn with(&self, push: Applied, squares: impl Iterator<Item = (usize, f64)>) -> Self {
-        let mut next = self.clone();
-        next.pushes += 1;
+    /// Adds a push, with the sum of squares of each gradient.
+    #[inline(always)]
+    pub(super) fn record(&mut self, push: Applied, squares: impl Iterator<Item = (usize, f64)>) {
+        self.pushes += 1;
         if let Some(staleness) = push.staleness {
-            next.dated += 1;
-            next.total_staleness = next.total_staleness.saturating_add(staleness);
-            next.max_staleness = next.max_staleness.max(staleness);
+            self.dated += 1;
+            self.total_staleness = self.total_staleness.saturating_add(staleness);
+            self.max_staleness = self.max_staleness.max(staleness);
         }
-        let mut kept = Vec::with_capacity(squares.size_hint().1.unwrap_or(0));
-        kept.extend(squares);
+        let mut kept = SmallVec::with_capacity(squares.size_hint().1.unwrap_or(0));
+        squares.for_each(|it| kept.push(it));
         if !kept.is_empty() {
-            if next.recent_norms >= KEPT {
-                (next.older, next.recent_norms) = (next.recent.take(), 0);
+            if self.recent_norms >= KEPT {
+                (self.older, self.recent_norms) = (self.recent.take(), 0);
             }
-            next.recent_norms += kept.len();
-            let before = next.recent.take();
-            next.recent = Some(Arc::new(Entry { push, squares: kept, before }));
+            self.recent_norms += kept.len();
+            let before = self.recent.take();
+            self.recent = Some(Arc::new(Entry { push, squares: kept, before }));
         }
-        next
     }
 
     /// Newest first.

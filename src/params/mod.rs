@@ -29,7 +29,9 @@ mod assign;
 mod build;
 mod builder;
 mod claim;
+mod combine;
 mod compute;
+mod conditions;
 mod draft;
 mod embedding;
 mod freeze;
@@ -50,6 +52,7 @@ mod store;
 #[cfg(all(test, not(paceline_loom)))]
 mod tests;
 mod tree;
+mod wait;
 mod worker;
 mod write;
 

@@ -24,6 +24,11 @@ const SPARES: usize = if LOOM { 1 } else { 3 };
 /// however many snapshots readers keep.
 const SWEEP: usize = 16;
 
+/// Values in a small page.
+const PAGE: usize = 1024;
+/// The most copies of gradients that wait to be [combined](super::combine).
+pub(super) const COPIES: usize = if LOOM { 2 } else { 7 };
+
 /// A buffer, counted in its store's memory for as long as it lives.
 #[derive(Debug)]
 pub(crate) struct Held {
@@ -77,6 +82,10 @@ enum Retired {
 pub(super) struct Pool {
     #[allow(clippy::box_collection, reason = "the cell is lock-free only for one pointer")]
     retired: AtomicCell<Option<Box<VecDeque<Retired>>>>,
+    /// About how many values are retired. It spares most writes a look at the list.
+    retired_count: Statistic,
+    /// A buffer for each copy of a gradient.
+    pub(super) copies: [Spares; COPIES],
     /// Bytes in all buffers of this store, and in its spares. The second can dip below zero, while
     /// a buffer that one writer has yet to count is taken by another.
     held: Shared<Statistic>,
@@ -114,6 +123,7 @@ impl Pool {
         (self.held.load(Relaxed), self.spare.load(Relaxed).cast_signed().max(0).cast_unsigned())
     }
 
+    #[inline]
     pub(super) fn visit<'a>(&'a self, slots: &'a [Shared<Slot>]) -> Visit<'a> {
         Visit { pool: self, slots, added: 0 }
     }
@@ -163,9 +173,31 @@ impl Visit<'_> {
         }
     }
 
+    /// A buffer of `len` values with any contents, from `spares` if that has one of the length.
+    pub(super) fn take(&mut self, spares: &Spares, len: usize) -> Result<Arc<Held>> {
+        let spare = self.take_spare(spares).filter(|spare| spare.len() == len);
+        spare.map_or_else(|| self.pool.zeroed(len), Ok)
+    }
+
+    /// Makes sure of a spare of `len` values, with its pages mapped. It does without if memory is short.
+    pub(super) fn reserve(&mut self, spares: &Spares, len: usize) {
+        let pool = self.pool;
+        let fresh = || {
+            let mut fresh = pool.zeroed(len).ok()?;
+            Arc::get_mut(&mut fresh)?.chunks_mut(PAGE).for_each(|page| page[0] = 1.0);
+            Some(fresh)
+        };
+        if let Some(spare) = self.take_spare(spares).or_else(fresh) {
+            self.give(spares, spare);
+        }
+    }
+
     /// Takes over a root that has just been replaced.
+    #[inline]
     pub(super) fn retire(&mut self, root: Arc<Root>) {
         if let Some(held) = self.reclaim(Retired::Root(root)) {
+            // Relaxed: a sweep that misses it leaves the value to the next.
+            self.pool.retired_count.fetch_add(1, Relaxed);
             let mut list = self.pool.retired.swap(None).unwrap_or_default();
             // In front: most are held only for a moment, and the next sweep should meet them.
             list.push_front(held);
@@ -174,16 +206,18 @@ impl Visit<'_> {
     }
 
     /// Reclaims retired values that are no longer held.
+    #[inline]
     pub(super) fn sweep(&mut self) {
-        self.sweep_past(SWEEP);
+        if self.pool.retired_count.load(Relaxed) != 0 {
+            self.sweep_past(SWEEP);
+        }
     }
 
     /// Reclaims all that it can, and frees every spare.
     pub(super) fn trim(&mut self) {
         self.sweep_past(usize::MAX);
-        for spares in
-            self.slots.iter().flat_map(|slot| [&slot.weights, &slot.averages, &slot.moments])
-        {
+        let tensors = self.slots.iter().flat_map(|it| [&it.weights, &it.averages, &it.moments]);
+        for spares in tensors.chain(&self.pool.copies) {
             (0..SPARES).for_each(|_| drop(self.take_spare(spares)));
         }
     }
@@ -191,12 +225,14 @@ impl Visit<'_> {
     fn sweep_past(&mut self, mut still_held: usize) {
         let Some(mut list) = self.pool.retired.swap(None) else { return };
         for _ in 0..list.len() {
-            if let Some(held) = list.pop_front().and_then(|retired| self.reclaim(retired)) {
-                list.push_back(held);
-                still_held -= 1;
-                if still_held == 0 {
-                    break;
-                }
+            let Some(held) = list.pop_front().and_then(|retired| self.reclaim(retired)) else {
+                self.pool.retired_count.fetch_sub(1, Relaxed);
+                continue;
+            };
+            list.push_back(held);
+            still_held -= 1;
+            if still_held == 0 {
+                break;
             }
         }
         if !list.is_empty() {
@@ -221,7 +257,7 @@ impl Visit<'_> {
             Retired::Weights(weights) => weights,
             Retired::Root(root) => match Arc::try_unwrap(root) {
                 Err(root) => return Some(Retired::Root(root)),
-                Ok(root) => {
+                Ok(mut root) => {
                     root.progress.dismantle(|index, progress| {
                         if let (Some(slot), Some(moments)) = (slots.get(index), progress.moments) {
                             self.give(&slot.moments, moments);
@@ -231,11 +267,11 @@ impl Visit<'_> {
                 }
             },
         };
-        let values = match Arc::try_unwrap(weights) {
+        let mut weights = match Arc::try_unwrap(weights) {
             Err(weights) => return Some(Retired::Weights(weights)),
-            Ok(weights) => weights.values,
+            Ok(weights) => weights,
         };
-        values.dismantle(|index, values| {
+        weights.values.dismantle(|index, values| {
             if let Some(slot) = slots.get(index) {
                 self.give(&slot.weights, values.buffer);
                 values.average.into_iter().for_each(|average| self.give(&slot.averages, average));
@@ -246,6 +282,7 @@ impl Visit<'_> {
 }
 
 impl Drop for Visit<'_> {
+    #[inline]
     fn drop(&mut self) {
         if self.added != 0 {
             // Relaxed: a statistic.

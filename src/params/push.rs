@@ -5,6 +5,7 @@ use std::sync::Arc as Shared;
 
 use super::assign::Edit;
 use super::compute::Computation;
+use super::conditions::Conditions;
 use super::layout::{TensorInfo, TensorKey};
 use super::root::{Model, Root};
 use super::snapshot::Snapshot;
@@ -58,12 +59,7 @@ pub struct Push<'a> {
     sets: usize,
     pub(super) total_weight: f64,
     pub(super) scale: f64,
-    keys: Vec<(u64, u64)>,
-    /// Sources, each with the last number of those that are all to count as done.
-    floors: Vec<(u64, u64)>,
-    /// The incarnation and version that the gradients were computed on.
-    basis: Option<(u64, u64)>,
-    max_staleness: Option<u64>,
+    pub(super) conditions: Conditions,
     pub(super) worker: Option<&'a Record>,
     mistake: Option<Error>,
 }
@@ -141,10 +137,7 @@ impl<'a> Push<'a> {
             sets: 0,
             total_weight: 0.0,
             scale: 1.0,
-            keys: Vec::new(),
-            floors: Vec::new(),
-            basis: None,
-            max_staleness: None,
+            conditions: Conditions::default(),
             worker: None,
             mistake: None,
         }
@@ -166,11 +159,7 @@ impl<'a> Push<'a> {
         weight: f64,
         gradients: impl IntoIterator<Item = (K, V)>,
     ) -> Self {
-        self.total_weight += weight;
-        self.sets += 1;
-        let valid = weight > 0.0 && self.total_weight.is_finite();
-        let result = require(valid, "weight", weight, "a finite number above 0")
-            .and_then(|()| self.add(Some(self.sets), weight, gradients));
+        let result = self.add_set(weight, gradients);
         self.note(result)
     }
 
@@ -194,20 +183,20 @@ impl<'a> Push<'a> {
     /// all are done already the push is a duplicate; if only some are, it is refused. A push of
     /// keys alone records work as skipped.
     pub fn keys(mut self, keys: impl IntoIterator<Item = (u64, u64)>) -> Self {
-        self.keys.extend(keys);
+        self.conditions.keys.extend(keys);
         self
     }
 
     /// Counts every number of `source` below `floor` as done, so that the gaps there take no memory.
     /// Name the snapshot that showed them to be done, in case a restore has undone them since.
     pub fn raise_floor(mut self, source: u64, floor: u64) -> Self {
-        self.floors.extend(floor.checked_sub(1).map(|last| (source, last)));
+        self.conditions.floors.extend(floor.checked_sub(1).map(|last| (source, last)));
         self
     }
 
     /// Counts every number of `source` as done: any later push of its keys is a duplicate.
     pub fn retire(mut self, source: u64) -> Self {
-        self.floors.push((source, u64::MAX));
+        self.conditions.floors.push((source, u64::MAX));
         self
     }
 
@@ -219,18 +208,25 @@ impl<'a> Push<'a> {
 
     /// As [`computed_on`](Self::computed_on), for a snapshot that is no longer at hand, or was
     /// read by another process.
-    pub fn computed_at(self, incarnation: u64, version: u64) -> Self {
-        Self { basis: Some((incarnation, version)), ..self }
+    pub fn computed_at(mut self, incarnation: u64, version: u64) -> Self {
+        self.conditions.basis = Some((incarnation, version));
+        self
     }
 
     /// Refuses the push if more than `versions` versions have come since the snapshot that it was
     /// [computed on](Self::computed_on).
-    pub fn max_staleness(self, versions: u64) -> Self {
-        Self { max_staleness: Some(versions), ..self }
+    pub fn max_staleness(mut self, versions: u64) -> Self {
+        self.conditions.max_staleness = Some(versions);
+        self
     }
 
     /// Applies all of the push, or none of it.
+    #[inline]
     pub fn commit(mut self) -> Result<Outcome> {
+        self.apply_and_count()
+    }
+
+    fn apply_and_count(&mut self) -> Result<Outcome> {
         let outcome = self.apply();
         self.store.0.tally.count(&outcome);
         if let (Some(worker), Ok(Outcome::Applied(_))) = (self.worker, &outcome) {
@@ -239,11 +235,19 @@ impl<'a> Push<'a> {
         outcome
     }
 
-    /// `commit`, for a push that has no keys.
-    pub(super) fn commit_unkeyed(self) -> Result<Receipt> {
-        Ok(self.commit()?.receipt().expect("only keys make a duplicate"))
+    /// `gradients` and then `commit`, for a push that has no keys. It moves no builder about.
+    #[inline]
+    pub(super) fn commit_gradients<K: TensorKey, V: Into<Values<'a>>>(
+        &mut self,
+        gradients: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Receipt> {
+        if let Err(mistake) = self.add_set(1.0, gradients) {
+            self.mistake = Some(mistake);
+        }
+        Ok(self.apply_and_count()?.receipt().expect("only keys make a duplicate"))
     }
 
+    #[inline]
     pub(super) fn note(mut self, result: Result<()>) -> Self {
         if let (None, Err(mistake)) = (&self.mistake, result) {
             self.mistake = Some(mistake);
@@ -264,6 +268,20 @@ impl<'a> Push<'a> {
         Ok(&self.model.layout.tensors[index])
     }
 
+    #[inline]
+    fn add_set<K: TensorKey, V: Into<Values<'a>>>(
+        &mut self,
+        weight: f64,
+        gradients: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<()> {
+        self.total_weight += weight;
+        self.sets += 1;
+        let valid = weight > 0.0 && self.total_weight.is_finite();
+        require(valid, "weight", weight, "a finite number above 0")?;
+        self.add(Some(self.sets), weight, gradients)
+    }
+
+    #[inline]
     fn add<K: TensorKey, V: Into<Values<'a>>>(
         &mut self,
         set: Option<usize>,
@@ -272,7 +290,11 @@ impl<'a> Push<'a> {
     ) -> Result<()> {
         let values = values.into_iter();
         let (least, most) = values.size_hint();
-        self.entries.reserve(most.unwrap_or(least).min(self.model.slots.len()));
+        let room = most.unwrap_or(least).min(self.model.slots.len());
+        match self.entries.capacity() {
+            0 => self.entries = Vec::with_capacity(room),
+            _ => self.entries.reserve(room),
+        }
         for (key, values) in values {
             let tensor = self.find(key)?;
             let (tensor, what) = match set {
@@ -288,12 +310,29 @@ impl<'a> Push<'a> {
     }
 
     fn apply(&mut self) -> Result<Outcome> {
-        self.mistake.take().map_or(Ok(()), Err)?;
-        if let (Some(limit), None) = (self.max_staleness, self.basis) {
+        if self.mistake.is_some() {
+            self.mistake.take().map_or(Ok(()), Err)?;
+        }
+        if let (Some(limit), None) = (self.conditions.max_staleness, self.conditions.basis) {
             return Err(Error::setting("max_staleness", limit, "`computed_on` as well"));
         }
-        self.keys.sort_unstable();
-        self.keys.dedup();
+        if self.conditions.keys.len() > 1 {
+            self.conditions.keys.sort_unstable();
+            self.conditions.keys.dedup();
+        }
+        if self.entries.len() + self.edits.len() > 1 {
+            self.sort()?;
+        }
+        loop {
+            let outcome = self.attempt();
+            if matches!(outcome, Ok(Outcome::Applied(_))) || !self.catch_up() {
+                return outcome;
+            }
+        }
+    }
+
+    /// Puts the entries and the edits in the order of their tensors, and refuses a tensor named twice.
+    fn sort(&mut self) -> Result<()> {
         self.entries.sort_unstable_by_key(|entry| (entry.tensor, entry.set));
         // An assignment sorts before the gradients of its tensor, and may have none.
         let clash =
@@ -307,14 +346,7 @@ impl<'a> Push<'a> {
             let name = self.model.layout.tensors[index].name.to_string();
             return Err(Error::DuplicateName { what: "tensor", name });
         }
-
-        loop {
-            let outcome = self.attempt();
-            if !matches!(outcome, Ok(Outcome::Applied(_))) && self.catch_up() {
-                continue;
-            }
-            return outcome;
-        }
+        Ok(())
     }
 
     /// Takes the store's clip and frozen tensors if they have changed, and says whether they had.
@@ -327,40 +359,23 @@ impl<'a> Push<'a> {
     /// An attempt whose model is out of date ends as a duplicate does.
     #[inline]
     fn attempt(&self) -> Result<Outcome> {
-        let mut computation = Computation::new(self)?;
+        let mut computation = Computation::new(self);
+        computation.prepare()?;
         let Some(version) = self.store.write(&self.model, &mut computation)? else {
             return Ok(Outcome::Duplicate);
         };
-        let staleness = self.staleness(version - 1);
+        let staleness = self.conditions.staleness(version - 1);
         Ok(Outcome::Applied(Receipt { version, grad_norm: computation.norm(), staleness }))
-    }
-
-    /// How far the store, at `version`, has moved on from the gradients' snapshot.
-    pub(super) fn staleness(&self, version: u64) -> Option<u64> {
-        self.basis.map(|(_, computed_on)| version.saturating_sub(computed_on))
     }
 
     /// Decides whether the push may follow `root`: the ledger after it, or none for a duplicate and
     /// for a push whose model is out of date.
+    #[inline(always)]
     pub(super) fn admit(&self, root: &Root) -> Result<Option<Ledger>> {
-        if root.model.generation != self.model.generation {
-            return Ok(None);
-        }
-        let (current, version) = (&*root.weights, root.weights.version);
-        let (incarnation, computed_on) = self.basis.unwrap_or((current.incarnation, version));
-        if incarnation != current.incarnation || computed_on > version {
-            return Err(Error::Incarnation);
-        }
-        // Before staleness, so that a late retry of an applied push learns that it was applied.
-        let mut ledger = current.ledger.with(&self.keys)?;
-        if let Some(ledger) = &mut ledger {
-            self.floors.iter().for_each(|&(source, last)| ledger.insert(source, 0..=last));
-        }
-        match self.max_staleness {
-            Some(limit) if ledger.is_some() && version - computed_on > limit => {
-                Err(Error::Stale { computed_on, version, limit })
-            }
-            _ => Ok(ledger),
+        let weights = &*root.weights;
+        match root.model.generation == self.model.generation {
+            true => self.conditions.admit(weights, weights.version, &weights.ledger),
+            false => Ok(None),
         }
     }
 }
@@ -369,7 +384,7 @@ impl fmt::Debug for Push<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Push")
             .field("entries", &self.entries.len())
-            .field("keys", &self.keys)
+            .field("keys", &self.conditions.keys)
             .finish_non_exhaustive()
     }
 }

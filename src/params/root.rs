@@ -11,7 +11,8 @@ use super::tree::Tree;
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::optim::{Optimizer, check_rate};
-use crate::sync::Arc;
+use crate::sync::Ordering::{Acquire, Release};
+use crate::sync::{Arc, AtomicU64};
 
 #[derive(Debug)]
 pub(super) struct Root {
@@ -24,6 +25,20 @@ pub(super) struct Root {
     /// The serial of the last root that made every update computed before it wrong.
     pub(super) reset_at: u64,
     pub(super) history: History,
+    /// The pushes of other threads that the swap of this root applied, each with its version.
+    pub(super) combined: Vec<(Reply, u64)>,
+}
+
+/// Tells a thread the version that another has made of its push.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Reply(Shared<AtomicU64>);
+
+impl Reply {
+    /// The version, once the push has been applied.
+    pub(super) fn version(&self) -> Option<u64> {
+        // Acquire: pairs with `Root::reply`, so the caller's next snapshot has that version.
+        Some(self.0.load(Acquire)).filter(|&version| version != 0)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -87,6 +102,7 @@ impl Root {
             progress: self.progress.clone(),
             model: self.model.clone(),
             history: self.history.clone(),
+            combined: Vec::new(),
             ..*self
         }
     }
@@ -101,6 +117,13 @@ impl Root {
             change(weights);
         });
         Self { model: Shared::new(model), reset_at: next.weights.serial, ..next }
+    }
+
+    /// Tells the pushes that this root applied their versions. It must have won its swap.
+    #[inline]
+    pub(super) fn reply(&self) {
+        // Release: pairs with `Reply::version`.
+        self.combined.iter().for_each(|(reply, version)| reply.0.store(*version, Release));
     }
 
     /// Counts a push that has stepped some tensor, in the root that it makes.
@@ -120,17 +143,19 @@ impl Root {
             progress: self.progress.only(indices),
             model: self.model.clone(),
             history: History::default(),
+            combined: Vec::new(),
             ..*self
         }
     }
 
-    /// The optimizer for the next step of a tensor of `group` that has taken `steps`, with the
-    /// schedule in its rate.
+    /// The optimizer for a tensor of `group` that has taken `steps`, with the schedule in its rate:
+    /// for its next step, or for one that many steps `later`.
     #[inline]
-    pub(super) fn optimizer(&self, group: usize, steps: u64) -> Result<Optimizer> {
+    pub(super) fn optimizer(&self, group: usize, steps: u64, later: u64) -> Result<Optimizer> {
         let settings = &self.model.settings;
         let (optimizer, schedule) = (settings.optimizer(group), &settings.schedule.current);
-        let factor = schedule.factor(if schedule.global { self.global_step } else { steps });
+        let step = if schedule.global { self.global_step } else { steps };
+        let factor = schedule.factor(step.saturating_add(later));
         let rate = optimizer.learning_rate() * factor;
         check_rate(rate).map(|()| optimizer.with_learning_rate(rate))
     }

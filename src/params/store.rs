@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::builder::StoreBuilder;
 use super::claim::{Claim, Seats};
+use super::combine::Requests;
 use super::layout::{TensorId, TensorKey};
 use super::pool::Pool;
 use super::push::{Push, Receipt};
@@ -28,6 +29,7 @@ pub(super) struct Inner {
     pub(super) published: Signal,
     pub(super) seats: Seats,
     pub(super) root_claim: Claim,
+    pub(super) requests: CachePadded<Requests>,
     pub(super) pool: CachePadded<Pool>,
     pub(super) threads: Threads,
     pub(super) workers: Swap<Roster>,
@@ -68,7 +70,7 @@ impl Store {
         &self,
         gradients: impl IntoIterator<Item = (K, V)>,
     ) -> Result<Receipt> {
-        self.prepare().gradients(shorten(gradients)).commit_unkeyed()
+        self.prepare().commit_gradients(shorten(gradients))
     }
 
     /// Begins a push that can carry several gradients, assignments, a scale, keys and more.
@@ -94,6 +96,25 @@ impl Store {
     /// The threads that share each push.
     pub fn threads(&self) -> &Threads {
         &self.0.threads
+    }
+
+    /// Call this before holding the current version for long. The tensors that are being pushed will
+    /// then need a third set of buffers, and mapping its pages would take a push several times as
+    /// long as its pass.
+    pub(crate) fn reserve_spares(&self) {
+        let (shared, root, mut wanted) = (&*self.0, self.0.root.load_full(), Vec::new());
+        let model = root.model.clone();
+        for (index, slot) in model.slots.iter().enumerate() {
+            if shared.seats.is_held(&slot.claim) {
+                let (value, progress) = (root.weights.values.at(index), root.progress.at(index));
+                wanted.push((&slot.weights, value.buffer.len()));
+                wanted.extend(value.average.iter().map(|it| (&slot.averages, it.len())));
+                wanted.extend(progress.moments.iter().map(|it| (&slot.moments, it.len())));
+            }
+        }
+        // Holding it meanwhile would itself keep its buffers from being reused.
+        drop(root);
+        wanted.into_iter().for_each(|(spares, len)| shared.pool.visit(&[]).reserve(spares, len));
     }
 
     /// Frees the spare buffers, and the old versions that nobody holds any more. Pushes do without

@@ -5,8 +5,8 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{Scope, ScopedJoinHandle, scope};
 use std::time::Duration;
 
+use super::Store;
 use super::write::Stage;
-use super::{Receipt, Store};
 use crate::optim::{AdamW, Sgd};
 use crate::sync::Threads;
 
@@ -39,11 +39,11 @@ pub(super) fn reach(stage: Stage) {
 }
 
 /// Starts `push`, and returns when it is frozen at `stage`. The result thaws it.
-fn freeze<'scope>(
+pub(super) fn freeze<'scope, R: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     stage: Stage,
-    push: impl FnOnce() -> Receipt + Send + 'scope,
-) -> impl FnOnce() -> Receipt {
+    push: impl FnOnce() -> R + Send + 'scope,
+) -> impl FnOnce() -> R {
     let ((sprung, frozen), (thawer, thaw)) = (channel(), channel());
     let thread: ScopedJoinHandle<'scope, _> = scope.spawn(move || {
         TRAP.set(Some(Trap { stage, sprung, thaw }));
@@ -144,4 +144,30 @@ fn more_frozen_pushers_than_seats_stop_nobody() {
         (snapshot.get("0").unwrap(), snapshot.get("139").unwrap()),
         (&[-2.0][..], &[-1.0][..])
     );
+}
+
+#[test]
+fn a_save_beside_a_push_brings_the_buffers_that_the_next_push_needs() {
+    const LEN: usize = 1 << 15;
+    let builder = Store::builder().tensor("w", [LEN], [0.0; LEN]).tensor("idle", [LEN], [0.0; LEN]);
+    let store = &builder.optimizer(AdamW::new(0.1)).build().unwrap();
+    let push = || store.push([("w", &[1.0; LEN])]).unwrap();
+    let held = || {
+        let memory = store.stats().memory;
+        memory.live_bytes + memory.pooled_bytes + memory.pinned_bytes
+    };
+    push();
+    let steady = held();
+    store.reserve_spares();
+    assert_eq!(held(), steady, "with no push in flight, it brings nothing");
+
+    let _saving = scope(|scope| {
+        let thaw = freeze(scope, Stage::Computing, push);
+        store.reserve_spares();
+        (store.to_builder(), thaw())
+    });
+    let brought = held();
+    assert_eq!((brought - steady) / (4 * LEN as u64), 3, "the weights and moments of one tensor");
+    (0..3).for_each(|_| _ = push());
+    assert_eq!(held(), brought);
 }

@@ -5,33 +5,32 @@
 
 use std::iter::Peekable;
 
+use smallvec::SmallVec;
+
 use crate::sync::{Arc, LOOM};
 
 const BITS: u32 = if LOOM { 1 } else { 4 };
 const FAN: usize = 1 << BITS;
+/// So many items take no allocation.
+const INLINE: usize = 2;
 
-#[derive(Debug)]
-pub(super) struct Tree<T> {
-    top: Option<Arc<Node<T>>>,
-    /// The bits of an index that the nodes below the top consume.
-    shift: u32,
+#[derive(Clone, Debug)]
+pub(super) enum Tree<T> {
+    /// No more items than a leaf holds. A copy of so few costs less than a node to share them.
+    Flat(SmallVec<[Option<T>; INLINE]>),
+    /// `shift` is the bits of an index that the nodes below the top consume.
+    Nested { top: Option<Arc<Node<T>>>, shift: u32 },
 }
 
 #[derive(Debug)]
-enum Node<T> {
+pub(super) enum Node<T> {
     Leaf([Option<T>; FAN]),
     Branch([Option<Arc<Node<T>>>; FAN]),
 }
 
 impl<T> Default for Tree<T> {
     fn default() -> Self {
-        Self { top: None, shift: 0 }
-    }
-}
-
-impl<T> Clone for Tree<T> {
-    fn clone(&self) -> Self {
-        Self { top: self.top.clone(), shift: self.shift }
+        Self::Flat(SmallVec::new())
     }
 }
 
@@ -39,46 +38,82 @@ impl<T: Clone> Tree<T> {
     /// The item at `index`, which must have been set.
     #[inline]
     pub(super) fn at(&self, index: usize) -> &T {
-        let (mut node, mut shift) = (&self.top, self.shift);
-        loop {
-            match node.as_deref() {
-                Some(Node::Branch(children)) => node = &children[(index >> shift) % FAN],
-                Some(Node::Leaf(items)) => match &items[index % FAN] {
-                    Some(item) => return item,
-                    None => break,
-                },
-                None => break,
-            }
-            shift -= BITS;
-        }
-        unreachable!("every tensor of a layout has an item")
+        let item = match self {
+            Self::Flat(items) => items[index].as_ref(),
+            Self::Nested { top, shift } => find(top, *shift, index),
+        };
+        item.expect("every tensor of a layout has an item")
     }
 
     /// A copy with room for `len` items, and with `changes`, whose indices ascend.
+    #[inline(always)]
     pub(super) fn with(&self, len: usize, changes: impl Iterator<Item = (usize, T)>) -> Self {
-        if len.saturating_sub(1) >> self.shift >= FAN {
-            let mut children = [const { None }; FAN];
-            children[0].clone_from(&self.top);
-            let top = Some(Arc::new(Node::Branch(children)));
-            return Self { top, shift: self.shift + BITS }.with(len, changes);
+        let (Self::Flat(old), ..=FAN) = (self, len) else { return self.nested_with(len, changes) };
+        let kept = |at: usize| old.get(at).cloned().flatten();
+        let mut items = if len <= INLINE { SmallVec::new() } else { SmallVec::with_capacity(len) };
+        for (index, item) in changes {
+            while items.len() < index {
+                items.push(kept(items.len()));
+            }
+            items.push(Some(item));
+        }
+        while items.len() < len {
+            items.push(kept(items.len()));
+        }
+        Self::Flat(items)
+    }
+
+    #[inline(never)]
+    fn nested_with(&self, len: usize, changes: impl Iterator<Item = (usize, T)>) -> Self {
+        let (mut top, mut shift) = match self {
+            Self::Flat(items) => {
+                let leaf = Node::Leaf(std::array::from_fn(|at| items.get(at).cloned().flatten()));
+                (Some(Arc::new(leaf)), 0)
+            }
+            Self::Nested { top, shift } => (top.clone(), *shift),
+        };
+        while len.saturating_sub(1) >> shift >= FAN {
+            let children = std::array::from_fn(|at| top.take_if(|_| at == 0));
+            (top, shift) = (Some(Arc::new(Node::Branch(children))), shift + BITS);
         }
         let mut changes = changes.peekable();
-        if changes.peek().is_none() {
-            return self.clone();
+        if changes.peek().is_some() {
+            top = Some(rebuild(top.as_deref(), 0, shift, &mut changes));
         }
-        let top = Some(rebuild(self.top.as_deref(), 0, self.shift, &mut changes));
-        Self { top, shift: self.shift }
+        Self::Nested { top, shift }
     }
 
     /// A copy with only the items at `indices`, which ascend.
     pub(super) fn only(&self, indices: impl Iterator<Item = usize>) -> Self {
-        let empty = Self { top: None, shift: self.shift };
+        let empty = match *self {
+            Self::Flat(_) => Self::default(),
+            Self::Nested { shift, .. } => Self::Nested { top: None, shift },
+        };
         empty.with(0, indices.map(|index| (index, self.at(index).clone())))
     }
 
-    /// Drops the tree, handing `each` the items of those nodes that no other tree shares.
-    pub(super) fn dismantle(self, mut each: impl FnMut(usize, T)) {
-        dismantle(self.top, 0, self.shift, &mut each);
+    /// Empties the tree, handing `each` the items that are not in a node that another tree shares.
+    #[inline(always)]
+    pub(super) fn dismantle(&mut self, mut each: impl FnMut(usize, T)) {
+        match self {
+            Self::Flat(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    item.take().into_iter().for_each(|item| each(index, item));
+                }
+            }
+            Self::Nested { top, shift } => dismantle(top.take(), 0, *shift, &mut each),
+        }
+    }
+}
+
+#[inline]
+fn find<T>(mut node: &Option<Arc<Node<T>>>, mut shift: u32, index: usize) -> Option<&T> {
+    loop {
+        match node.as_deref()? {
+            Node::Branch(children) => node = &children[(index >> shift) % FAN],
+            Node::Leaf(items) => return items[index % FAN].as_ref(),
+        }
+        shift -= BITS;
     }
 }
 
@@ -143,13 +178,14 @@ mod tests {
         let mut copies = vec![(Tree::default(), Vec::new())];
         for _ in 0..200 {
             let (tree, mut plain) = copies[rng.usize(copies.len() / 2..copies.len())].clone();
-            let (old_len, len) = (plain.len(), plain.len() + rng.usize(..300) * rng.usize(..2));
+            let (old_len, len) =
+                (plain.len(), plain.len() + rng.usize(..300) * rng.usize(..2) / rng.usize(1..60));
             plain.resize(len, 0);
             let changed: Vec<_> = (0..len).filter(|&i| i >= old_len || rng.u8(..50) == 0).collect();
             changed.iter().for_each(|&index| plain[index] = rng.u32(..));
             copies.push((tree.with(len, changed.iter().map(|&i| (i, plain[i]))), plain));
         }
-        for (tree, plain) in copies {
+        for (mut tree, plain) in copies {
             assert!(plain.iter().enumerate().all(|(index, item)| tree.at(index) == item));
             tree.dismantle(|index, item| assert_eq!(item, plain[index]));
         }
@@ -157,7 +193,7 @@ mod tests {
 
     #[test]
     fn dismantling_yields_only_the_leaves_that_were_replaced() {
-        let old = Tree::default().with(1000, (0..1000).map(|index| (index, index)));
+        let mut old = Tree::default().with(1000, (0..1000).map(|index| (index, index)));
         let new = old.with(1000, [(500, 0)].into_iter());
         let mut yielded = Vec::new();
         old.dismantle(|index, _| yielded.push(index));

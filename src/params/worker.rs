@@ -138,7 +138,7 @@ impl Worker {
         &self,
         gradients: impl IntoIterator<Item = (K, V)>,
     ) -> Result<Receipt> {
-        self.prepare().gradients(shorten(gradients)).commit_unkeyed()
+        self.prepare().commit_gradients(shorten(gradients))
     }
 
     /// As [`Store::prepare`], computed on the last pull.

@@ -6,7 +6,7 @@
 
 use std::sync::Arc as Shared;
 
-use super::claim::Token;
+use super::claim::{Claim, Token};
 use super::root::{Model, Root};
 use super::store::Store;
 use crate::error::Result;
@@ -19,8 +19,10 @@ const LOSSES: u32 = 2;
 /// The points between the steps of a write, at which tests freeze it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
+    Posted,
     Claimed,
     Loaded,
+    Gathered,
     Computing,
     Built,
     Announced,
@@ -40,6 +42,18 @@ pub(super) trait Write {
     /// The indices of the tensors to claim, ascending.
     fn tensors(&self) -> impl Iterator<Item = usize>;
 
+    /// Waits for its first `claim`, which another writer has. Gives the new version instead, if that
+    /// writer has made it.
+    fn wait_for(&mut self, claim: &Claim, token: &Token<'_>) -> Option<u64> {
+        token.take(claim, true);
+        None
+    }
+
+    /// Whether writers of other tensors should hold back for it, since a lost swap would cost much.
+    fn wants_root(&mut self) -> bool {
+        false
+    }
+
     /// Does ahead what it can of `build`, without holding the whole root meanwhile. Says
     /// whether that was anything.
     fn work_ahead(&mut self, _current: &Swap<Root>, _token: &Token<'_>) -> Result<bool> {
@@ -47,7 +61,7 @@ pub(super) trait Write {
     }
 
     /// The root that should follow `root`, or none if nothing is to change.
-    fn build(&mut self, root: &Root, token: &Token<'_>) -> Result<Option<Root>>;
+    fn build(&mut self, root: &Root, token: &Token<'_>) -> Result<Option<Arc<Root>>>;
 
     /// Takes back what it can use again from `next`, a root of its making that lost the swap.
     fn lost(&mut self, _next: &Root) {}
@@ -66,16 +80,22 @@ impl Store {
         let (mut losses, mut tokens, mut requeued) = (0, 0..u32::MAX, false);
         loop {
             // No root is held while waiting, so a queue of writers pins no memory.
-            let held = token.take().filter(Token::is_live).unwrap_or_else(|| {
-                let token = shared.seats.token(tokens.next().unwrap_or(u32::MAX));
-                token.take(write.tensors().map(|index| &model.slots[index].claim));
-                token
-            });
-            let token = token.insert(held);
-            if losses < LOSSES {
-                token.defer_to(&shared.root_claim);
+            if !token.as_ref().is_some_and(Token::is_live) {
+                let token = token.insert(shared.seats.token(tokens.next().unwrap_or(u32::MAX)));
+                let claim = |index: usize| &model.slots[index].claim;
+                let first = write.tensors().next().map(claim);
+                if let Some(first) = first.filter(|first| !token.try_take(first, true))
+                    && let Some(version) = write.wait_for(first, token)
+                {
+                    return Ok(Some(version));
+                }
+                write.tensors().skip(1).for_each(|index| token.take(claim(index), false));
+            }
+            let token = token.as_ref().expect("it has just been given one");
+            if write.wants_root() || losses >= LOSSES {
+                token.take(&shared.root_claim, true);
             } else {
-                token.take([&shared.root_claim]);
+                token.defer_to(&shared.root_claim);
             }
             reach(Stage::Claimed);
 
@@ -87,9 +107,13 @@ impl Store {
                 continue;
             }
             let root = shared.root.load_full();
+            // Before it can be replaced, so that no push that it applied is forgotten.
+            root.reply();
             reach(Stage::Loaded);
             let Some(next) = write.build(&root, token)? else { return Ok(None) };
-            let (serial, version) = (next.weights.serial, next.weights.version);
+            // The pushes that it has combined come after its own.
+            let (serial, version) =
+                (next.weights.serial, next.weights.version - next.combined.len() as u64);
             reach(Stage::Built);
 
             // Before the swap, so that a cached snapshot whose serial is the one announced is
@@ -97,10 +121,10 @@ impl Store {
             // Relaxed: the swap releases it to whoever sees the new root.
             shared.announced.fetch_max(serial, Ordering::Relaxed);
             reach(Stage::Announced);
-            let next = Arc::new(next);
             if shared.root.compare_and_swap(&root, next.clone()) {
-                drop(next);
                 reach(Stage::Swapped);
+                next.reply();
+                drop(next);
                 shared.published.notify();
                 // While the claims are still held, so that the next writer finds the buffers.
                 shared.pool.visit(&model.slots).retire(root);

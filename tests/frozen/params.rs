@@ -41,6 +41,25 @@ fn snapshots_pulls_and_pushes() {
     });
 }
 
+/// A third thread pushes nonstop, so that the frozen one is often its combiner, or has posted.
+#[test]
+fn pushes_that_are_combined() {
+    let ones = vec![1.0; 40_000];
+    let (store, pushes) = (builder(ones.len()).build().unwrap(), AtomicU64::new(0));
+    let round = || {
+        store.push([("a", &ones[..]), ("b", &ones[..1])]).unwrap();
+        pushes.fetch_add(1, Relaxed);
+        assert_whole(&store.snapshot());
+    };
+    std::thread::scope(|scope| {
+        let freezes = scope.spawn(|| never_held_up(|_| &round));
+        while !freezes.is_finished() {
+            round();
+        }
+    });
+    assert_eq!(store.version(), pushes.into_inner());
+}
+
 #[test]
 fn pushes_to_different_tensors() {
     let (store, pushes) = (&builder(1).build().unwrap(), &[0, 0].map(AtomicU64::new));

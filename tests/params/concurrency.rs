@@ -140,3 +140,31 @@ fn pushes_additions_and_rate_changes_lose_nothing_to_each_other() {
     );
     assert!(snapshot.tensors()[2..].iter().all(|it| snapshot.get(it.id()).unwrap() == [-1.0]));
 }
+
+/// Pushes of the whole model are the ones that get combined.
+#[test]
+fn whole_pushes_in_tight_loops_replay_to_the_same_bits_and_all_get_their_turn() {
+    let gradient = |rank: usize| Vec::from_iter((0..33_000).map(|at| ((at + rank) % 7) as f32));
+    let gradients = &Vec::from_iter((0..6).map(gradient));
+    let push = |store: &Store, rank: usize| {
+        let tensors = SIZES.iter().enumerate();
+        store.push(tensors.map(|(i, &len)| (i.to_string(), &gradients[rank][..len]))).unwrap()
+    };
+    let (store, served) = (&build(None, 1), &AtomicU64::new(0));
+    let pushes: BTreeMap<_, _> = thread::scope(|scope| {
+        // Each goes on until all have had 30 turns.
+        let work = move |rank| {
+            let receipts = (1..).map_while(|turn| {
+                let receipt = (served.load(Relaxed) < 6).then(|| push(store, rank))?;
+                served.fetch_add(u64::from(turn == 30), Relaxed);
+                Some((receipt.version(), (rank, receipt)))
+            });
+            Vec::from_iter(receipts)
+        };
+        let threads = Vec::from_iter((0..6).map(|rank| scope.spawn(move || work(rank))));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    let replay = build(None, 1);
+    pushes.into_values().for_each(|(rank, receipt)| assert_eq!(push(&replay, rank), receipt));
+    assert_eq!(digest(&store.snapshot()), digest(&replay.snapshot()));
+}

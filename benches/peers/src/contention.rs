@@ -1,44 +1,24 @@
 //! What pushers cost each other.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Barrier};
 use std::thread;
 
 use paceline::optim::Schedule;
 use paceline::params::{Gradients, Store};
 
+use crate::Result;
 use crate::measure::{beside, quantile, race, repeat, seconds};
 use crate::optim::random;
 use crate::push::{model, pusher};
 use crate::report::{Report, Target};
-use crate::{Result, limits};
+use crate::team::team;
 
 fn whole_gradient(store: &Store) -> Result<Gradients> {
     let mut gradients = store.new_gradients()?;
     let values = gradients.as_mut_slice();
     values.copy_from_slice(&random(values.len()));
     Ok(gradients)
-}
-
-/// A contender in which the `members` share the turns, each on a thread of its own.
-fn team(mut members: Vec<impl FnMut() + Send>) -> impl FnMut(u64) -> f64 {
-    move |count| {
-        // Enough for starting the threads not to show. Relaxed: the counter only deals out work.
-        let (turns, done) = (4 * count, &AtomicU64::new(0));
-        let all = || {
-            thread::scope(|scope| {
-                for member in &mut members {
-                    scope.spawn(move || {
-                        while done.fetch_add(1, Ordering::Relaxed) < turns {
-                            member();
-                        }
-                    });
-                }
-            });
-        };
-        seconds(all) / 4.0
-    }
 }
 
 /// A team with a pusher for each of `tensors`, given by store and index. They share one gradient.
@@ -52,16 +32,6 @@ fn pushing(tensors: &[(&Store, usize)]) -> impl FnMut(u64) -> f64 + use<> {
 }
 
 pub fn pushers(report: &mut Report) -> Result {
-    let store = &model(1, 1 << 20).build()?;
-    let [eight, one, moved] = race([
-        &mut pushing(&[(store, 0); 8]),
-        &mut pushing(&[(store, 0)]),
-        &mut limits::on_each_core(limits::pass_to_copy(1 << 20)),
-    ]);
-    let work = "8 pushers on one 1M model, a push";
-    report.time(work, eight, "one pusher", one, Target::Ahead(0.75));
-    report.limit(work, eight, "a pass that only adds, on each core in turn", moved);
-
     let (store, other) = (&model(2, 1 << 19).build()?, &model(2, 1 << 19).build()?);
     let [two, one, apart] = race([
         &mut pushing(&[(store, 0), (store, 1)]),

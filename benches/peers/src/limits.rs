@@ -1,13 +1,10 @@
 //! What the hardware allows: the unavoidable part of some work, with all else left out.
 
 use std::hint::black_box;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use arc_swap::ArcSwap;
-use crossbeam_queue::ArrayQueue;
-use paceline::clock::{Clock, Time};
 use paceline::params::Gradients;
 
 use crate::measure::repeat;

@@ -16,6 +16,7 @@ mod grpc;
 mod heap;
 mod instructions;
 mod limits;
+mod lock;
 mod measure;
 mod model;
 mod monitor;
@@ -52,6 +53,10 @@ const SECTIONS: &[(&str, Section)] = &[
     ("instructions", instructions::narrower),
     ("submit", push::submit),
     ("snapshot", read::snapshot),
+    ("lock", lock::tight),
+    ("lock-computing", lock::computing),
+    ("lock-waits", lock::waits),
+    ("lock-save", lock::during_a_save),
     ("pushers", contention::pushers),
     ("follow", publish::take),
     #[cfg(feature = "iceoryx2")]

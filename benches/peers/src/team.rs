@@ -20,10 +20,10 @@ pub fn thread_counts() -> Vec<usize> {
 /// A contender in which the `members` share the operations, each on a thread of its own.
 pub fn team(mut members: Vec<impl FnMut() + Send>) -> impl FnMut(u64) -> f64 {
     move |count| {
-        // Enough for the last stragglers not to show. They are dealt in batches, so that the
-        // counter costs little. Relaxed: it only deals out work.
-        let (total, dealt) = (count * members.len() as u64, &AtomicU64::new(0));
-        let (batch, start) = ((count / 64).clamp(1, 256), &Barrier::new(members.len()));
+        // Enough for every member to have some. They are dealt in batches, so that the counter
+        // costs little. Relaxed: it only deals out work.
+        let (total, dealt) = ((2 * count).max(4 * members.len() as u64), &AtomicU64::new(0));
+        let (batch, start) = ((count / 256).clamp(1, 256), &Barrier::new(members.len()));
         let spans = thread::scope(|scope| {
             let threads = Vec::from_iter(members.iter_mut().map(|member| {
                 scope.spawn(move || {
@@ -38,6 +38,6 @@ pub fn team(mut members: Vec<impl FnMut() + Send>) -> impl FnMut(u64) -> f64 {
             Vec::from_iter(threads.into_iter().map(|thread| thread.join().unwrap()))
         });
         let (began, ended) = (spans.iter().map(|it| it.0).min(), spans.iter().map(|it| it.1).max());
-        (ended.unwrap() - began.unwrap()).as_secs_f64() / members.len() as f64
+        (ended.unwrap() - began.unwrap()).as_secs_f64() * count as f64 / total as f64
     }
 }

@@ -4,6 +4,7 @@ mod background;
 mod barrier;
 mod clock;
 mod collective;
+mod combining;
 mod commits;
 mod embedding;
 mod fleet;

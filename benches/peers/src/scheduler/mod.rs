@@ -18,7 +18,7 @@ const MEMORY: u64 = 80 << 30;
 const JOB_BYTES: u64 = 1 << 20;
 const CAPACITY: usize = 1_000;
 
-pub(crate) fn fleet(devices: usize) -> Result<Fleet> {
+fn fleet(devices: usize) -> Result<Fleet> {
     let fleet = Fleet::new();
     for name in 0..devices {
         fleet
