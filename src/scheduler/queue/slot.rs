@@ -22,9 +22,8 @@ impl<I> Slot<I> {
     #[inline]
     pub(super) fn set(&self, item: Weak<I>) -> Result<(), Weak<I>> {
         let pointer = item.into_raw().cast_mut();
-        // Release: pairs with `get`. Acquire: pairs with the winner's release, so that whoever sees
-        // the loser's next slot filled finds this one filled too.
-        let found = self.0.compare_exchange(null_mut(), pointer, Release, Acquire);
+        // Release: pairs with `get`. A thread that loses reads nothing through the pointer.
+        let found = self.0.compare_exchange(null_mut(), pointer, Release, Relaxed);
         // SAFETY: the pointer was not stored, so its count is still this call's.
         found.map(drop).map_err(|_| unsafe { Weak::from_raw(pointer) })
     }
