@@ -6,6 +6,7 @@ timm, and for `step` the packages of benches/peers.
 """
 
 import argparse
+import functools
 import multiprocessing
 import os
 import resource
@@ -72,14 +73,20 @@ def contender(name: str, params: list[nn.Parameter]) -> Work:
     return lambda: (nn.utils.clip_grad_norm_(params, 1.0), optimizer.step())
 
 
-def native_call(step: Any, params: list[Any]) -> Work:
-    """The step in Rust, with none of the Python around it."""
+def native_call(step: Any, params: list[Any], parks: bool = True) -> Work:
+    """The step in Rust, with none of the Python around it. It `parks` PyTorch's threads, or not."""
     step()
     optimizer = step.__self__
     rule, bindings = _native.Rule("AdamW", optimizer.param_groups[0]), optimizer._bindings
     entries = [(bindings[id(it)].native, rule, it.grad.data_ptr(), 0) for it in params]
     size = sum(it.numel() for it in params)
-    return lambda: _native.run_step(entries, threads_for(size), 1.0, True, None)
+    unparked = functools.cache(lambda count: _native.Threads(count, 0))
+
+    def call() -> float:
+        threads = threads_for(size) if parks else unparked(torch.get_num_threads())
+        return _native.run_step(entries, threads, 1.0, True, None)
+
+    return call
 
 
 def race(works: dict[str, Work], seconds: float, repeats: int) -> dict[str, float]:
@@ -107,6 +114,7 @@ def steps(model: Model) -> dict[str, Work]:
     params, _ = peers.parameters(sizes)
     works = {name: contender(name, params) for name in ["pytorch", *FORMATS]}
     works |= {f"{name} in Rust": native_call(works[name], params) for name in FORMATS}
+    works["f32 in Rust, unparked"] = native_call(works["f32"], params, parks=False)
     return works | {"pytorch's kernel": peers.fused(sizes), "deepspeed": peers.deepspeed(sizes)}
 
 

@@ -12,6 +12,7 @@ from helpers import assert_close, assert_same, ours, parameters, theirs, torch_t
 from paceline.torch._threads import SHARED_WEIGHTS
 from torch.nn import Parameter
 from torch.optim import lr_scheduler
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 
 def network():
@@ -105,6 +106,18 @@ def test_each_hook_runs_once():
     train(optimizer, [0])
     optimizer.load_state_dict(optimizer.state_dict())
     assert calls == kinds
+
+
+def test_a_global_hook_runs_once_also_for_a_subclass():
+    class Subclass(paceline.torch.AdamW):
+        def step(self, closure=None):
+            return super().step(closure)
+
+    calls = []
+    with register_optimizer_step_post_hook(lambda it, *_: calls.append(type(it))):
+        for cls in paceline.torch.AdamW, Subclass:
+            train(cls(parameters()), [0])
+    assert calls == [paceline.torch.AdamW, Subclass]
 
 
 def test_the_profiler_sees_a_step():

@@ -53,8 +53,8 @@ class Binding:
 
         self.size = self.weights.numel()
         columns = [span(column) for column in self._columns.values()]
-        number, step = FLOATS[self.weights.dtype], self._step.data_ptr()
-        self.native = _native.Param(label, span(self.stepped), number, columns, step)
+        self._float, step = FLOATS[self.weights.dtype], self._step.data_ptr()
+        self.native = _native.Param(label, span(self.stepped), self._float, columns, step)
         self._layout = rule.layout()
         self._address, self._dtype = self.weights.data_ptr(), self.weights.dtype
         self._shape, self._strides = self.weights.shape, self.weights.stride()
@@ -87,8 +87,8 @@ class Binding:
                 return False
         return True
 
-    def readable(self, gradient: Tensor) -> Tensor:
-        """`gradient`, or a copy of it, laid out as the weights that are stepped."""
+    def readable(self, gradient: Tensor) -> tuple[Tensor, int, int]:
+        """`gradient` or a copy, laid out as the stepped weights; its address; and its type."""
         if (
             type(gradient) is Tensor
             and gradient.is_cpu
@@ -96,18 +96,19 @@ class Binding:
             and gradient.layout is torch.strided
             and gradient.shape == self._shape
             and gradient.stride() == self._stepped_strides
-            and not gradient.data_ptr() & 3
+            and not (address := gradient.data_ptr()) & 3
             and not gradient.is_neg()
         ):
-            return gradient
+            return gradient, address, self._float
         what = f"the gradient of {self.label}"
         require_supported(gradient, what)
         if gradient.shape != self._shape:
             shapes = f"{tuple(gradient.shape)}, expected {tuple(self._shape)}"
             raise InvalidError(f"{what} has the shape {shapes}")
-        if lies_like(gradient, self.stepped):
-            return gradient
-        return torch.empty_like(self.stepped, dtype=gradient.dtype).copy_(gradient.detach())
+        if not lies_like(gradient, self.stepped):
+            copy = torch.empty_like(self.stepped, dtype=gradient.dtype)
+            gradient = copy.copy_(gradient.detach())
+        return gradient, gradient.data_ptr(), FLOATS[gradient.dtype]
 
 
 def _require_alone(param: Tensor, label: str, others: Iterable[Tensor]) -> None:

@@ -13,6 +13,7 @@ from torch.optim.optimizer import ParamsT
 from .. import _native
 from .._errors import InvalidError, NonFiniteError
 from ._binding import Binding
+from ._hooks import with_hooks
 from ._memory import FLOATS, require_supported
 from ._sharding import local, local_gradient, owning_partition, total_squares
 from ._state import State, conform
@@ -101,16 +102,23 @@ class Optimizer(torch.optim.Optimizer):
     @overload
     def step(self, closure: Callable[[], Loss]) -> Loss: ...
 
+    @with_hooks
     def step(self, closure: Callable[[], Loss] | None = None) -> Loss | None:
         """Steps every parameter that has a gradient. The gradients themselves are not changed."""
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        self._step()
+        if torch.compiler.is_compiling():
+            self._step_uncompiled()
+        else:
+            self._step()
         return loss
 
     @torch._disable_dynamo
+    def _step_uncompiled(self) -> None:
+        self._step()
+
     def _step(self) -> None:
         # The parameters that this step gives their first state.
         fresh: list[Tensor] = []
@@ -130,11 +138,14 @@ class Optimizer(torch.optim.Optimizer):
             self.skipped_steps += 1
             if self.skipped_steps == 1:
                 message = f"skipped a step: {error}. `skipped_steps` counts any more"
-                warnings.warn(message, RuntimeWarning, stacklevel=6)
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def _step_natively(self, fresh: list[Tensor]) -> None:
-        entries, params, gradients, staged = [], [], [], []
+        entries, params, staged = [], [], []
+        # Each gradient, so that a copy lasts until the step is over.
+        gradients = []
         size, spans_ranks, stateless = 0, self._partition is not None, State()
+        binding_of, state_of = self._bindings.get, self.state.get
         for number, group in enumerate(self.param_groups):
             rule = _native.Rule(self._rule, group)
             layout = rule.layout()
@@ -142,18 +153,18 @@ class Optimizer(torch.optim.Optimizer):
                 gradient = param.grad
                 if gradient is None:
                     continue
-                binding = self._bindings.get(id(param))
-                if binding is None or not binding.matches(self.state.get(param, stateless), layout):
+                binding = binding_of(id(param))
+                if binding is None or not binding.matches(state_of(param, stateless), layout):
                     binding = self._bind(param, rule, _label(group, number, index), fresh)
                 if binding.is_sharded:
                     spans_ranks, gradient = True, local_gradient(param)
                 if binding.is_staged:
                     binding.stepped.copy_(binding.weights)
                     staged.append(binding)
-                gradient = binding.readable(gradient)
-                entries.append((binding.native, rule, gradient.data_ptr(), FLOATS[gradient.dtype]))
+                gradient, address, float_number = binding.readable(gradient)
+                entries.append((binding.native, rule, address, float_number))
                 params.append(param)
-                gradients.append(gradient)  # so that a copy lasts until the step is over
+                gradients.append(gradient)
                 size += binding.size
         if len(set(map(id, params))) < len(params):
             raise InvalidError("a parameter is listed twice, so its weights overlap in memory")
@@ -194,7 +205,9 @@ class Optimizer(torch.optim.Optimizer):
         for group, param, label in self._labelled():
             state = self.state.get(param)
             if state and local(param).is_cpu and param.dtype in FLOATS:
-                self.state[param] = conform(state, param, _native.Rule(self._rule, group), label)
+                conformed = conform(state, param, _native.Rule(self._rule, group), label)
+                state.clear()
+                state.update(conformed)
         return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ import torch
 from .. import _native
 
 # With fewer weights than this, waking other threads takes longer than it saves.
-SHARED_WEIGHTS = 1 << 19
+SHARED_WEIGHTS = 1 << 18
 
 ALONE = _native.Threads(1, 0)
 _IMPORTED_IN = os.getpid()
