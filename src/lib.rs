@@ -70,6 +70,7 @@ pub use sync::Threads;
 #[doc = include_str!("../docs/checkpoints.md")]
 #[doc = include_str!("../docs/cluster.md")]
 #[doc = include_str!("../docs/collective.md")]
+#[doc = include_str!("../docs/compact.md")]
 #[doc = include_str!("../docs/getting-started.md")]
 #[doc = include_str!("../docs/scheduler.md")]
 #[doc = include_str!("../docs/table.md")]

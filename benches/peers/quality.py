@@ -94,14 +94,14 @@ def prose() -> str:
 
 
 class Transformer(nn.Module):
-    """Predicts the next of 64 bytes, with two layers of width 64."""
+    """Predicts the next of 32 bytes, with two layers of width 64."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.tokens, self.positions = nn.Embedding(256, 64), nn.Parameter(torch.randn(64, 64))
+        self.tokens, self.positions = nn.Embedding(256, 64), nn.Parameter(torch.randn(32, 64))
         layer = nn.TransformerEncoderLayer(64, 4, 256, 0, "gelu", batch_first=True, norm_first=True)
         self.layers = nn.TransformerEncoder(layer, 2, nn.LayerNorm(64), enable_nested_tensor=False)
-        self.head, self.mask = nn.Linear(64, 256), nn.Transformer.generate_square_subsequent_mask(64)
+        self.head, self.mask = nn.Linear(64, 256), nn.Transformer.generate_square_subsequent_mask(32)
 
     def forward(self, rows: Tensor) -> Tensor:
         hidden = self.layers(self.tokens(rows[:, :-1]) + self.positions, self.mask, is_causal=True)
@@ -109,7 +109,7 @@ class Transformer(nn.Module):
 
 
 def language() -> Callable[[], Task]:
-    rows = torch.tensor(list(prose().encode())).unfold(0, 65, 65)
+    rows = torch.tensor(list(prose().encode())).unfold(0, 33, 33)
     held_out = torch.arange(len(rows)) % 16 == 0
     train, test = rows[~held_out], rows[held_out]
 
@@ -170,7 +170,7 @@ def main() -> None:
     torch.set_num_threads(1)
     checks = {
         "fashion": lambda: compare("Fashion-MNIST", fashion(), 3000),
-        "language": lambda: compare("transformer", language(), 1500),
+        "language": lambda: compare("transformer", language(), 1000),
         "distilgpt2": distilgpt2,
     }
     for name in sys.argv[2:] or checks:

@@ -83,7 +83,7 @@ impl Workload {
         &self,
         report: &mut Report,
         threads: usize,
-        peer: Python,
+        peer: Process,
         name: &str,
         targets: [Target; 2],
     ) {
