@@ -201,7 +201,8 @@ impl<'a> Posting<'a> {
                 store.root.load().reply();
             }
         }
-        self.reply.version()
+        // The combiner may have frozen before it woke those that wait for a new version.
+        self.reply.version().inspect(|_| store.published.notify())
     }
 }
 

@@ -4,7 +4,8 @@
 //! comes free goes to whoever asks first, which is mostly its last holder, until a waiter *insists*.
 //! One waiter at a time is the claim's *heir*, and looks at it often; the rest sleep, and leave the
 //! cores to the holder. The heir insists after a *slice* of time, and any other waiter takes its
-//! place and insists after many slices. Nobody passes one that insists, so nobody starves.
+//! place and insists after many slices. Nobody passes one that insists. Waiters that are overdue
+//! together race for that place, so they get their turns in no set order.
 //!
 //! A waiter that sees no beat of the writer ahead for [`PATIENCE`] ends that writer's token. It beats
 //! too, so that those behind it do not take it for frozen. Each time a write is revoked, others'

@@ -117,7 +117,7 @@ impl Store {
             reach(Stage::Built);
 
             // Before the swap, so that a cached snapshot whose serial is the one announced is
-            // certainly current. If the swap fails, another writer has published this serial.
+            // certainly current. If the swap fails, this serial is published, or the next to be.
             // Relaxed: the swap releases it to whoever sees the new root.
             shared.announced.fetch_max(serial, Ordering::Relaxed);
             reach(Stage::Announced);

@@ -221,6 +221,20 @@ fn a_combiner_frozen_at_any_stage_stops_no_owner_and_nothing_applies_twice() {
 }
 
 #[test]
+fn a_push_that_a_frozen_combiner_has_applied_wakes_those_that_wait() {
+    let (store, ones) = (&builder(Sgd::new(1.0)).build().unwrap(), &vec![1.0; TENSORS[1].1]);
+    let (first, (woken, wakes)) = (store.snapshot(), std::sync::mpsc::channel());
+    let patience = std::time::Duration::from_secs(60);
+    scope(|scope| {
+        scope.spawn(move || woken.send(store.wait_newer(&first, 2 * patience).unwrap().version()));
+        let owner = post(scope, whole(store, ones));
+        let combiner = freeze(scope, Stage::Swapped, || whole(store, ones).commit());
+        let (applied, seen) = (version(owner()), wakes.recv_timeout(patience));
+        assert_eq!((version(combiner()), applied, seen), (1, 2, Ok(2)));
+    });
+}
+
+#[test]
 fn copies_are_reused_and_trimmed() {
     let (store, ones) = (&builder(Sgd::new(1.0)).build().unwrap(), &vec![1.0; TENSORS[1].1]);
     let pooled = [(); 3].map(|()| {
