@@ -27,7 +27,7 @@ def flat(sizes: str) -> str:
 
 def parameters(sizes: str) -> tuple[list[torch.nn.Parameter], list[Tensor]]:
     weights, gradients = list(map(torch.nn.Parameter, random(sizes))), random(sizes)
-    for weight, gradient in zip(weights, gradients):
+    for weight, gradient in zip(weights, gradients, strict=True):
         weight.grad = gradient
     return weights, gradients
 
@@ -106,7 +106,7 @@ def eager_lion(weights: list[torch.nn.Parameter], gradients: list[Tensor]) -> Wo
     means, signs = ([torch.zeros_like(it) for it in gradients] for _ in range(2))
 
     def step() -> None:
-        for weight, gradient, mean, sign in zip(weights, gradients, means, signs):
+        for weight, gradient, mean, sign in zip(weights, gradients, means, signs, strict=True):
             weight.data.add_(torch.lerp(mean, gradient, 0.1, out=sign).sign_(), alpha=-1e-4)
             mean.lerp_(gradient, 0.01)
 
@@ -133,7 +133,9 @@ def eager(argument: str) -> Work:
     return clipped(gradients, fastest(step(False), step(True)))
 
 
-def formula(name: str, w: Tensor, g: Tensor, scale: Tensor, m: Tensor, v: Tensor, x: Tensor) -> None:
+def formula(
+    name: str, w: Tensor, g: Tensor, scale: Tensor, m: Tensor, v: Tensor, x: Tensor
+) -> None:
     """Each rule at a late step, where its coefficients no longer change."""
     g = g.float() * scale
     if name == "Lion":

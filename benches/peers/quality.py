@@ -45,8 +45,10 @@ class AdamW:
         fields = ctypes.byref(Field(MOMENT_BITS, bits))
         self.call("add_group", ADAMW, c_double(0), fields, c_size_t(1), None)
         self.call("set_clip", GLOBAL_NORM, c_double(1))
+        precision = F32 if dtype == torch.float32 else BF16
+        self.precisions = (c_int32 * len(self.weights))(*[precision] * len(self.weights))
         for at, it in enumerate(self.weights):
-            precision, size = F32 if dtype == torch.float32 else BF16, c_size_t(it.numel())
+            size = c_size_t(it.numel())
             self.call("add_tensor", str(at).encode(), precision, size, c_size_t(0), None)
 
     def check(self, status: int) -> None:
@@ -63,7 +65,8 @@ class AdamW:
         weights, values = (words(*map(Tensor.data_ptr, it)) for it in (self.weights, gradients))
         tensors, lens = words(*range(len(gradients))), words(*map(Tensor.numel, gradients))
         self.call("set_learning_rate", c_size_t(0), c_double(rate))
-        self.call("step", tensors, weights, F32, values, lens, c_size_t(len(gradients)), 0, None)
+        count = c_size_t(len(gradients))
+        self.call("step", tensors, weights, self.precisions, F32, values, lens, count, 0, None)
         with torch.no_grad():
             torch._foreach_copy_(self.parameters, self.weights)
 
@@ -101,7 +104,10 @@ class Transformer(nn.Module):
         self.tokens, self.positions = nn.Embedding(256, 64), nn.Parameter(torch.randn(32, 64))
         layer = nn.TransformerEncoderLayer(64, 4, 256, 0, "gelu", batch_first=True, norm_first=True)
         self.layers = nn.TransformerEncoder(layer, 2, nn.LayerNorm(64), enable_nested_tensor=False)
-        self.head, self.mask = nn.Linear(64, 256), nn.Transformer.generate_square_subsequent_mask(32)
+        self.head, self.mask = (
+            nn.Linear(64, 256),
+            nn.Transformer.generate_square_subsequent_mask(32),
+        )
 
     def forward(self, rows: Tensor) -> Tensor:
         hidden = self.layers(self.tokens(rows[:, :-1]) + self.positions, self.mask, is_causal=True)

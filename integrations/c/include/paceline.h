@@ -753,12 +753,14 @@ PacelineStatus paceline_model_state_averaged_weights(const struct PacelineModelS
 void paceline_model_state_free(struct PacelineModelState *state);
 
 // Steps `count` tensors together, all or nothing; the others sit out. `tensors` has their numbers,
-// and `weights`, `gradients` and `lens` an entry for each. No weights may overlap another array.
+// and `weights`, `weight_precisions`, `gradients` and `lens` an entry for each. `precision` is that
+// of the gradients. No weights may overlap another array.
 // `flags` is 0 or `PACELINE_STEP_UNGUARDED`. `norm`, which may be null, gets the norm of all the
 // gradients before clipping.
 PacelineStatus paceline_model_state_step(struct PacelineModelState *state,
                                          const size_t *tensors,
                                          void *const *weights,
+                                         const PacelinePrecision *weight_precisions,
                                          PacelinePrecision precision,
                                          const void *const *gradients,
                                          const size_t *lens,
@@ -780,6 +782,7 @@ PacelineStatus paceline_model_state_measure(const struct PacelineModelState *sta
 PacelineStatus paceline_model_state_apply(struct PacelineModelState *state,
                                           const size_t *tensors,
                                           void *const *weights,
+                                          const PacelinePrecision *weight_precisions,
                                           PacelinePrecision precision,
                                           const void *const *gradients,
                                           const size_t *lens,

@@ -9,7 +9,7 @@ use crate::model_state::PacelineModelState;
 use crate::pointer::{Arrays, In, InOut, Out};
 use crate::state::{is_guarded, wrong_len};
 use crate::status::{Failure, PacelineStatus, Result, guard};
-use crate::values::{self, PacelinePrecision};
+use crate::values::{self, PACELINE_BF16, PACELINE_F16, PACELINE_F32, PacelinePrecision};
 
 /// A tensor that has a gradient.
 struct Due<'a> {
@@ -56,11 +56,13 @@ unsafe fn due<'a>(
 
 /// # Safety
 ///
-/// As `due`, and `weights` must be as long as the other lists. They are the call's only arrays.
+/// As `due`, and the two lists of weights must be as long as the others.
+/// They are the call's only arrays.
 unsafe fn buffers<'a>(
     state: &ModelState,
     tensors: In<usize>,
     weights: In<InOut<'a, c_void>>,
+    weight_precisions: In<PacelinePrecision>,
     precision: PacelinePrecision,
     gradients: In<In<'a, c_void>>,
     lens: In<usize>,
@@ -71,6 +73,23 @@ unsafe fn buffers<'a>(
     let (due, weights) = unsafe {
         (due(state, tensors, precision, gradients, lens, count)?, weights.slice(count, "weights")?)
     };
+    // SAFETY: by this function's contract.
+    let given = unsafe { weight_precisions.slice(count, "weight_precisions") }?;
+    // A state from a file may be of other types than this program's weights.
+    for (Due { tensor, format, .. }, &given) in due.iter().zip(given) {
+        let (kept, name) = match format {
+            WeightFormat::F32 => (PACELINE_F32, "PACELINE_F32"),
+            WeightFormat::F16WithMaster => (PACELINE_F16, "PACELINE_F16"),
+            _ => (PACELINE_BF16, "PACELINE_BF16"),
+        };
+        if given != kept {
+            return Err(Failure::argument(
+                &format!("the precision of tensor {tensor}"),
+                given,
+                name,
+            ));
+        }
+    }
     let mut arrays = Arrays::default();
     for (Due { len, format, gradient, .. }, weights) in due.iter().zip(weights) {
         arrays.read(&values::reading(*gradient));
@@ -79,7 +98,7 @@ unsafe fn buffers<'a>(
     }
     arrays.require_apart("weights")?;
     let one = |(Due { tensor, len, format, gradient }, weights): (Due<'a>, &InOut<'a, c_void>)| {
-        // SAFETY: the caller gave this tensor's precision when it added it, and `len` now. The
+        // SAFETY: `format` is the precision that the caller gave, and `len` its length. The
         // arrays are apart, and each is taken here once.
         let weights = unsafe {
             match format {
@@ -94,7 +113,8 @@ unsafe fn buffers<'a>(
 }
 
 /// Steps `count` tensors together, all or nothing; the others sit out. `tensors` has their numbers,
-/// and `weights`, `gradients` and `lens` an entry for each. No weights may overlap another array.
+/// and `weights`, `weight_precisions`, `gradients` and `lens` an entry for each. `precision` is that
+/// of the gradients. No weights may overlap another array.
 /// `flags` is 0 or `PACELINE_STEP_UNGUARDED`. `norm`, which may be null, gets the norm of all the
 /// gradients before clipping.
 #[unsafe(no_mangle)]
@@ -102,6 +122,7 @@ pub extern "C" fn paceline_model_state_step(
     mut state: InOut<PacelineModelState>,
     tensors: In<usize>,
     weights: In<InOut<c_void>>,
+    weight_precisions: In<PacelinePrecision>,
     precision: PacelinePrecision,
     gradients: In<In<c_void>>,
     lens: In<usize>,
@@ -112,8 +133,9 @@ pub extern "C" fn paceline_model_state_step(
     guard(|| {
         let (state, norm) = (&mut state.get("state")?.0, norm.optional("norm")?);
         // SAFETY: all of these are as the caller gave them.
-        let buffers =
-            unsafe { buffers(state, tensors, weights, precision, gradients, lens, count) }?;
+        let buffers = unsafe {
+            buffers(state, tensors, weights, weight_precisions, precision, gradients, lens, count)
+        }?;
         state.set_guarded(is_guarded(flags)?);
         norm.set(state.step(buffers)?);
         Ok(())
@@ -150,6 +172,7 @@ pub extern "C" fn paceline_model_state_apply(
     mut state: InOut<PacelineModelState>,
     tensors: In<usize>,
     weights: In<InOut<c_void>>,
+    weight_precisions: In<PacelinePrecision>,
     precision: PacelinePrecision,
     gradients: In<In<c_void>>,
     lens: In<usize>,
@@ -161,8 +184,9 @@ pub extern "C" fn paceline_model_state_apply(
     guard(|| {
         let (state, norm) = (&mut state.get("state")?.0, norm.optional("norm")?);
         // SAFETY: all of these are as the caller gave them.
-        let buffers =
-            unsafe { buffers(state, tensors, weights, precision, gradients, lens, count) }?;
+        let buffers = unsafe {
+            buffers(state, tensors, weights, weight_precisions, precision, gradients, lens, count)
+        }?;
         state.set_guarded(is_guarded(flags)?);
         norm.set(state.apply(buffers, squares)?);
         Ok(())

@@ -6,6 +6,7 @@
 #define LARGE 40000
 
 static const size_t both[] = {0, 1}, lens[] = {1, 1};
+static const PacelinePrecision floats[] = {F32, F32};
 
 // Tensors "a" and "b" of one weight each, in groups of their own at rates of 1 and 2.
 static PacelineModelState *pair(void) {
@@ -29,7 +30,7 @@ static void groups_clips_and_halves(void) {
   uint64_t steps;
   OK(paceline_model_state_set_gradient_scale(state, 2));
   OK(paceline_model_state_set_clip(state, PACELINE_CLIP_GLOBAL_NORM, 1));
-  OK(paceline_model_state_step(state, both, weights, F32, gradients, lens, 2, 0, &norm));
+  OK(paceline_model_state_step(state, both, weights, floats, F32, gradients, lens, 2, 0, &norm));
   CHECK(norm == 10);
   NEAR(a, -0.6);
   NEAR(b, -1.6);
@@ -37,7 +38,7 @@ static void groups_clips_and_halves(void) {
   // "b" alone, as if another rank had "a".
   OK(paceline_model_state_set_learning_rate(state, 1, 1));
   OK(paceline_model_state_measure(state, both + 1, F32, gradients + 1, lens, 1, &squares));
-  OK(paceline_model_state_apply(state, both + 1, weights + 1, F32, gradients + 1, lens, 1,
+  OK(paceline_model_state_apply(state, both + 1, weights + 1, floats, F32, gradients + 1, lens, 1,
                                 squares + 9, 0, &norm));
   CHECK(squares == 16 && norm == 10);
   NEAR(a, -0.6);
@@ -52,16 +53,16 @@ static void groups_clips_and_halves(void) {
       state, 0, PACELINE_SGD, 1, FIELDS({PACELINE_MOMENTUM, 0.25}, {PACELINE_AVERAGE_DECAY, 0.5})));
   OK(paceline_model_state_set_clip(state, PACELINE_CLIP_NONE, 0));
   a = 0;
-  OK(paceline_model_state_step(state, both, weights, F32, gradients, lens, 1, 0, NULL));
+  OK(paceline_model_state_step(state, both, weights, floats, F32, gradients, lens, 1, 0, NULL));
   OK(paceline_model_state_averaged_weights(state, 0, &moment, 1));
   CHECK(a == -7 && moment == -3.5);
   CHECK(paceline_model_state_steps(state, 0, &steps) == PACELINE_OK && steps == 8);
 
   gradients[1] = &bad;
   FAILS(NON_FINITE, "\"b\"",
-        paceline_model_state_step(state, both, weights, F32, gradients, lens, 2, 0, NULL));
+        paceline_model_state_step(state, both, weights, floats, F32, gradients, lens, 2, 0, NULL));
   CHECK(a == -7);
-  OK(paceline_model_state_step(state, both, weights, F32, gradients, lens, 2,
+  OK(paceline_model_state_step(state, both, weights, floats, F32, gradients, lens, 2,
                                PACELINE_STEP_UNGUARDED, NULL));
   CHECK(isnan(b));
   paceline_model_state_free(state);
@@ -73,8 +74,8 @@ static void half_precision_adds_up(PacelinePrecision precision, uint16_t one, ui
   size_t tensor;
   OK(paceline_model_state_add_tensor(state, "c", precision, 1, 1, &tensor));
   for (int step = 0; step < 4096; step++) {
-    OK(paceline_model_state_step(state, &tensor, (void *[]){&one}, F32, (const void *[]){&gradient},
-                                 lens, 1, 0, NULL));
+    OK(paceline_model_state_step(state, &tensor, (void *[]){&one}, &precision, F32,
+                                 (const void *[]){&gradient}, lens, 1, 0, NULL));
   }
   CHECK(one == half);
   paceline_model_state_free(state);
@@ -159,7 +160,7 @@ static void threads_and_checkpoints(void) {
   for (int step = 0; step < 2; step++) {
     OK(paceline_store_push(store, (const char *[]){"w"}, F32, gradients, &len, 1, NULL, NULL));
     OK(paceline_state_step(state, a, F32, gradient, len, 0, NULL));
-    OK(paceline_model_state_step(model, both, (void *[]){b}, F32, gradients, &len, 1, 0, NULL));
+    OK(paceline_model_state_step(model, both, (void *[]){b}, floats, F32, gradients, &len, 1, 0, NULL));
     OK(paceline_checkpoint_save("run", store, state, model, (const char *[]){"seed"},
                                 (const char *[]){"42"}, 1));
     paceline_store_free(store);

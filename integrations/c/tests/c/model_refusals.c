@@ -6,7 +6,7 @@
 #define F32 PACELINE_F32
 #define SGD PACELINE_SGD
 #define STEP(state, tensors, weights, gradients, lens) \
-  paceline_model_state_step(state, tensors, weights, F32, gradients, lens, 2, 0, NULL)
+  paceline_model_state_step(state, tensors, weights, precisions, F32, gradients, lens, 2, 0, NULL)
 
 static PacelineModelState *model;
 static float memory[8], gradient[2] = {1, 1};
@@ -14,6 +14,7 @@ static size_t both[] = {0, 1}, lens[] = {2, 2}, size;
 static void *weights[] = {memory, memory + 2};
 static const void *gradients[] = {gradient, gradient};
 static const float *moments[] = {gradient};
+static PacelinePrecision precisions[] = {F32, F32};
 static uint64_t steps;
 static double value;
 
@@ -49,7 +50,8 @@ static void null_in_models(void) {
   NULLS("a gradient", STEP(model, both, weights, ((const void *[]){gradient, NULL}), lens));
   NULLS("state", paceline_model_state_measure(NULL, both, F32, gradients, lens, 2, &value));
   NULLS("squares", paceline_model_state_measure(model, both, F32, gradients, lens, 2, NULL));
-  NULLS("state", paceline_model_state_apply(NULL, both, weights, F32, gradients, lens, 2, 4, 0, 0));
+  NULLS("weight_precisions",
+        paceline_model_state_apply(model, both, weights, NULL, F32, gradients, lens, 2, 4, 0, 0));
   paceline_model_state_free(NULL);
 }
 
@@ -92,6 +94,9 @@ static void null_in_threads_and_checkpoints(void) {
 }
 
 static void wrong_arrays_and_numbers(void) {
+  precisions[1] = PACELINE_BF16;
+  FAILS(ARGUMENT, "expected PACELINE_F32", STEP(model, both, weights, gradients, lens));
+  precisions[1] = F32;
   FAILS(ARGUMENT, "overlapping", STEP(model, both, ((void *[]){memory + 1, memory}), gradients, lens));
   FAILS(ARGUMENT, "overlapping",
         STEP(model, both, weights, ((const void *[]){memory + 3, gradient}), lens));
