@@ -132,11 +132,11 @@ impl Code for u16 {
         // Beyond the largest finite code, rounding up would make an infinity.
         let limit = f32::from_bits(INFINITY - (1 << dropped));
         let values = match SQUARE {
-            true => values.and(isa.splat_bits(MAGNITUDE)),
-            false => values.at_least(isa.splat(-limit)),
+            // A NaN becomes the limit too, since the dither could carry it out of the code.
+            true => isa.splat(limit).at_most(values.and(isa.splat_bits(MAGNITUDE))),
+            false => values.at_least(isa.splat(-limit)).at_most(isa.splat(limit)),
         };
-        let rounded = values.at_most(isa.splat(limit)).add_bits(by.addend).shift_right(dropped);
-        isa.store_integers(rounded, to);
+        isa.store_integers(values.add_bits(by.addend).shift_right(dropped), to);
     }
 }
 

@@ -123,7 +123,12 @@ impl Follower {
             if let Some(detail) = segment.layout.difference(&self.segment.layout) {
                 return Err(segment.error(PublishError::OtherLayout { detail }));
             }
-            let successor = Self::sit(segment, self.window.clone())?;
+            let successor = Self::sit(segment, self.window.clone()).inspect_err(|error| {
+                // A mapping that fails may have taken the old one with it.
+                if self.window.is_some() && matches!(error, Error::Io { .. }) {
+                    self.held = None;
+                }
+            })?;
             // The window shows the successor's slot by now.
             self.window = None;
             *self = successor;

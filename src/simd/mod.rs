@@ -231,7 +231,7 @@ pub enum InstructionSet {
 }
 
 impl InstructionSet {
-    /// Integerest first.
+    /// Narrowest first.
     const ALL: [Self; 3] = [Self::Portable, Self::Avx2, Self::Avx512];
 
     /// The instruction set in use, or an error if `PACELINE_SIMD` names none.

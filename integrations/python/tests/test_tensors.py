@@ -159,11 +159,17 @@ def test_a_gradient_that_is_the_weights_is_refused():
         stepped(torch.ones(3), gradient=lambda it: it.data)
 
 
+def free_a_gradient_at_an_offset(param, state):
+    param.grad = torch.ones(16 + param.numel())[16:].view_as(param)
+    param.grad.untyped_storage().resize_(0)
+
+
 MISUSES = {
     "smaller weights": lambda param, state: setattr(param, "data", param.data[:2]),
     "smaller gradient": lambda param, state: setattr(param.grad, "data", torch.ones(2)),
     "freed weights": lambda param, state: param.untyped_storage().resize_(0),
     "freed gradient": lambda param, state: param.grad.untyped_storage().resize_(0),
+    "freed gradient at an offset": free_a_gradient_at_an_offset,
     "freed moment": lambda param, state: state["exp_avg"].untyped_storage().resize_(0),
     "resized moment": lambda param, state: state["exp_avg"].resize_(2),
     "smaller moment": lambda param, state: state.update(exp_avg=torch.ones(2)),

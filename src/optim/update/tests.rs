@@ -132,6 +132,17 @@ fn every_instruction_set_and_mode_gives_the_same_bits() {
 }
 
 #[test]
+fn a_nan_with_every_bit_set_leaves_the_same_codes_on_every_instruction_set() {
+    let optimizer = AdamW::new(0.1).moment_format(MomentFormat::Bits16).into();
+    let packing = Packing { optimizer, len: 200, weights: WeightFormat::F32 };
+    let gradient = [f32::from_bits(u32::MAX >> 1); 200];
+    let terms = &[Term { values: Values::F32(&gradient), weight: 1.0 }];
+    let case = Case::new(packing, None, terms, &[0.5; 200]);
+    let squares = |set| case.run(set, Mode::InPlace).0.split_off(4 * (200 + packing.words()) - 400);
+    assert!(InstructionSet::available().all(|set| squares(set) == [0xFF, 0xFE].repeat(200)));
+}
+
+#[test]
 fn a_non_finite_value_is_found_in_every_lane_and_in_the_tail() {
     const LEN: usize = 128 + 37;
     let positions = (0..LEN).filter(|at| !(40..125).contains(at));

@@ -98,6 +98,8 @@ class Binding:
             and gradient.stride() == self._stepped_strides
             and not (address := gradient.data_ptr()) & 3
             and not gradient.is_neg()
+            # A freed storage has the address 0, which an offset hides.
+            and (not gradient.storage_offset() or gradient.untyped_storage().nbytes())
         ):
             return gradient, address, self._float
         what = f"the gradient of {self.label}"
