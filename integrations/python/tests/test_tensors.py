@@ -80,6 +80,13 @@ def test_data_that_is_replaced_between_steps_is_followed(layout, moments):
     assert_same(old, kept)
 
 
+def test_a_resumed_run_has_moved_misaligned_weights_before_its_first_forward_pass():
+    saved, loaded = (ours("AdamW", [Parameter(misaligned(random(9, 0)))]) for _ in range(2))
+    train(saved, [0])
+    loaded.load_state_dict(saved.state_dict())
+    assert [it.param_groups[0]["params"][0].data_ptr() % 4 for it in (saved, loaded)] == [0, 0]
+
+
 def test_a_model_can_change_its_type_between_steps():
     (param,) = parameters(shapes=[50])
     optimizer = ours("AdamW", [param])

@@ -14,7 +14,7 @@ from .. import _native
 from .._errors import InvalidError, NonFiniteError
 from ._binding import Binding
 from ._hooks import with_hooks
-from ._memory import FLOATS, require_supported
+from ._memory import FLOATS, is_aligned, require_supported
 from ._sharding import local, local_gradient, owning_partition, total_squares
 from ._state import State, conform
 from ._threads import ALONE, threads_for
@@ -218,6 +218,10 @@ class Optimizer(torch.optim.Optimizer):
         """
         with self.register_load_state_dict_pre_hook(Optimizer._conform_saved):
             super().load_state_dict(state_dict)
+        # The run that was saved had moved these, and PyTorch's bits can depend on an address.
+        for group, param, label in self._labelled():
+            if self.state.get(param) and not is_aligned(local(param)):
+                self._bind(param, _native.Rule(self._rule, group), label, [])
 
     def _conform_saved(self: Any, saved: dict[str, Any]) -> dict[str, Any]:
         ours, theirs = self.param_groups, saved["param_groups"]
