@@ -18,7 +18,7 @@ use crate::simd::{Doubled, Float, Isa, Kernel, Lanes, Values, prefetch};
 /// Blocks in a round. With two, the scales of one are worked out while the other computes.
 const BLOCKS: usize = 2;
 /// How many values ahead of their use to ask for.
-const AHEAD: usize = 4 * SCALED;
+const AHEAD: usize = 3 * SCALED;
 
 type Block<T> = [T; SCALED];
 
@@ -144,10 +144,9 @@ impl CompactSpan<'_, '_> {
                 let scale =
                     |it: usize| if C::SCALED { scales[it].old_bytes()[first + block] } else { 0 };
                 let (scale, mut raised) = ([scale(0), scale(1)], [isa.splat(0.0); 2]);
-                ask_ahead(m);
-                ask_ahead(v);
-                ask_ahead(g);
                 for at in (0..SCALED / lanes).map(|it| it * lanes) {
+                    ask_ahead(g, at, lanes);
+                    ask_ahead(m, at, lanes);
                     let g = shaping.apply::<_, true>(isa, W::load(isa, &g[at..]));
                     let m = C::decode::<_, false>(isa, &m[at..], scale[0]);
                     let mut moments = [m, C::decode::<_, true>(isa, &v[at..], scale[1]), m];
@@ -175,10 +174,12 @@ impl CompactSpan<'_, '_> {
                 }
                 let (m, v, w) = (means.room(block), squares.room(block), weights.in_place(block));
                 let residuals = if W::HAS_RESIDUAL { &mut residuals[block] } else { &mut unused };
-                if W::HAS_RESIDUAL {
-                    ask_ahead(residuals);
-                }
                 for at in (0..SCALED / lanes).map(|it| it * lanes) {
+                    ask_ahead(w, at, lanes);
+                    ask_ahead(v, at, lanes);
+                    if W::HAS_RESIDUAL {
+                        ask_ahead(residuals, at, lanes);
+                    }
                     let quotient = [isa.load(&new.steps.0[at..]), isa.load(&new.divisors.0[at..])];
                     let old = W::join(isa, &w[at..], &residuals[at..]);
                     let stepped = rule.weights(isa, old, quotient, &mut isa.splat(0.0));
@@ -246,8 +247,9 @@ impl<'a, T: Pod> Blocks<'a, T> {
 
     #[inline(always)]
     fn room(&mut self, block: usize) -> &mut Block<T> {
-        if !self.from.is_empty() {
-            ask_ahead(&self.to[block]);
+        if let Some(old) = self.from.get(block) {
+            ask_ahead(old, 0, SCALED);
+            ask_ahead(&self.to[block], 0, SCALED);
         }
         &mut self.to[block]
     }
@@ -255,18 +257,19 @@ impl<'a, T: Pod> Blocks<'a, T> {
     /// Room that holds the old values.
     #[inline(always)]
     fn in_place(&mut self, block: usize) -> &mut Block<T> {
-        ask_ahead(&self.to[block]);
         if let Some(old) = self.from.get(block) {
-            ask_ahead(old);
+            ask_ahead(old, 0, SCALED);
             self.to[block] = *old;
         }
         &mut self.to[block]
     }
 }
 
+/// Asks for what lies ahead of `len` values at `at`. A loop does so as it goes: asking for whole
+/// blocks at once fills the CPU's queue of misses, and it stands still.
 #[inline(always)]
-fn ask_ahead<T>(block: &Block<T>) {
-    for line in 0..size_of_val(block) / 64 {
-        prefetch(block, AHEAD + line * (64 / size_of::<T>()));
+fn ask_ahead<T>(block: &Block<T>, at: usize, len: usize) {
+    for line in 0..(len * size_of::<T>()).div_ceil(64) {
+        prefetch(block, at + AHEAD + line * (64 / size_of::<T>()));
     }
 }
