@@ -37,11 +37,11 @@ class AdamW:
     """paceline's AdamW with a global clip of 1. The model computes in f32 whatever it steps."""
 
     def __init__(self, parameters: Iterable[Tensor], bits: int, dtype: torch.dtype) -> None:
-        self.library, self.state = ctypes.CDLL(sys.argv[1]), c_void_p()
+        self.native, self.state = ctypes.CDLL(sys.argv[1]), c_void_p()
         self.parameters = list(parameters)
         # A copy also aligns what is mapped from a file.
         self.weights = [it.detach().to(dtype, copy=True) for it in self.parameters]
-        self.check(self.library.paceline_model_state_new(ctypes.byref(self.state)))
+        self.check(self.native.paceline_model_state_new(ctypes.byref(self.state)))
         fields = ctypes.byref(Field(MOMENT_BITS, bits))
         self.call("add_group", ADAMW, c_double(0), fields, c_size_t(1), None)
         self.call("set_clip", GLOBAL_NORM, c_double(1))
@@ -52,12 +52,12 @@ class AdamW:
             self.call("add_tensor", str(at).encode(), precision, size, c_size_t(0), None)
 
     def check(self, status: int) -> None:
-        self.library.paceline_last_error.restype = ctypes.c_char_p
+        self.native.paceline_last_error.restype = ctypes.c_char_p
         if status:
-            raise RuntimeError(self.library.paceline_last_error())
+            raise RuntimeError(self.native.paceline_last_error())
 
     def call(self, name: str, *arguments: object) -> None:
-        self.check(getattr(self.library, f"paceline_model_state_{name}")(self.state, *arguments))
+        self.check(getattr(self.native, f"paceline_model_state_{name}")(self.state, *arguments))
 
     def step(self, rate: float, gradients: Iterable[Tensor]) -> None:
         gradients = [it.contiguous() for it in gradients]
