@@ -3,6 +3,7 @@
 use safetensors::Dtype;
 
 use super::reader::PIECE_BYTES;
+use super::warning::warn;
 use super::writer::Emit;
 use crate::error::{Error, Result};
 use crate::simd::ValuesMut;
@@ -45,7 +46,7 @@ pub(super) fn emit_as(
             if on_overflow == OnOverflow::Refuse {
                 return Err(Error::NonFinite { what });
             }
-            super::warn(format_args!("{what} is exported with an infinity"));
+            warn(format_args!("{what} is exported with an infinity"));
             warned = true;
         }
         emit(bytemuck::cast_slice(&bits))?;

@@ -35,12 +35,14 @@ mod model;
 mod model_state;
 mod optimizer;
 mod reader;
+mod records;
 mod replace;
 mod saver;
 mod sections;
 mod settings;
 mod state;
 mod store;
+mod warning;
 mod writer;
 
 use std::path::Path;
@@ -64,10 +66,4 @@ pub fn save(store: &Store, path: impl AsRef<Path>) -> Result<()> {
 /// Loads the store of a checkpoint, or the tensors of anyone's model: see [`Checkpoint::load`].
 pub fn load(path: impl AsRef<Path>) -> Result<StoreBuilder> {
     Checkpoint::load(path)?.take_store()
-}
-
-/// Prints what must not pass in silence, and has no result to go in.
-fn warn(message: std::fmt::Arguments<'_>) {
-    let line = format!("paceline: {message}\n");
-    let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
 }

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::columns::{self, LoadingColumns};
 use super::header::{Format, OURS};
-use super::manifest::ClipRecord;
 use super::optimizer::OptimizerRecord;
 use super::reader::Reader;
+use super::records::ClipRecord;
 use super::writer::Writer;
 use crate::error::Result;
 use crate::optim::{ModelState, Packing, TensorState, WeightFormat};

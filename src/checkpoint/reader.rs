@@ -14,6 +14,7 @@ use safetensors::tensor::TensorInfo;
 
 use super::compress::{Coding, MAGIC, MAX_RATIO};
 use super::header::{Header, MAX_BYTES, check_len};
+use super::warning::warn;
 use crate::error::{CheckpointError, Error, Result};
 use crate::simd::Values;
 
@@ -194,7 +195,7 @@ impl Reader {
         }
         if let Some(value) = too_large {
             let (path, name) = (self.path.display(), &self.header.tensors[claim.index].0);
-            super::warn(format_args!(
+            warn(format_args!(
                 "{path}: tensor {name:?} holds {value:e}, which is too large for an f32 and is \
                  loaded as an infinity"
             ));

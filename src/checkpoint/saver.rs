@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::folder::{Duplicate, Folder};
 use super::lock::FolderLock;
 use super::sections::Checkpoint;
+use super::warning::warn;
 use crate::error::{BoxError, Error, Result};
 use crate::params::Store;
 use crate::sync::{Background, Deadline, Signal};
@@ -178,7 +179,7 @@ impl Drop for Job {
     fn drop(&mut self) {
         if let Err(error) = self.check() {
             // Nobody is left to return it to.
-            super::warn(format_args!("a background save failed: {error}"));
+            warn(format_args!("a background save failed: {error}"));
         }
     }
 }

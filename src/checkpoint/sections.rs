@@ -5,9 +5,10 @@ use std::path::Path;
 
 use super::embedding::{self, LoadingEmbedding};
 use super::header::{Format, escape, unescape};
-use super::manifest::{self, LedgerRecord, Manifest};
+use super::manifest::{self, Manifest};
 use super::model::{self, Location};
 use super::reader::Reader;
+use super::records::LedgerRecord;
 use super::store::{self, LoadingStore};
 use super::writer::Writer;
 use super::{model_state, state};

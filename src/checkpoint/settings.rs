@@ -6,8 +6,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::manifest::{ClipRecord, ScheduleRecord};
 use super::optimizer::OptimizerRecord;
+use super::records::{ClipRecord, ScheduleRecord};
 use crate::error::{Result, require};
 use crate::optim::Optimizer;
 use crate::params::{Draft, Saved, Settings};

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::columns::{self, LoadingColumns};
 use super::header::{Format, OURS, escape};
-use super::manifest::{ClipRecord, LedgerRecord, ScheduleRecord};
 use super::optimizer::OptimizerRecord;
 use super::reader::{Claim, Destination, Reader};
+use super::records::{ClipRecord, LedgerRecord, ScheduleRecord};
 use super::settings::{self, Encoded, HistoryRecord};
 use super::writer::Writer;
 use crate::error::{CheckpointError, Result, require};

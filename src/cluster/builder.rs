@@ -1,39 +1,13 @@
-//! A cluster's settings.
+//! Building a cluster.
 
 use std::time::Duration;
 
-use super::Cluster;
+use super::handle::Cluster;
 use super::judge::Limits;
 use super::phi::Phi;
+use super::settings::Settings;
 use crate::clock::Clock;
 use crate::error::{Result, require};
-
-#[derive(Clone, Debug)]
-pub(super) struct Settings {
-    pub(super) clock: Clock,
-    pub(super) timeout: Duration,
-    pub(super) phi: Option<Phi>,
-    pub(super) sweep_interval: Option<Duration>,
-    pub(super) smoothing: f64,
-    pub(super) limits: Limits,
-    pub(super) quantiles: bool,
-    pub(super) event_capacity: usize,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            clock: Clock::system(),
-            timeout: Duration::from_secs(5),
-            phi: None,
-            sweep_interval: None,
-            smoothing: 0.1,
-            limits: Limits { latency: None, delivery: None, silence: None, hysteresis: 0.2 },
-            quantiles: false,
-            event_capacity: 1024,
-        }
-    }
-}
 
 /// The settings of a [`Cluster`].
 #[derive(Clone, Debug, Default)]
@@ -41,6 +15,13 @@ impl Default for Settings {
 pub struct ClusterBuilder {
     settings: Settings,
     phi_threshold: Option<f64>,
+}
+
+impl Cluster {
+    /// Settings for a new cluster.
+    pub fn builder() -> ClusterBuilder {
+        ClusterBuilder::default()
+    }
 }
 
 impl ClusterBuilder {

@@ -13,10 +13,13 @@
 //!
 //! Metrics are relaxed: each stands alone and publishes nothing.
 
-use super::builder::Settings;
+use super::event::NodeStatus;
+use super::histogram::Histogram;
 use super::judge::State;
 use super::latency::LatencyCell;
-use super::{Histogram, NodeSpec, NodeStatus, tally};
+use super::settings::Settings;
+use super::spec::NodeSpec;
+use super::tally;
 use crate::clock::{Time, nanos};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, Average};

@@ -6,9 +6,10 @@
 //! commit first finishes the commit before, and so decides on columns that are up to date, or
 //! loses the swap. No thread waits for another, and each change has exactly one event.
 
+use super::event::{Cause, Event};
 use super::health::Health;
 use super::judge::State;
-use super::{Cause, Event, NodeSpec};
+use super::spec::NodeSpec;
 use crate::clock::Time;
 use crate::sync::{Arc, AtomicBool, Ordering, Signal, Swap};
 use crate::table::Row;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Cause, NodeStatus};
+use super::event::{Cause, NodeStatus};
 
 /// A status, with the two ways to fail told apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

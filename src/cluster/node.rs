@@ -4,11 +4,16 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
+use super::ClusterError;
+use super::event::{Cause, NodeStatus};
+use super::handle::Cluster;
 use super::health::{Health, Pulse};
 use super::judge::State;
+use super::latency::Latency;
 use super::phi::Intervals;
+use super::sample::Sample;
+use super::spec::NodeSpec;
 use super::sweep::settle;
-use super::{Cause, Cluster, ClusterError, Latency, NodeSpec, NodeStatus, Sample};
 use crate::clock::{Time, nanos};
 use crate::error::{Error, Result};
 use crate::sync::Ordering::Relaxed;
@@ -24,11 +29,43 @@ pub struct Node {
     pulse: Pinned<Pulse, (Cluster, Row<NodeSpec>)>,
 }
 
-impl Node {
-    pub(super) fn new(cluster: &Cluster, row: Row<NodeSpec>) -> Self {
-        Self { pulse: cluster.0.health.pulse.pin(row.slot(), (cluster.clone(), row)) }
+impl Cluster {
+    /// Adds an active node, which counts as having just beaten.
+    ///
+    /// A node of the same name is replaced in one step, whatever its status. Its metrics are not
+    /// inherited, and its handles change nothing from then on.
+    pub fn register(&self, name: &str, spec: NodeSpec) -> Result<Node> {
+        spec.check()?;
+        let draft = self.0.table.draft(name, spec)?;
+        self.0.health.start(&draft, &self.0.settings);
+        let (row, replaced) = draft.replace();
+        replaced.inspect(|old| self.0.health.retire(old.slot()));
+        Ok(self.handle(row))
     }
 
+    /// The node named `name`. This hashes the name and allocates, so keep the handle.
+    pub fn find(&self, name: &str) -> Option<Node> {
+        self.0.table.find(name).map(|row| self.handle(row))
+    }
+
+    /// Every node.
+    pub fn nodes(&self) -> Vec<Node> {
+        self.roster().iter().map(|row| self.handle(row.clone())).collect()
+    }
+
+    /// The nodes that have `status`.
+    pub fn nodes_with(&self, status: NodeStatus) -> Vec<Node> {
+        let roster = self.roster();
+        let rows = roster.iter().filter(|row| self.0.health.status(row.slot()) == status);
+        rows.map(|row| self.handle(row.clone())).collect()
+    }
+
+    fn handle(&self, row: Row<NodeSpec>) -> Node {
+        Node { pulse: self.0.health.pulse.pin(row.slot(), (self.clone(), row)) }
+    }
+}
+
+impl Node {
     /// The name that it registered under.
     pub fn name(&self) -> &str {
         self.row().name()

@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
+use super::event::{Cause, Event};
+use super::handle::{Cluster, Shared};
 use super::health::{Beat, Health};
 use super::journal::Changes;
 use super::judge::{Reading, State};
 use super::pauses::Pauses;
 use super::phi::Intervals;
-use super::{Cause, Cluster, Event, NodeSpec, Shared};
+use super::spec::NodeSpec;
 use crate::clock::Time;
 use crate::error::Result;
-use crate::sync::{Background, Deadline, Ordering::Relaxed};
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{Background, Deadline};
 use crate::table::{Row, Slot};
 
 /// A thread that sweeps a cluster. Dropping it stops the thread. A forked child does not have the

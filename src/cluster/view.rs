@@ -3,10 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::event::NodeStatus;
 use super::health::Health;
-use super::{NodeSpec, NodeStatus, tally};
+use super::spec::NodeSpec;
+use super::tally;
 use crate::clock::Time;
-use crate::sync::{AtomicU64, Ordering::Relaxed, unique};
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU64, unique};
 use crate::table::{Cell, Cells, Roster, Selection, Series, Table};
 
 /// A column of a [`View`]. A node with no sample yet has no value in it.

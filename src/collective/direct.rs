@@ -4,8 +4,9 @@
 //! holds everything and can no longer fail, so it is also the commit. Everybody then adds in rank
 //! order, which gives the bits of a central sum.
 
+use super::inbox::Buffer;
 use super::sum::Sum;
-use super::wire::{Buffer, Stop, Wire, writable};
+use super::wire::{Stop, Wire, writable};
 use crate::simd::dispatch;
 
 /// A member's buffers for direct all-reduces, each with the position of its last sender.

@@ -6,12 +6,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::desk::Desk;
 use super::gate::{Halt, Members, Patience};
-use super::group::Desk;
-use super::inbox::Parcel;
+use super::inbox::{Buffer, Parcel};
 use super::plan::Route;
 use super::sum::Sum;
-use super::wire::{Buffer, Stop, Wire, writable};
+use super::wire::{Stop, Wire, writable};
 use crate::simd::dispatch;
 
 /// A member's part in one segment.

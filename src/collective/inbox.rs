@@ -8,7 +8,8 @@
 //! Nothing checks for room. The ring holds all that can be under way, and a round of the group
 //! stands between the emptying of a slot and its next claim.
 
-use super::wire::Buffer;
+use std::sync::Arc;
+
 use crate::clock::{Time, nanos};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicCell, AtomicU64, CachePadded, Statistic};
@@ -16,6 +17,9 @@ use crate::sync::{AtomicCell, AtomicU64, CachePadded, Statistic};
 const EMPTY: u64 = 0;
 
 const _: () = assert!(AtomicCell::<Option<Buffer>>::is_lock_free());
+
+/// It may be longer than what it carries.
+pub(super) type Buffer = Arc<Vec<f32>>;
 
 /// A segment on its way over one link.
 #[derive(Debug)]

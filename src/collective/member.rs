@@ -4,13 +4,19 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::{Caller, Operation};
+use super::CollectiveError;
+use super::call::Caller;
+use super::desk::Desk;
 use super::gate::Epoch;
-use super::group::{Desk, Shared};
-use super::mailbox::Envelope;
+use super::group::Group;
+use super::link::LinkStatus;
+use super::mailbox::{Envelope, Mailbox};
+use super::message::{Message, Received};
+use super::operation::{Operation, Reduce};
 use super::roster::Roster;
-use super::{CollectiveError, Group, LinkStatus, Message, Received, Reduce, Round};
-use crate::error::{Error, Refused, Result};
+use super::round::Round;
+use super::shared::Shared;
+use crate::error::{Error, Refused, Result, require, require_memory};
 use crate::sync::Deadline;
 
 /// One rank of a [`Group`]. Dropping it, also in a panic, takes it out and tells the rest.
@@ -48,6 +54,19 @@ pub struct Member<T = ()> {
     group: Group<T>,
     timeout: Duration,
     caller: Caller<T>,
+}
+
+impl<T> Group<T> {
+    /// Fills a rank whose member has gone. The new member has an empty mailbox, and is awaited in
+    /// every collective that has not yet succeeded or failed: if the others give one up from now
+    /// on, it fails for the new member too.
+    pub fn join(&self, rank: usize) -> Result<Member<T>> {
+        require(rank < self.topology().size(), "rank", rank, "a rank of the topology")?;
+        require_memory(Mailbox::<T>::bytes(self.0.settings.mailbox_capacity))?;
+        let desk = Desk::new(self.0.settings.mailbox_capacity);
+        let abandoned = self.0.change(|members| members.with(rank, &desk))?;
+        Member::new(self.clone(), rank, desk, abandoned)
+    }
 }
 
 impl<T> Member<T> {

@@ -24,7 +24,9 @@
 //! or a [`Member`], also in a panic, tells the others, who can go on without it.
 
 mod barrier;
+mod builder;
 mod call;
+mod desk;
 mod direct;
 mod exchange;
 mod gate;
@@ -34,9 +36,12 @@ mod link;
 mod mailbox;
 mod member;
 mod message;
+mod operation;
 mod plan;
 mod roster;
 mod round;
+mod settings;
+mod shared;
 mod sum;
 mod tally;
 mod topology;
@@ -44,11 +49,12 @@ mod wire;
 
 pub use crate::error::collective::{CollectiveError, Departure, Exit};
 pub use barrier::{Barriers, OpenBarrier, Seat};
-pub use call::Reduce;
-pub use group::{Group, GroupBuilder};
+pub use builder::GroupBuilder;
+pub use group::Group;
 pub use link::{Link, LinkStatus};
 pub use member::Member;
 pub use message::{Message, MessageKind, Received};
+pub use operation::Reduce;
 pub use plan::Algorithm;
 pub use round::Round;
 pub use topology::Topology;

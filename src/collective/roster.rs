@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use super::call::{Abandoned, Notice};
-use super::group::Settings;
+use super::CollectiveError;
 use super::inbox::Inbox;
-use super::link::{LinkRow, LinkTable};
+use super::link::{LinkRow, LinkStatus, LinkTable};
+use super::operation::{Abandoned, Notice};
 use super::plan::Plan;
-use super::topology::Graph;
-use super::{CollectiveError, LinkStatus, Topology};
+use super::settings::Settings;
+use super::topology::{Graph, Topology};
 use crate::error::Result;
 use crate::sync::{CachePadded, LOOM, Memo};
 

@@ -6,13 +6,11 @@
 
 use std::sync::Arc;
 
+use super::desk::Desk;
 use super::gate::{Epoch, Halt};
-use super::group::{Desk, Shared};
-use super::inbox::Parcel;
+use super::inbox::{Buffer, Parcel};
 use super::roster::Roster;
-
-/// It may be longer than what it carries.
-pub(super) type Buffer = Arc<Vec<f32>>;
+use super::shared::Shared;
 
 /// Why an attempt at a collective ended early.
 #[derive(Debug)]

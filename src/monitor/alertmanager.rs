@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use super::builder::Labels;
+use super::metric::Labels;
 use super::reminders::Notice;
 use crate::error::{Result, require};
 

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use super::archive::Archive;
 use super::frame::Frame;
-use super::rule::Watch;
-use super::sink::Outlets;
+use super::handle::{Monitor, Shared, State, own_section};
+use super::metric::Labels;
+use super::rule::{Rule, Watch};
+use super::sink::{Outlets, Sink};
 use super::sources::{Sources, Watched};
-use super::{Monitor, Rule, Shared, Sink, State, own_section};
 use crate::clock::Clock;
 use crate::cluster::Cluster;
 use crate::collective::Group;
@@ -27,9 +28,6 @@ const RESERVED_LABELS: &str = "alertname bottleneck client device group kind le 
 /// The first words of the library's own metrics, and of any that it gains.
 const RESERVED_WORDS: &str = "checkpoint cluster collective custom device embedding fleet link \
     memory monitor node optimizer pod scheduler shards store table worker";
-
-/// Names and values.
-pub(super) type Labels = Vec<(String, String)>;
 
 /// The settings of a [`Monitor`]. It watches one thing of each kind: the last that it was given.
 #[must_use]
@@ -65,6 +63,13 @@ impl Default for MonitorBuilder {
             max_series: 10_000,
             helps: Vec::new(),
         }
+    }
+}
+
+impl Monitor {
+    /// Begins a monitor that watches nothing yet.
+    pub fn builder() -> MonitorBuilder {
+        MonitorBuilder::default()
     }
 }
 

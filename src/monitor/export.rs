@@ -12,9 +12,9 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::builder::Labels;
+use super::Metric;
 use super::frame::{Frame, Section};
-use super::{Metric, Monitor};
+use super::metric::Labels;
 use crate::table::Series;
 
 pub(super) struct Settings {
@@ -22,14 +22,6 @@ pub(super) struct Settings {
     /// Of the custom metrics, in their order.
     pub(super) helps: Arc<[String]>,
     pub(super) max_series: usize,
-}
-
-impl Monitor {
-    /// The latest sample in Prometheus's text format, version 0.0.4, for a server of your own. It
-    /// needs the feature `prometheus`.
-    pub fn prometheus(&self) -> String {
-        self.shared.export.text(self.shared.latest.load_full())
-    }
 }
 
 impl Settings {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
+use crate::error::Result;
 use crate::pod::Phase;
 
 /// Makes the enum and its descriptions from one list, so that docs and help texts agree.
@@ -117,6 +118,9 @@ impl Metric {
         if let Self::WorkerPhaseSeconds(phase) = self { Some(phase_name(phase)) } else { None }
     }
 }
+
+/// The user's labels, as names and values, which go on every exported series and posted alert.
+pub(super) type Labels = Vec<(String, String)>;
 
 pub(super) fn phase_name(phase: Phase) -> &'static str {
     match phase {

@@ -11,8 +11,8 @@ use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token, Waker};
 use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 
-use super::Monitor;
 use super::frame::Frame;
+use super::handle::Monitor;
 use crate::error::{Error, Result};
 use crate::sync::{Background, CloseOnFork, Deadline};
 
@@ -38,6 +38,12 @@ pub struct Server {
 }
 
 impl Monitor {
+    /// The latest sample in Prometheus's text format, version 0.0.4, for a server of your own. It
+    /// needs the feature `prometheus`.
+    pub fn prometheus(&self) -> String {
+        self.shared.export.text(self.shared.latest.load_full())
+    }
+
     /// Serves the latest sample at `/metrics` on `address`, over plain HTTP, to anyone who can
     /// reach it. It needs the feature `prometheus`.
     ///

@@ -6,9 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::builder::Labels;
+use super::alert::{Alert, Severity};
+use super::metric::Labels;
 use super::reminders::{Notice, Reminders};
-use super::{Alert, Severity};
 use crate::clock::Time;
 use crate::error::{Error, Result};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};

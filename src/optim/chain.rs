@@ -7,14 +7,14 @@
 //! Steps in place check nothing. They need not: under the rules that [can be chained](Optimizer::chains),
 //! a weight or a last moment that is not finite leaves one of the two so after every later step.
 
-use super::column::MomentFormat;
+use super::format::MomentFormat;
 use super::formula::Formula;
 use super::gradient::{CHUNK, Gradient, STAGED, Squares, Term, all_finite};
 use super::optimizer::{Optimizer, Rule};
 use super::place::Places;
+use super::recipe::{Mode, Recipe, Update};
 use super::rewrite::Rewrite;
 use super::step::{Step, total};
-use super::update::{Mode, Recipe, Update};
 use crate::simd::{Isa, Kernel, MAX_LANES, Values, WritePrefetch, dispatch};
 use crate::sync::Pass;
 

@@ -7,12 +7,12 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::arithmetic::Arithmetic;
-use super::column::{MomentFormat, WeightFormat};
 use super::encoding::{self, Code, Dither, SCALED};
+use super::format::{MomentFormat, WeightFormat};
 use super::formula::Kind;
 use super::gradient::Finite;
 use super::place::{Place, Places};
-use super::update::{Mode, Recipe, Update};
+use super::recipe::{Mode, Recipe, Update};
 use crate::simd::{Doubled, Float, Isa, Kernel, Lanes, Values, prefetch};
 
 /// Blocks in a round. With two, the scales of one are worked out while the other computes.

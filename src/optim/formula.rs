@@ -1,7 +1,8 @@
 //! The coefficients of one step of a rule.
 
 use super::arithmetic::{Adagrad, Adam, Decay, Descent, Lion, Mixed, Momentum, Rms};
-use super::column::{MOMENTS, MomentFormat};
+use super::column::MOMENTS;
+use super::format::MomentFormat;
 use super::optimizer::{Optimizer, Rule};
 
 /// Subnormal operands are many times slower on some CPUs, and a moment decays into them whenever

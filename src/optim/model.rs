@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::clip::{Clip, check_scale};
-use super::column::WeightFormat;
+use super::format::WeightFormat;
 use super::optimizer::Optimizer;
 use super::param::{Buffers, Param};
 use super::step::Step;

@@ -1,6 +1,6 @@
 //! An update rule with its settings, as one value.
 
-use super::column::MomentFormat;
+use super::format::MomentFormat;
 use crate::error::{Error, Result, require};
 
 /// Any update rule with its settings: [`Sgd`](super::Sgd), [`AdamW`](super::AdamW) or another of

@@ -1,12 +1,13 @@
 //! The columns of one tensor in one buffer, as the library keeps them.
 
-use super::column::{Column, MomentFormat, Role, WeightFormat};
+use super::column::{Column, Role};
 use super::encoding::Dither;
+use super::format::{MomentFormat, WeightFormat};
 use super::gradient::STAGED;
 use super::optimizer::Optimizer;
 use super::place::Formats;
+use super::recipe::Mode;
 use super::stage::{Decode, Encode};
-use super::update::Mode;
 use crate::error::Result;
 use crate::simd::{Buffer, STAGGERED, dispatch};
 

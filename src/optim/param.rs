@@ -1,12 +1,13 @@
 //! What a caller hands to a step for one tensor.
 
-use super::column::{MOMENTS, Role, WeightFormat};
+use super::column::{MOMENTS, Role};
+use super::format::WeightFormat;
 use super::formula::Formula;
 use super::gradient::{Gradient, STAGED, Term};
 use super::optimizer::Optimizer;
 use super::place::{Formats, Place, Places};
+use super::recipe::{Recipe, Update};
 use super::stage::Decode;
-use super::update::{Recipe, Update};
 use crate::error::{Error, Result, require, require_len};
 use crate::simd::{Values, ValuesMut, dispatch};
 

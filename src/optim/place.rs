@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::column::{MOMENTS, MomentFormat, Role, WeightFormat};
+use super::column::{MOMENTS, Role};
 use super::encoding::SCALED;
+use super::format::{MomentFormat, WeightFormat};
 use super::optimizer::Optimizer;
 use crate::simd::ValuesMut;
 

@@ -2,14 +2,16 @@
 //! need only check the new.
 
 use super::clip::Shaping;
-use super::column::{MomentFormat, Role, WeightFormat};
+use super::column::Role;
+use super::format::{MomentFormat, WeightFormat};
 use super::formula::Formula;
 use super::gradient::Gradient;
 use super::optimizer::Optimizer;
 use super::packed::Packing;
 use super::place::{Formats, Place, Places};
+use super::recipe::{Mode, Recipe, Update};
 use super::step::{Step, first_non_finite, total};
-use super::update::{Findings, Mode, Recipe, Update};
+use super::update::Findings;
 use crate::simd::{STAGGERED, WritePrefetch};
 use crate::sync::Pass;
 

@@ -1,6 +1,6 @@
 //! Each update rule as users write it: a rate, and then the settings that differ from PyTorch's.
 
-use super::column::MomentFormat;
+use super::format::MomentFormat;
 use super::optimizer::{Optimizer, Rule};
 use crate::error::{Error, Result};
 

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::column::{MOMENTS, MomentFormat, WeightFormat};
+use super::column::MOMENTS;
 use super::encoding::{self, Dither, SCALED, decode, encode};
+use super::format::{MomentFormat, WeightFormat};
 use super::gradient::{Finite, STAGED};
 use super::pipeline::{IN_PLACE, Span};
 use super::place::{Formats, Place, Places};
-use super::update::{Mode, Recipe, Update};
+use super::recipe::{Mode, Recipe, Update};
 use crate::simd::{Isa, Kernel, Lanes, MAX_LANES, Values, ValuesMut, prefetch};
 
 /// The weights, their moments and their average.

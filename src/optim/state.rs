@@ -3,7 +3,8 @@
 use std::sync::OnceLock;
 
 use super::clip::{Clip, check_scale};
-use super::column::{Role, WeightFormat};
+use super::column::Role;
+use super::format::WeightFormat;
 use super::gradient::{Gradient, Term};
 use super::optimizer::{Optimizer, check_rate};
 use super::param::Buffers;

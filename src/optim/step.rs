@@ -3,10 +3,10 @@
 use std::cell::Cell;
 
 use super::clip::{Clip, Shaping, check_scale};
-use super::column::WeightFormat;
+use super::format::WeightFormat;
 use super::gradient::{Gradient, Term};
 use super::param::{Magnitude, Param, describe};
-use super::update::{Mode, Recipe};
+use super::recipe::{Mode, Recipe};
 use crate::error::{Error, Result};
 use crate::simd::{InstructionSet, Values};
 use crate::sync::Threads;

@@ -1,6 +1,7 @@
 //! The optimizer state of one tensor, as the library keeps it for steps in place.
 
-use super::column::{Role, WeightFormat};
+use super::column::Role;
+use super::format::WeightFormat;
 use super::optimizer::Optimizer;
 use super::packed::Packing;
 use super::param::{Buffers, Magnitude, Param, StepCount, describe};

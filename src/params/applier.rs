@@ -11,7 +11,8 @@ use std::sync::Arc as Shared;
 use std::time::Duration;
 
 use super::gradients::Gradients;
-use super::push::{Outcome, Push};
+use super::outcome::Outcome;
+use super::push::Push;
 use super::store::Store;
 use crate::error::{Error, Refused, Result, require, require_memory};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};

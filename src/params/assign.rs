@@ -1,19 +1,11 @@
 //! The parts of a push that are not floats: assignments of bytes, and increments of counters.
 
 use super::layout::{DataType, TensorInfo, TensorKey};
-use super::push::Push;
+use super::push::{Edit, Push};
 use super::root::{Progress, Root, Value};
 use crate::error::{Error, Result, require_len};
 use crate::optim::all_finite;
 use crate::sync::Arc;
-
-/// What a push does to the bytes of one tensor.
-#[derive(Clone, Copy)]
-pub(super) enum Edit<'a> {
-    Bytes(&'a [u8]),
-    /// Wide enough for the sum of any number of `i64`.
-    Increment(i128),
-}
 
 impl<'a> Push<'a> {
     /// Sets tensors of any type to these bytes, as a

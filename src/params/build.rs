@@ -5,10 +5,10 @@ use std::sync::Arc as Shared;
 
 use super::builder::StoreBuilder;
 use super::claim::Seats;
-use super::combine::Requests;
 use super::draft::{Checked, Draft};
 use super::layout::{DataType, Freezing, Layout};
 use super::pool::Pool;
+use super::requests::Requests;
 use super::root::{Model, Root, Weights, new_incarnation};
 use super::settings::{GroupSettings, Settings};
 use super::store::{Inner, Store};

@@ -244,6 +244,11 @@ impl StoreBuilder {
 }
 
 impl Store {
+    /// Begins a store.
+    pub fn builder() -> StoreBuilder {
+        StoreBuilder::default()
+    }
+
     /// The whole state of one version: weights, moments, step counts, settings and ledger. It
     /// copies no tensor and stops no push. [`restore`](Self::restore) goes back to it, and
     /// [`build`](StoreBuilder::build) makes an independent store of it.

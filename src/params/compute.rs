@@ -8,15 +8,18 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::buffer::Held;
 use super::claim::{Claim, Token};
-use super::combine::{NotPosted, Posting, Request, is_worthwhile};
+use super::combine::{NotPosted, Posting, is_worthwhile};
 use super::history::Applied;
 use super::layout::TensorInfo;
-use super::pool::{Held, Visit};
+use super::pool::Visit;
 use super::push::Push;
+use super::requests::Request;
 use super::root::{Progress, Root, Slot, Value, Weights};
+use super::stage::{Stage, reach};
 use super::wait::Courtesy;
-use super::write::{Stage, Write, reach};
+use super::write::Write;
 use crate::error::{Error, Result};
 use crate::ledger::Ledger;
 use crate::optim::{Gradient, Refusal, Rewrite, Step, Term, all_finite, first_non_finite, total};

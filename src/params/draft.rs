@@ -2,8 +2,9 @@
 
 use std::sync::Arc as Shared;
 
+use super::buffer::Held;
 use super::layout::{DataType, Freezing, TensorId, TensorInfo};
-use super::pool::{Held, Pool};
+use super::pool::Pool;
 use super::root::{Progress, Root, Value};
 use super::settings::GroupSettings;
 use crate::error::{Error, Result, require_len};

@@ -9,17 +9,15 @@
 //! the reuse of what it holds, and nothing else: the others start a new list.
 
 use std::collections::VecDeque;
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc as Shared;
 
+use super::buffer::{Held, SPARES, Spares};
 use super::root::{Root, Slot, Weights};
 use crate::error::Result;
 use crate::simd::Buffer;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Arc, AtomicCell, LOOM, Statistic};
 
-/// The most spare buffers of one kind for one tensor. They fill only if that many were in use.
-const SPARES: usize = if LOOM { 1 } else { 3 };
 /// A sweep gives up after this many values that are still held, so that a push costs the same
 /// however many snapshots readers keep.
 const SWEEP: usize = 16;
@@ -28,50 +26,6 @@ const SWEEP: usize = 16;
 const PAGE: usize = 1024;
 /// The most copies of gradients that wait to be [combined](super::combine).
 pub(super) const COPIES: usize = if LOOM { 2 } else { 7 };
-
-/// A buffer, counted in its store's memory for as long as it lives.
-#[derive(Debug)]
-pub(crate) struct Held {
-    buffer: Buffer,
-    meter: Option<Shared<Statistic>>,
-}
-
-impl From<Buffer> for Held {
-    fn from(buffer: Buffer) -> Self {
-        Self { buffer, meter: None }
-    }
-}
-
-impl Deref for Held {
-    type Target = Buffer;
-
-    #[inline]
-    fn deref(&self) -> &Buffer {
-        &self.buffer
-    }
-}
-
-impl DerefMut for Held {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut Buffer {
-        &mut self.buffer
-    }
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        if let Some(meter) = &self.meter {
-            // Relaxed: a statistic.
-            meter.fetch_sub(self.buffer.bytes() as u64, Relaxed);
-        }
-    }
-}
-
-/// Unshared buffers of one size.
-#[derive(Default)]
-pub(super) struct Spares([AtomicCell<Option<Arc<Held>>>; SPARES]);
-
-const _: () = assert!(AtomicCell::<Option<Arc<Held>>>::is_lock_free());
 
 enum Retired {
     Root(Arc<Root>),
@@ -288,11 +242,5 @@ impl Drop for Visit<'_> {
             // Relaxed: a statistic.
             self.pool.spare.fetch_add(self.added, Relaxed);
         }
-    }
-}
-
-impl std::fmt::Debug for Spares {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Spares")
     }
 }

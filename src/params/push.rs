@@ -3,14 +3,12 @@
 use std::fmt;
 use std::sync::Arc as Shared;
 
-use super::assign::Edit;
-use super::compute::Computation;
 use super::conditions::Conditions;
+use super::counters::Record;
 use super::layout::{TensorInfo, TensorKey};
 use super::root::{Model, Root};
 use super::snapshot::Snapshot;
 use super::store::Store;
-use super::worker::Record;
 use crate::error::{Error, Result, require, require_len};
 use crate::ledger::Ledger;
 use crate::optim::check_scale;
@@ -61,7 +59,7 @@ pub struct Push<'a> {
     pub(super) scale: f64,
     pub(super) conditions: Conditions,
     pub(super) worker: Option<&'a Record>,
-    mistake: Option<Error>,
+    pub(super) mistake: Option<Error>,
 }
 
 /// Values for one tensor.
@@ -74,61 +72,25 @@ pub(super) struct Entry<'a> {
     pub(super) values: Values<'a>,
 }
 
-/// How a push that was not refused ended.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Outcome {
-    /// It made a new version.
-    Applied(Receipt),
-    /// All its keys were done already, so nothing changed.
-    Duplicate,
+/// What a push does to the bytes of one tensor.
+#[derive(Clone, Copy)]
+pub(super) enum Edit<'a> {
+    Bytes(&'a [u8]),
+    /// Wide enough for the sum of any number of `i64`.
+    Increment(i128),
 }
 
-impl Outcome {
-    /// The receipt, unless the push was a duplicate.
-    pub fn receipt(self) -> Option<Receipt> {
-        match self {
-            Self::Applied(receipt) => Some(receipt),
-            Self::Duplicate => None,
-        }
-    }
-}
-
-/// Proof that a push was applied.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Receipt {
-    version: u64,
-    grad_norm: f64,
-    staleness: Option<u64>,
-}
-
-impl Receipt {
-    /// The receipt that another process has reported.
-    #[cfg(feature = "publish")]
-    pub(crate) fn new(version: u64, grad_norm: f64, staleness: Option<u64>) -> Self {
-        Self { version, grad_norm, staleness }
-    }
-
-    /// The version that the push made.
-    pub fn version(&self) -> u64 {
-        self.version
-    }
-
-    /// The L2 norm of all its gradients together, after the scale and before clipping.
-    pub fn grad_norm(&self) -> f64 {
-        self.grad_norm
-    }
-
-    /// How many versions came between the snapshot that it was computed on and the push, if it
-    /// named one.
-    pub fn staleness(&self) -> Option<u64> {
-        self.staleness
+impl Store {
+    /// Begins a push that can carry several gradients, assignments, a scale, keys and more.
+    #[inline]
+    pub fn prepare(&self) -> Push<'_> {
+        Push::new(self)
     }
 }
 
 impl<'a> Push<'a> {
     #[inline]
-    pub(super) fn new(store: &'a Store) -> Self {
+    fn new(store: &'a Store) -> Self {
         Self {
             store,
             model: store.0.root.load().model.clone(),
@@ -220,33 +182,6 @@ impl<'a> Push<'a> {
         self
     }
 
-    /// Applies all of the push, or none of it.
-    #[inline]
-    pub fn commit(mut self) -> Result<Outcome> {
-        self.apply_and_count()
-    }
-
-    fn apply_and_count(&mut self) -> Result<Outcome> {
-        let outcome = self.apply();
-        self.store.0.tally.count(&outcome);
-        if let (Some(worker), Ok(Outcome::Applied(_))) = (self.worker, &outcome) {
-            worker.count_push();
-        }
-        outcome
-    }
-
-    /// `gradients` and then `commit`, for a push that has no keys. It moves no builder about.
-    #[inline]
-    pub(super) fn commit_gradients<K: TensorKey, V: Into<Values<'a>>>(
-        &mut self,
-        gradients: impl IntoIterator<Item = (K, V)>,
-    ) -> Result<Receipt> {
-        if let Err(mistake) = self.add_set(1.0, gradients) {
-            self.mistake = Some(mistake);
-        }
-        Ok(self.apply_and_count()?.receipt().expect("only keys make a duplicate"))
-    }
-
     #[inline]
     pub(super) fn note(mut self, result: Result<()>) -> Self {
         if let (None, Err(mistake)) = (&self.mistake, result) {
@@ -269,7 +204,7 @@ impl<'a> Push<'a> {
     }
 
     #[inline]
-    fn add_set<K: TensorKey, V: Into<Values<'a>>>(
+    pub(super) fn add_set<K: TensorKey, V: Into<Values<'a>>>(
         &mut self,
         weight: f64,
         gradients: impl IntoIterator<Item = (K, V)>,
@@ -307,65 +242,6 @@ impl<'a> Push<'a> {
             self.entries.push(Entry { tensor, set, weight, values });
         }
         Ok(())
-    }
-
-    fn apply(&mut self) -> Result<Outcome> {
-        if self.mistake.is_some() {
-            self.mistake.take().map_or(Ok(()), Err)?;
-        }
-        if let (Some(limit), None) = (self.conditions.max_staleness, self.conditions.basis) {
-            return Err(Error::setting("max_staleness", limit, "`computed_on` as well"));
-        }
-        if self.conditions.keys.len() > 1 {
-            self.conditions.keys.sort_unstable();
-            self.conditions.keys.dedup();
-        }
-        if self.entries.len() + self.edits.len() > 1 {
-            self.sort()?;
-        }
-        loop {
-            let outcome = self.attempt();
-            if matches!(outcome, Ok(Outcome::Applied(_))) || !self.catch_up() {
-                return outcome;
-            }
-        }
-    }
-
-    /// Puts the entries and the edits in the order of their tensors, and refuses a tensor named twice.
-    fn sort(&mut self) -> Result<()> {
-        self.entries.sort_unstable_by_key(|entry| (entry.tensor, entry.set));
-        // An assignment sorts before the gradients of its tensor, and may have none.
-        let clash =
-            |a: &Entry, b: &Entry| a.tensor == b.tensor && (a.set == b.set || a.set.is_none());
-        let pair = self.entries.windows(2).find(|pair| clash(&pair[0], &pair[1]));
-        let mut twice = pair.map(|pair| pair[0].tensor);
-        if !self.edits.is_empty() {
-            twice = twice.or_else(|| self.merge_edits());
-        }
-        if let Some(index) = twice {
-            let name = self.model.layout.tensors[index].name.to_string();
-            return Err(Error::DuplicateName { what: "tensor", name });
-        }
-        Ok(())
-    }
-
-    /// Takes the store's clip and frozen tensors if they have changed, and says whether they had.
-    #[cold]
-    fn catch_up(&mut self) -> bool {
-        let model = self.store.0.root.load().model.clone();
-        std::mem::replace(&mut self.model, model).generation != self.model.generation
-    }
-
-    /// An attempt whose model is out of date ends as a duplicate does.
-    #[inline]
-    fn attempt(&self) -> Result<Outcome> {
-        let mut computation = Computation::new(self);
-        computation.prepare()?;
-        let Some(version) = self.store.write(&self.model, &mut computation)? else {
-            return Ok(Outcome::Duplicate);
-        };
-        let staleness = self.conditions.staleness(version - 1);
-        Ok(Outcome::Applied(Receipt { version, grad_norm: computation.norm(), staleness }))
     }
 
     /// Decides whether the push may follow `root`: the ledger after it, or none for a duplicate and

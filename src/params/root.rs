@@ -2,10 +2,10 @@
 
 use std::sync::Arc as Shared;
 
+use super::buffer::{Held, Spares};
 use super::claim::Claim;
 use super::history::History;
 use super::layout::Layout;
-use super::pool::{Held, Spares};
 use super::settings::Settings;
 use super::tree::Tree;
 use crate::error::Result;

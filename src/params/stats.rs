@@ -1,11 +1,9 @@
 //! What a store has done, and what it holds.
 
+use super::counters::{Refusals, WorkerStats};
 use super::history::GradNorm;
-use super::push::Outcome;
 use super::store::Store;
-use crate::error::{Error, Result};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::Statistic;
 
 /// A store's statistics, from [`Store::stats`]. Counts run from when it was built, across restores.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,48 +33,6 @@ pub struct StoreStats {
     pub memory: StoreMemory,
 }
 
-/// Refused pushes, by cause.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Refusals {
-    /// [`Error::NonFinite`].
-    pub non_finite: u64,
-    /// [`Error::Overflow`].
-    pub overflow: u64,
-    /// [`Error::Stale`].
-    pub stale: u64,
-    /// [`Error::Incarnation`].
-    pub incarnation: u64,
-    /// [`Error::KeyConflict`] and [`Error::LedgerFull`].
-    pub keys: u64,
-    /// [`Error::OutOfMemory`].
-    pub out_of_memory: u64,
-    /// A wrong name, length or setting, or a panic on an applier's thread.
-    pub invalid: u64,
-}
-
-impl Refusals {
-    /// All of them.
-    pub fn total(&self) -> u64 {
-        let Self { non_finite, overflow, stale, incarnation, keys, out_of_memory, invalid } = self;
-        non_finite + overflow + stale + incarnation + keys + out_of_memory + invalid
-    }
-}
-
-/// One [`Worker`](super::Worker)'s statistics.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct WorkerStats {
-    /// Its name.
-    pub name: String,
-    /// Its pulls, whether or not anything had changed.
-    pub pulls: u64,
-    /// Its pushes that were applied.
-    pub pushes: u64,
-    /// The version that it last pulled.
-    pub version: u64,
-}
-
 /// The bytes that a store has allocated for weights and moments.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -87,49 +43,6 @@ pub struct StoreMemory {
     pub pooled_bytes: u64,
     /// Older versions that snapshots and saves hold, and new ones that pushes are writing.
     pub pinned_bytes: u64,
-}
-
-/// Counts the pushes that leave no trace in the root. Relaxed throughout: these are statistics.
-#[derive(Debug, Default)]
-pub(super) struct Tally {
-    duplicates: Statistic,
-    non_finite: Statistic,
-    overflow: Statistic,
-    stale: Statistic,
-    incarnation: Statistic,
-    keys: Statistic,
-    out_of_memory: Statistic,
-    invalid: Statistic,
-}
-
-impl Tally {
-    #[inline]
-    pub(super) fn count(&self, outcome: &Result<Outcome>) {
-        let counter = match outcome {
-            Ok(Outcome::Applied(_)) => return,
-            Ok(Outcome::Duplicate) => &self.duplicates,
-            Err(Error::NonFinite { .. }) => &self.non_finite,
-            Err(Error::Overflow { .. }) => &self.overflow,
-            Err(Error::Stale { .. }) => &self.stale,
-            Err(Error::Incarnation) => &self.incarnation,
-            Err(Error::KeyConflict { .. } | Error::LedgerFull { .. }) => &self.keys,
-            Err(Error::OutOfMemory { .. }) => &self.out_of_memory,
-            Err(_) => &self.invalid,
-        };
-        counter.fetch_add(1, Relaxed);
-    }
-
-    fn refusals(&self) -> Refusals {
-        Refusals {
-            non_finite: self.non_finite.load(Relaxed),
-            overflow: self.overflow.load(Relaxed),
-            stale: self.stale.load(Relaxed),
-            incarnation: self.incarnation.load(Relaxed),
-            keys: self.keys.load(Relaxed),
-            out_of_memory: self.out_of_memory.load(Relaxed),
-            invalid: self.invalid.load(Relaxed),
-        }
-    }
 }
 
 impl Store {

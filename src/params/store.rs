@@ -3,18 +3,14 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::builder::StoreBuilder;
 use super::claim::{Claim, Seats};
-use super::combine::Requests;
+use super::counters::{Roster, Tally};
 use super::layout::{TensorId, TensorKey};
 use super::pool::Pool;
-use super::push::{Push, Receipt};
+use super::requests::Requests;
 use super::root::Root;
 use super::snapshot::Snapshot;
-use super::stats::Tally;
-use super::worker::Roster;
 use crate::error::{Error, Result};
-use crate::simd::Values;
 use crate::sync::{AtomicU64, CachePadded, Deadline, Signal, Swap, Threads};
 
 /// Named tensors with their optimizer, shared between threads. Clones are the same store.
@@ -37,11 +33,6 @@ pub(super) struct Inner {
 }
 
 impl Store {
-    /// Begins a store.
-    pub fn builder() -> StoreBuilder {
-        StoreBuilder::default()
-    }
-
     /// The current version of every tensor. Wait-free.
     #[inline]
     pub fn snapshot(&self) -> Snapshot {
@@ -57,26 +48,6 @@ impl Store {
     /// Resolves a name once, for lookups and pushes that hash nothing.
     pub fn id(&self, tensor: impl TensorKey) -> Result<TensorId> {
         self.snapshot().id(tensor)
-    }
-
-    /// Takes one optimizer step on each tensor named, all or nothing.
-    ///
-    /// It is lock-free: no other pusher or reader can hold it up for long. It does wait for its own
-    /// [`Threads`], if it has any, to end the chunks that they have begun.
-    ///
-    /// A tensor that is not named sits the push out: no decay, no momentum and no step is counted.
-    /// This is shorthand for [`prepare`](Self::prepare) with one set of gradients.
-    pub fn push<'a, K: TensorKey, V: Into<Values<'a>>>(
-        &self,
-        gradients: impl IntoIterator<Item = (K, V)>,
-    ) -> Result<Receipt> {
-        self.prepare().commit_gradients(shorten(gradients))
-    }
-
-    /// Begins a push that can carry several gradients, assignments, a scale, keys and more.
-    #[inline]
-    pub fn prepare(&self) -> Push<'_> {
-        Push::new(self)
     }
 
     /// Waits until the store has moved on from `snapshot`, by a new version or by a restore.
@@ -123,13 +94,6 @@ impl Store {
         let model = self.0.root.load().model.clone();
         self.0.pool.visit(&model.slots).trim();
     }
-}
-
-/// Lets gradients that live long go into a push that borrows its store only briefly.
-pub(super) fn shorten<'short, 'long: 'short, K, V: Into<Values<'long>>>(
-    gradients: impl IntoIterator<Item = (K, V)>,
-) -> impl Iterator<Item = (K, Values<'short>)> {
-    gradients.into_iter().map(|(key, values)| -> (K, Values<'short>) { (key, values.into()) })
 }
 
 impl fmt::Debug for Store {

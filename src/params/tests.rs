@@ -6,7 +6,7 @@ use std::thread::{Scope, ScopedJoinHandle, scope};
 use std::time::Duration;
 
 use super::Store;
-use super::write::Stage;
+use super::stage::Stage;
 use crate::optim::{AdamW, Sgd};
 use crate::sync::Threads;
 

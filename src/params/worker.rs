@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::commit::shorten;
+use super::counters::{Record, Roster};
 use super::layout::TensorKey;
-use super::push::{Push, Receipt};
+use super::outcome::Receipt;
+use super::push::Push;
 use super::snapshot::Snapshot;
-use super::stats::WorkerStats;
-use super::store::{Store, shorten};
+use super::store::Store;
 use crate::error::{Error, Result};
 use crate::simd::Values;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{self, CachePadded, Statistic};
+use crate::sync::{self, CachePadded};
 
 /// One thread's handle on a store, from [`Store::worker`].
 ///
@@ -34,42 +36,6 @@ pub struct Worker {
     pulled: Snapshot,
     /// The serial of `pulled`, kept here so that a pull reads none of the lines that readers write.
     serial: u64,
-}
-
-/// A worker's counters. Relaxed throughout: they are statistics.
-#[derive(Debug)]
-pub(super) struct Record {
-    pub(super) name: Arc<str>,
-    pulls: Statistic,
-    pushes: Statistic,
-    version: Statistic,
-}
-
-impl Record {
-    pub(super) fn count_push(&self) {
-        self.pushes.fetch_add(1, Relaxed);
-    }
-}
-
-/// The workers of a store.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Roster {
-    present: Vec<Arc<CachePadded<Record>>>,
-    past_pulls: u64,
-}
-
-impl Roster {
-    /// All pulls ever, and the workers present.
-    pub(super) fn stats(&self) -> (u64, Vec<WorkerStats>) {
-        let workers = self.present.iter().map(|record| WorkerStats {
-            name: record.name.to_string(),
-            pulls: record.pulls.load(Relaxed),
-            pushes: record.pushes.load(Relaxed),
-            version: record.version.load(Relaxed),
-        });
-        let workers: Vec<_> = workers.collect();
-        (self.past_pulls + workers.iter().map(|worker| worker.pulls).sum::<u64>(), workers)
-    }
 }
 
 impl Store {

@@ -8,6 +8,7 @@ use std::sync::Arc as Shared;
 
 use super::claim::{Claim, Token};
 use super::root::{Model, Root};
+use super::stage::{Stage, reach};
 use super::store::Store;
 use crate::error::Result;
 use crate::sync::{Arc, Ordering, Swap};
@@ -15,27 +16,6 @@ use crate::sync::{Arc, Ordering, Swap};
 /// A writer that has lost this many swaps to writers of other tensors asks them to hold back. One
 /// whose root takes long to build would otherwise never get in between quick ones.
 const LOSSES: u32 = 2;
-
-/// The points between the steps of a write, at which tests freeze it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
-    Posted,
-    Claimed,
-    Loaded,
-    Gathered,
-    Computing,
-    Built,
-    Announced,
-    Swapped,
-    Retired,
-}
-
-#[cfg(all(test, not(paceline_loom)))]
-pub(super) use super::tests::reach;
-
-#[cfg(not(all(test, not(paceline_loom))))]
-#[inline(always)]
-pub(super) fn reach(_: Stage) {}
 
 /// How a write is done.
 pub(super) trait Write {

@@ -10,20 +10,12 @@ use std::sync::Arc;
 
 use super::PublishError;
 use super::name::{Locks, failure};
+use super::paging::{Access, HUGE_PAGE};
 use super::system::{self, Mapping};
 use crate::error::Result;
 
 /// At least any system's page.
 const PAGE: usize = 64 << 10;
-pub(super) const HUGE_PAGE: usize = 2 << 20;
-
-/// How a process maps memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Access {
-    Read,
-    Write,
-    CopyOnWrite,
-}
 
 /// Areas of one size, end to end in a file: the slots, or the inboxes.
 pub(super) struct Areas {

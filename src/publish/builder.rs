@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::follower::Follower;
 use super::layout::{Declared, ElementType};
+use super::name;
+use super::publication::Publication;
+use super::publisher::Publisher;
 use super::segment::{MAX_SEATS, Segment};
-use super::{Follower, Publication, Publisher, name};
 use crate::checkpoint::Precision;
 use crate::clock::Clock;
 use crate::error::{Result, require};
@@ -25,8 +28,16 @@ pub struct PublisherBuilder {
     clock: Clock,
 }
 
+impl Publisher {
+    /// Begins a publisher named `name`: up to 200 bytes, with no slash. Each user has their own
+    /// names.
+    pub fn builder(name: impl Into<String>) -> PublisherBuilder {
+        PublisherBuilder::new(name.into())
+    }
+}
+
 impl PublisherBuilder {
-    pub(super) fn new(name: String) -> Self {
+    fn new(name: String) -> Self {
         Self {
             name,
             folder: FOLDER.into(),
@@ -120,8 +131,20 @@ pub struct FollowerBuilder {
     copy_on_write: bool,
 }
 
+impl Follower {
+    /// Follows the publisher named `name`: see [`FollowerBuilder::attach`].
+    pub fn attach(name: &str, timeout: Duration) -> Result<Self> {
+        Self::builder(name).attach(timeout)
+    }
+
+    /// Settings for following the publisher named `name`.
+    pub fn builder(name: impl Into<String>) -> FollowerBuilder {
+        FollowerBuilder::new(name.into())
+    }
+}
+
 impl FollowerBuilder {
-    pub(super) fn new(name: String) -> Self {
+    fn new(name: String) -> Self {
         Self { name, folder: FOLDER.into(), copy_on_write: false }
     }
 

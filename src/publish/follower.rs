@@ -10,9 +10,9 @@ use super::areas::{SlotMemory, Window};
 use super::board::{Board, Seat, Stamp};
 use super::layout::{ElementType, TensorLayout};
 use super::name::{Role, failure};
-use super::push::Outbox;
+use super::outbox::Outbox;
 use super::segment::Segment;
-use super::{FollowerBuilder, LOOK_EVERY, PublishError, system};
+use super::{LOOK_EVERY, PublishError, system};
 use crate::error::{Error, Result};
 use crate::simd::Values;
 use crate::sync::Deadline;
@@ -39,16 +39,6 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Follows the publisher named `name`: see [`FollowerBuilder::attach`].
-    pub fn attach(name: &str, timeout: Duration) -> Result<Self> {
-        Self::builder(name).attach(timeout)
-    }
-
-    /// Settings for following the publisher named `name`.
-    pub fn builder(name: impl Into<String>) -> FollowerBuilder {
-        FollowerBuilder::new(name.into())
-    }
-
     pub(super) fn new(path: &Path, copy_on_write: bool, timeout: Duration) -> Result<Self> {
         let deadline = Deadline::after(timeout);
         loop {
@@ -169,7 +159,7 @@ impl Follower {
     /// Whether the publisher of the version held still lives. A stopped one does. It asks the
     /// kernel, and is false in a forked child that has not refreshed.
     pub fn is_publisher_alive(&self) -> bool {
-        self.segment.process.is_current() && is_alive(&self.segment)
+        self.segment.process.is_current() && self.segment.is_publisher_alive()
     }
 
     /// The number of the version held.
@@ -240,15 +230,7 @@ impl Follower {
 /// The segment at `path`, if it has a version and its publisher lives.
 fn find_live(path: &Path) -> Result<Option<Segment>> {
     let has_version = |segment: &Segment| segment.board().peek().sequence() != 0;
-    Ok(Segment::open(path)?.filter(has_version).filter(is_alive))
-}
-
-/// Whoever finds a publisher dead tells the other followers.
-pub(super) fn is_alive(segment: &Segment) -> bool {
-    if !segment.board().peek().has_ended() && !segment.locks.is_locked(Role::Publisher) {
-        segment.board().end();
-    }
-    !segment.board().peek().has_ended()
+    Ok(Segment::open(path)?.filter(has_version).filter(Segment::is_publisher_alive))
 }
 
 impl Drop for Follower {

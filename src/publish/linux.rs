@@ -17,7 +17,7 @@ use rustix::io::retry_on_intr;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 use rustix::thread::futex;
 
-use super::areas::{Access, HUGE_PAGE};
+use super::paging::{Access, HUGE_PAGE};
 use crate::sync::AtomicU64;
 
 pub(super) fn user() -> u32 {

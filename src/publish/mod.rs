@@ -31,6 +31,8 @@ mod inbox;
 mod layout;
 mod message;
 mod name;
+mod outbox;
+mod paging;
 mod publication;
 mod publisher;
 mod push;

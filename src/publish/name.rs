@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use super::{PublishError, segment, system};
+use super::{PublishError, system};
 use crate::error::{Error, Result, require};
 use crate::sync::CloseOnFork;
 
@@ -59,8 +59,9 @@ impl Locks {
     }
 
     /// Takes the name for a new publisher, with an empty file under it. Each round but the last
-    /// removes a dead publisher's file, or has seen another process do so.
-    pub(super) fn claim(path: &Path) -> Result<Self> {
+    /// removes a dead publisher's file, or has seen another process do so. `mark_ended` is given
+    /// such a file just before it is removed.
+    pub(super) fn claim(path: &Path, mark_ended: fn(&File)) -> Result<Self> {
         loop {
             let file = CloseOnFork::open(|| system::open(path, true));
             let file = file.map_err(|it| failure("create", path, it))?;
@@ -76,7 +77,7 @@ impl Locks {
                 return Ok(this);
             }
             // First, so that its followers look for a successor even if this process dies now.
-            segment::mark_ended(&this.file);
+            mark_ended(&this.file);
             fs::remove_file(path).map_err(|it| failure("remove", path, it))?;
         }
     }

@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::areas::Areas;
 use super::message::{self, Answer, Request};
-use super::publisher::NAME;
-use super::push::Outbox;
+use super::outbox::Outbox;
+use super::publisher::{NAME, Publisher};
 use super::segment::Segment;
-use super::{LOOK_EVERY, Publisher, system};
+use super::{LOOK_EVERY, system};
 use crate::error::{Error, Result};
 use crate::params::{Outcome, Store};
 use crate::sync::Ordering::Relaxed;

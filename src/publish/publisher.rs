@@ -12,7 +12,7 @@ use super::layout::TensorLayout;
 use super::name::Role;
 use super::segment::Segment;
 use super::slots::Slots;
-use super::{PublishError, PublisherBuilder, system};
+use super::{PublishError, system};
 use crate::clock::Clock;
 use crate::error::{Error, Result, require};
 use crate::params::{DataType, Snapshot};
@@ -41,12 +41,6 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    /// Begins a publisher named `name`: up to 200 bytes, with no slash. Each user has their own
-    /// names.
-    pub fn builder(name: impl Into<String>) -> PublisherBuilder {
-        PublisherBuilder::new(name.into())
-    }
-
     pub(super) fn new(segment: Segment, clock: Clock) -> Result<Self> {
         let tensors = segment.layout.tensors.len();
         let mut this = Self {

@@ -13,10 +13,11 @@ use std::slice;
 use bytemuck::{bytes_of, pod_read_unaligned};
 
 use super::PublishError;
-use super::areas::{Access, Areas, Place, reserve};
+use super::areas::{Areas, Place, reserve};
 use super::board::Board;
 use super::layout::{Declared, Layout};
 use super::name::{Locks, Role, failure};
+use super::paging::Access;
 use super::system::{self, Mapping};
 use crate::error::{Error, Result, require};
 use crate::sync::Process;
@@ -90,7 +91,7 @@ impl Segment {
         let fields = [FORMAT, checksum(bytes_of(&counts), &text)];
         let header = [&MAGIC, bytes_of(&fields), bytes_of(&counts)].concat();
 
-        let locks = Locks::claim(path)?;
+        let locks = Locks::claim(path, mark_ended)?;
         let fill = || {
             let write = |bytes, at| system::write_at(&locks.file, bytes, at);
             locks.try_lock(Role::Publisher)?;
@@ -172,6 +173,14 @@ impl Segment {
         Board::new(words, self.seats)
     }
 
+    /// Asks the kernel. Whoever finds the publisher dead records that for the other followers.
+    pub(super) fn is_publisher_alive(&self) -> bool {
+        if !self.board().peek().has_ended() && !self.locks.is_locked(Role::Publisher) {
+            self.board().end();
+        }
+        !self.board().peek().has_ended()
+    }
+
     pub(super) fn error(&self, cause: PublishError) -> Error {
         cause.at(&self.locks.path)
     }
@@ -210,6 +219,6 @@ fn checksum(counts: &[u8], text: &[u8]) -> u32 {
 }
 
 /// As [`Board::end`], for a dead publisher's file of any format, which may be damaged.
-pub(super) fn mark_ended(file: &File) {
+fn mark_ended(file: &File) {
     let _ = system::write_at(file, &[1], BOARD);
 }

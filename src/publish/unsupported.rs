@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use super::areas::Access;
+use super::paging::Access;
 use crate::sync::AtomicU64;
 
 fn refuse<T>() -> Result<T> {

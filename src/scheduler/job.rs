@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{ComputeType, Device};
+use super::ComputeType;
 use crate::priority::Priority;
 
 /// What sort of work a job is. The predictor learns each kind on its own.
@@ -128,12 +128,6 @@ impl<T> Job<T> {
     /// Sets the largest matrix that the device must handle.
     pub fn matrix(mut self, rows: u32, columns: u32) -> Self {
         self.work.needs.matrix = [rows, columns];
-        self
-    }
-
-    /// Requires this very device, whatever the policy would choose.
-    pub fn device(mut self, device: &Device) -> Self {
-        self.work.needs.device = Some(device.id());
         self
     }
 

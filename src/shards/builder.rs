@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::board::Rules;
 use super::dealer::Dealer;
+use super::handle::Shards;
 use super::plan::{Cut, Data, Plan};
-use super::{MAX_WORKERS, Progress, Shards};
+use super::progress::{MAX_WORKERS, Progress};
 use crate::clock::Clock;
 use crate::error::{Result, require};
 
@@ -18,8 +19,26 @@ pub struct ShardsBuilder {
     pub(crate) clock: Clock,
 }
 
+impl Shards {
+    /// Begins shards over the indices `0..samples`. They take the same memory for any number.
+    pub fn builder(samples: usize) -> ShardsBuilder {
+        ShardsBuilder::new(Data::Count(samples))
+    }
+
+    /// Begins shards over lists of indices. Each list is shuffled and cut into batches by itself.
+    ///
+    /// List `r` starts each epoch with rank `r`. If there are more lists than workers, each starts
+    /// with a run of neighbouring lists. An index that is listed twice counts twice. Lists that do
+    /// not fit in memory are refused by `build`.
+    pub fn of_lists(
+        lists: impl IntoIterator<Item = impl IntoIterator<Item = usize>>,
+    ) -> ShardsBuilder {
+        ShardsBuilder::new(Data::lists(lists))
+    }
+}
+
 impl ShardsBuilder {
-    pub(super) fn new(data: Data) -> Self {
+    fn new(data: Data) -> Self {
         let rules = Rules {
             workers: 1,
             balance: true,

@@ -12,9 +12,8 @@ use std::time::Duration;
 
 use super::board::{Board, Grant, Request, Rules};
 use super::plan::{Limit, Plan};
-use super::progress::Entry;
+use super::progress::{Entry, MAX_WORKERS, Progress};
 use super::row::{Row, WorkerStats, WorkerStatus};
-use super::{MAX_WORKERS, Progress};
 use crate::clock::{Clock, Time};
 use crate::error::{Error, Result, require};
 use crate::ledger::Ledger;

@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use super::{MAX_WORKERS, ShardsError};
+use super::ShardsError;
 use crate::error::{Error, Result};
 use crate::ledger::Ledger;
+
+/// Every rank is below this.
+pub(crate) const MAX_WORKERS: usize = 1024;
 
 const FIRST_LINE: &str = "paceline shards 1";
 const LAST_LINE: &str = "end";

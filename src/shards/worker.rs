@@ -4,7 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::{Batch, Grant, Limit, Place, Shards};
+use super::board::Grant;
+use super::dealer::Place;
+use super::handle::Shards;
+use super::plan::{Batch, Limit};
 use crate::clock::Time;
 use crate::error::Result;
 use crate::sync;
@@ -18,11 +21,14 @@ struct Holder {
     place: Place,
 }
 
-impl Worker {
-    pub(super) fn new(shards: Shards, place: Place) -> Self {
-        Self(Arc::new(Holder { shards, place }))
+impl Shards {
+    /// Adds a worker, at any time, under a rank below 1,024 that is free or whose worker has failed.
+    pub fn join(&self, rank: usize) -> Result<Worker> {
+        Ok(Worker(Arc::new(Holder { shards: self.clone(), place: self.0.dealer.join(rank)? })))
     }
+}
 
+impl Worker {
     /// The rank that it joined under.
     pub fn rank(&self) -> usize {
         self.0.place.rank

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::MAX_LANES;
+use super::isa::MAX_LANES;
 use crate::error::{Error, Result};
 use crate::sync::unique;
 

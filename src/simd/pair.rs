@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use super::{Integer, Isa, Kernel, Lanes};
+use super::isa::{Integer, Isa, Kernel, Lanes};
 
 /// The instruction set `I` at twice its width. With AVX2 that is a whole cache line, which
 /// streaming stores need to fill at once.

@@ -3,7 +3,7 @@
 use bytemuck::cast;
 use wide::{f32x4, i32x4, u32x4};
 
-use super::{Isa, Kernel, Lanes};
+use super::isa::{Isa, Kernel, Lanes};
 
 /// Not inlined, so that `dispatch` stays a jump.
 #[inline(never)]

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::{Isa, Kernel, dispatch, half};
+use super::dispatch::dispatch;
+use super::half;
+use super::isa::{Isa, Kernel};
 
 /// Floats to read. A reference to anything that is `AsRef<[f32]>` converts into it.
 ///

@@ -11,7 +11,8 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::{cast, cast_slice, cast_slice_mut, pod_read_unaligned};
 
-use super::{Integer, Isa, Kernel, Lanes, Scalar};
+use super::isa::{Integer, Isa, Kernel, Lanes};
+use super::portable::Scalar;
 
 #[inline(always)]
 pub(super) fn store_fence() {

@@ -31,6 +31,7 @@
 
 mod assign;
 mod error;
+mod finish;
 mod launch;
 mod mean;
 mod replica;

@@ -7,7 +7,6 @@ use paceline::params::{Gradients, Store, StoreBuilder};
 use crate::error::{Error, Result};
 use crate::mean::Mean;
 use crate::roll::{Call, Entry, Roll};
-use crate::step::{Outcome, Step};
 use crate::world::World;
 use crate::{launch, start};
 
@@ -90,20 +89,6 @@ impl<'w> Replica<'w> {
         &mut self.gradients
     }
 
-    /// Pushes the weighted mean of all ranks' gradients, on every rank or on none, unless one
-    /// [runs out of memory](Step::commit). Collective.
-    ///
-    /// `weight` is this rank's part in the mean, such as its number of samples. At 0 its gradients
-    /// are not read. This is shorthand for [`prepare`](Self::prepare) with a weight alone.
-    pub fn step(&mut self, weight: f64) -> Result<Outcome> {
-        self.prepare().weight(weight).commit()
-    }
-
-    /// Begins a step that can carry keys and a scale.
-    pub fn prepare(&mut self) -> Step<'_, 'w> {
-        Step::new(self)
-    }
-
     /// Replaces `values` with their weighted mean over the ranks, with the same bits on each: for a
     /// loss to report, say. If all weights are 0 they stay. Collective.
     ///
@@ -119,43 +104,6 @@ impl<'w> Replica<'w> {
     pub fn verify(&mut self) -> Result<Verified> {
         self.world.call_roll(self.entry(Call::Verify), &mut self.roll)?;
         self.join_verify()
-    }
-
-    /// Says that this rank has no more batches. It joins the others' calls with a weight of 0, and
-    /// follows their learning rate, until all ranks have called this. Then it does as
-    /// [`verify`](Self::verify). Training may go on afterwards, with the next epoch say.
-    ///
-    /// A call that is refused for its gradients or arguments is reported to the ranks that made it.
-    /// It follows only calls on this replica: one on another is [`Error::OutOfStep`].
-    pub fn finish(&mut self) -> Result<Verified> {
-        let mut calls = 0;
-        loop {
-            let mut entry = self.entry(Call::Finish);
-            (entry.joined, entry.tensors) = (calls, self.store.snapshot().tensors().len() as u64);
-            calls += 1;
-            self.world.call_roll(entry, &mut self.roll)?;
-            let leader = *self.roll.leader().1;
-            if leader.rate != self.store.learning_rate() {
-                self.store.set_learning_rate(leader.rate)?;
-            }
-            let joined = match leader.call() {
-                Call::Step => {
-                    self.keys.clear();
-                    self.join_step().map(drop)
-                }
-                Call::Mean => self.join_mean(&mut vec![0.0; leader.len as usize]),
-                Call::Assign => self.join_assign(Vec::new(), |_| None).map(drop),
-                Call::Verify => self.join_verify().map(drop),
-                _ => return self.join_verify(),
-            };
-            match joined {
-                Err(error @ Error::Paceline(paceline::Error::OutOfMemory { .. })) => {
-                    return Err(error);
-                }
-                Err(Error::Argument { .. } | Error::NonFinite { .. } | Error::Paceline(_)) => {}
-                other => other?,
-            }
-        }
     }
 
     pub(crate) fn entry(&self, call: Call) -> Entry {
@@ -174,7 +122,7 @@ impl<'w> Replica<'w> {
         Roll::same(self.roll.active(), "learning rates", |entry| entry.rate.to_bits())
     }
 
-    fn join_mean(&mut self, values: &mut [f32]) -> Result<()> {
+    pub(crate) fn join_mean(&mut self, values: &mut [f32]) -> Result<()> {
         let len = self.roll.leader().1.len;
         if let Some((rank, entry)) = self.roll.active().find(|(_, entry)| entry.len != len) {
             return Err(Error::argument(rank, "the length", entry.len, "the same on every rank"));
@@ -186,7 +134,7 @@ impl<'w> Replica<'w> {
         Ok(())
     }
 
-    fn join_verify(&mut self) -> Result<Verified> {
+    pub(crate) fn join_verify(&mut self) -> Result<Verified> {
         self.check_versions()?;
         let (snapshot, mut hasher) = (self.store.snapshot(), crc32fast::Hasher::new());
         for tensor in snapshot.tensors() {

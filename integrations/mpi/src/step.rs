@@ -34,8 +34,24 @@ pub enum Outcome {
     Idle,
 }
 
+impl<'w> Replica<'w> {
+    /// Pushes the weighted mean of all ranks' gradients, on every rank or on none, unless one
+    /// [runs out of memory](Step::commit). Collective.
+    ///
+    /// `weight` is this rank's part in the mean, such as its number of samples. At 0 its gradients
+    /// are not read. This is shorthand for [`prepare`](Self::prepare) with a weight alone.
+    pub fn step(&mut self, weight: f64) -> Result<Outcome> {
+        self.prepare().weight(weight).commit()
+    }
+
+    /// Begins a step that can carry keys and a scale.
+    pub fn prepare(&mut self) -> Step<'_, 'w> {
+        Step::new(self)
+    }
+}
+
 impl<'r, 'w> Step<'r, 'w> {
-    pub(crate) fn new(replica: &'r mut Replica<'w>) -> Self {
+    fn new(replica: &'r mut Replica<'w>) -> Self {
         replica.keys.clear();
         Self { replica, weight: 1.0, scale: 1.0 }
     }

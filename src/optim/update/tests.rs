@@ -1,11 +1,16 @@
 //! Every instruction set and mode gives the same bits.
 
 use super::*;
+use crate::optim::clip::Shaping;
 use crate::optim::column::Role;
+use crate::optim::formula::Formula;
+use crate::optim::gradient::Gradient;
+use crate::optim::place::Formats;
 use crate::optim::place::Place;
 use crate::optim::{
     Adagrad, Adam, AdamW, Clip, Lion, NAdam, Optimizer, Packing, RmsProp, Sgd, Term,
 };
+use crate::simd::WritePrefetch;
 use crate::simd::{Buffer, InstructionSet, Values, ValuesMut, dispatch_on};
 
 /// One for each loop, in each format.

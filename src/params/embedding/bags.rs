@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{EmbeddingError, Inner};
+use super::EmbeddingError;
+use super::handle::Inner;
 use crate::error::{Result, require_len};
 
 /// Rows of an [`Embedding`](super::Embedding), grouped into bags that each give one vector.

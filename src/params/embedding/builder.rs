@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Embedding, Inner, step};
+use super::handle::{Embedding, Inner};
+use super::step;
 use crate::error::{Error, Result, require, require_len};
 use crate::optim::{Optimizer, Sgd, all_finite};
 use crate::simd::{Buffer, InstructionSet};
@@ -27,7 +28,7 @@ enum Source<'a> {
 }
 
 impl<'a> EmbeddingBuilder<'a> {
-    pub(super) fn new(rows: usize, width: usize) -> Self {
+    fn new(rows: usize, width: usize) -> Self {
         Self { rows, width, optimizer: Sgd::new(0.01).into(), source: Source::Zeros }
     }
 
@@ -71,6 +72,11 @@ impl<'a> EmbeddingBuilder<'a> {
 }
 
 impl Embedding {
+    /// Starts a table of `rows` rows, each of `width` values.
+    pub fn builder<'a>(rows: usize, width: usize) -> EmbeddingBuilder<'a> {
+        EmbeddingBuilder::new(rows, width)
+    }
+
     pub(crate) fn check_settings(width: usize, optimizer: &Optimizer) -> Result<()> {
         InstructionSet::active()?;
         require(width > 0, "width", width, "at least 1")?;

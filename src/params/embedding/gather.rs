@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Bags, Embedding, Inner};
+use super::bags::Bags;
+use super::handle::{Embedding, Inner};
 use crate::error::Result;
 use crate::sync::AtomicF32;
 use crate::sync::Ordering::Relaxed;

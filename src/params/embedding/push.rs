@@ -6,9 +6,10 @@
 //! so racing pushes to a row take the steps that they would have taken one by one, in the order in
 //! which they reached its accumulator. Only the order of the additions, and so the rounding, is open.
 
+use super::bags::Bags;
+use super::handle::{Embedding, Inner};
 use super::step::Step;
 use super::sums::Sums;
-use super::{Bags, Embedding, Inner};
 use crate::error::Result;
 use crate::sync::AtomicF32;
 use crate::sync::Ordering::Relaxed;

@@ -1,22 +1,66 @@
-//! A fleet's settings.
+//! Building a fleet.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::breaker::Rest;
+use super::choice::Lineup;
+use super::data::{Core, Policy};
+use super::handle::{Fleet, Shared};
 use super::predictor::MAX_MEMORY;
-use super::{Fleet, Policy};
+use super::record::Striped;
 use crate::clock::Clock;
 use crate::error::{Result, require};
+use crate::sync::{AtomicBool, AtomicU64, CachePadded, Signal, Swap};
+use crate::table::Table;
 
 /// The settings of a [`Fleet`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct FleetBuilder {
-    pub(super) clock: Clock,
-    pub(super) policy: Policy,
-    pub(super) sample_size: usize,
-    pub(super) memory: u32,
-    pub(super) rest: Rest,
+    clock: Clock,
+    policy: Policy,
+    sample_size: usize,
+    memory: u32,
+    rest: Rest,
+}
+
+impl Fleet {
+    /// A fleet with the default settings.
+    pub fn new() -> Self {
+        Self::with(FleetBuilder::default())
+    }
+
+    /// Settings for a new fleet.
+    pub fn builder() -> FleetBuilder {
+        FleetBuilder::default()
+    }
+
+    fn with(FleetBuilder { clock, policy, sample_size, memory, rest }: FleetBuilder) -> Self {
+        let core = Arc::new(Core {
+            clock,
+            policy,
+            sample_size,
+            memory,
+            rest,
+            weighted: AtomicBool::new(false),
+            signal: Signal::new(),
+            losses: AtomicU64::new(0),
+            largest_share: AtomicU64::new(0),
+            cursor: CachePadded::default(),
+            counters: Striped::default(),
+            accuracy: CachePadded::default(),
+            rates: CachePadded::default(),
+            decisions: CachePadded::default(),
+        });
+        Self(Arc::new(Shared { table: Table::new(), lineup: Swap::new(Lineup::default()), core }))
+    }
+}
+
+impl Default for Fleet {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl FleetBuilder {

@@ -2,10 +2,9 @@
 //!
 //! The cursor and the largest share are relaxed: they only steer.
 
+use super::data::{Candidate, Core, Device, Rule};
 use super::load::{Load, Word};
-use super::policy::{Candidate, Rule};
-use super::spec::closeness;
-use super::{Core, Device, DeviceSpec};
+use super::spec::{DeviceSpec, closeness};
 use crate::clock::Time;
 use crate::scheduler::Misfit;
 use crate::scheduler::job::{Needs, Work};

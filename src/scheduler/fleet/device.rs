@@ -4,13 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::breaker::CircuitBreaker;
+use super::data::{Core, Device, DeviceData};
 use super::load::{Limits, Load, Word};
 use super::predictor::{Model, Shape};
-use super::record::{Count, Pledge, Record};
-use super::spec::check_weight;
-use super::telemetry::Gauges;
-use super::{Core, DeviceSpec, JobCounts, Telemetry};
+use super::record::{Count, JobCounts, Pledge, Record};
+use super::spec::{DeviceSpec, check_weight};
+use super::status::DeviceStatus;
+use super::telemetry::Telemetry;
 use crate::clock::{Time, nanos};
 use crate::cluster::{Node, NodeStatus};
 use crate::error::Result;
@@ -18,50 +18,6 @@ use crate::scheduler::job::Needs;
 use crate::scheduler::{Job, SchedulerError};
 use crate::sync::Ordering::Relaxed;
 use crate::table::Row;
-
-/// What a device is doing. In the first four statuses it takes jobs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DeviceStatus {
-    /// It has no job.
-    Idle,
-    /// It has a job.
-    Computing,
-    /// It is waiting for others.
-    Waiting,
-    /// It is exchanging data.
-    Communicating,
-    /// It has a fault. Its jobs count as lost.
-    Error,
-    /// It is switched off or removed, or its node has failed. Its jobs count as lost.
-    Offline,
-}
-
-impl DeviceStatus {
-    pub(super) const ALL: [Self; 6] = [
-        Self::Idle,
-        Self::Computing,
-        Self::Waiting,
-        Self::Communicating,
-        Self::Error,
-        Self::Offline,
-    ];
-}
-
-/// The fixed data of a device's [row](Device::row).
-// In this order, placing touches the first few cache lines only.
-#[repr(C)]
-pub struct DeviceData {
-    pub(super) load: Load,
-    pub(super) limits: Limits,
-    pub(super) breaker: CircuitBreaker,
-    pub(super) core: Arc<Core>,
-    spec: DeviceSpec,
-    pub(super) registered: Time,
-    pub(super) model: Box<Model>,
-    pub(super) record: Record,
-    gauges: Gauges,
-}
 
 impl DeviceData {
     pub(super) fn new(spec: DeviceSpec, core: Arc<Core>) -> Self {
@@ -91,10 +47,6 @@ impl fmt::Debug for DeviceData {
         f.debug_tuple("DeviceData").field(&self.spec).finish()
     }
 }
-
-/// A handle to one device. Any threads may use it and its clones at once.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Device(pub(super) Row<DeviceData>);
 
 impl Device {
     /// The name that it registered under.
@@ -345,6 +297,14 @@ impl Device {
     #[inline]
     pub(super) fn model(&self) -> &Model {
         &self.0.data().model
+    }
+}
+
+impl<T> Job<T> {
+    /// Requires this very device, whatever the policy would choose.
+    pub fn device(mut self, device: &Device) -> Self {
+        self.work.needs.device = Some(device.id());
+        self
     }
 }
 

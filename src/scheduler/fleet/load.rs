@@ -15,7 +15,8 @@
 use std::time::Duration;
 
 use super::record::Counters;
-use super::{DeviceSpec, DeviceStatus};
+use super::spec::{DeviceSpec, MAX_CORES, MAX_JOBS};
+use super::status::DeviceStatus;
 use crate::clock::{Clock, Time, nanos};
 use crate::scheduler::job::Needs;
 use crate::scheduler::{ComputeType, Misfit};
@@ -26,8 +27,8 @@ use crate::table::Value;
 const CORES: u32 = 28;
 const JOBS: u32 = 44;
 const STATUS: u32 = 61;
-pub(super) const MAX_CORES: u32 = (1 << (JOBS - CORES)) - 1;
-pub(super) const MAX_JOBS: u32 = (1 << (STATUS - JOBS)) - 1;
+// The limits of a spec double as the masks of these fields.
+const _: () = assert!(MAX_CORES + 1 == 1 << (JOBS - CORES) && MAX_JOBS + 1 == 1 << (STATUS - JOBS));
 const REMOVED: u64 = 7;
 
 /// A value of the load word, or an amount to add to it.

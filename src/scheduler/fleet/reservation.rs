@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Device;
+use super::data::Device;
 use super::load::Word;
 use super::predictor::Shape;
 use super::record::{Count, Pledge};

@@ -1,9 +1,12 @@
 //! What a device is, and which jobs it could ever run.
 
-use super::load::{MAX_CORES, MAX_JOBS};
 use crate::cluster::Node;
 use crate::error::{Result, require};
 use crate::scheduler::{ComputeType, Misfit};
+
+/// The most cores and jobs that a device's [load word](super::load) can count.
+pub(super) const MAX_CORES: u32 = 65_535;
+pub(super) const MAX_JOBS: u32 = 131_071;
 
 /// A device's resources. All but the weight are fixed until it registers again.
 #[derive(Clone, Debug, PartialEq)]

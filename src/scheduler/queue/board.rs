@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::aging::Aging;
-use super::builder::Settings;
-use super::entry::{Entry, State};
+use super::entry::{Entry, JobStatus, State};
 use super::log::{Log, Which};
-use super::{JobStatus, Order, SchedulerStats};
+use super::settings::{Order, Settings};
 use crate::clock::Time;
+use crate::error::Result;
 use crate::priority::Priority;
 use crate::scheduler::fleet::Count;
 use crate::scheduler::job::Needs;
 use crate::scheduler::timing::Timer;
-use crate::scheduler::{Fleet, Job, SchedulerError};
+use crate::scheduler::{Fleet, Job, SchedulerError, Timing};
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicBool, AtomicU64, CachePadded, Deadline, Signal, fence};
 use crate::table::Value;
@@ -22,6 +22,30 @@ use crate::table::Value;
 /// How often takers look for timeouts and failed nodes, and waiters wake to do so.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(50);
 const TIME_CLASSES: usize = 32;
+
+/// What a scheduler has measured since it was built. Each job ends in one of the four ways.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SchedulerStats {
+    /// The jobs that it has accepted.
+    pub submitted: u64,
+    /// Those that are waiting now.
+    pub waiting: usize,
+    /// Those that are running now.
+    pub running: usize,
+    /// Those that finished.
+    pub finished: u64,
+    /// Those that failed for good.
+    pub failed: u64,
+    /// Those that timed out, waiting or running.
+    pub timed_out: u64,
+    /// Those that were cancelled.
+    pub cancelled: u64,
+    /// How often a job was taken back to be handed out again.
+    pub retried: u64,
+    /// The time from submission to the first attempt.
+    pub queue_wait: Timing,
+}
 
 /// Written by those who submit. Relaxed, as are all counters here: they publish nothing.
 #[derive(Default)]

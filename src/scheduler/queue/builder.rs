@@ -1,43 +1,13 @@
-//! A scheduler's settings.
+//! Building a scheduler.
 
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use super::Scheduler;
 use super::entry::MAX_RETRIES;
+use super::scheduler::Scheduler;
+use super::settings::{Order, Settings};
 use crate::error::{Result, require};
 use crate::scheduler::Fleet;
-
-/// Which waiting job goes first. In every order, jobs that are handed out again go before the
-/// rest, and a job that has no room yet lets the next one pass.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Order {
-    /// The one that came first.
-    FirstCome,
-    /// The highest [priority](crate::Priority), and within it the one that came first.
-    #[default]
-    Priority,
-    /// The shortest, as predicted when it was submitted. Times within the same power of two, from
-    /// a microsecond to 18 minutes, go by arrival.
-    ShortestFirst,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Settings {
-    pub(super) capacity: usize,
-    pub(super) order: Order,
-    pub(super) patience: u64,
-    pub(super) timeout: Duration,
-    pub(super) retries: u32,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        let timeout = Duration::from_secs(30);
-        Self { capacity: 1_000, order: Order::default(), patience: 32, timeout, retries: 3 }
-    }
-}
 
 /// The settings of a [`Scheduler`].
 #[derive(Debug)]
@@ -48,8 +18,15 @@ pub struct SchedulerBuilder<T> {
     payload: PhantomData<fn() -> T>,
 }
 
+impl<T> Scheduler<T> {
+    /// Settings for a new scheduler.
+    pub fn builder(fleet: &Fleet) -> SchedulerBuilder<T> {
+        SchedulerBuilder::new(fleet)
+    }
+}
+
 impl<T> SchedulerBuilder<T> {
-    pub(super) fn new(fleet: &Fleet) -> Self {
+    fn new(fleet: &Fleet) -> Self {
         Self { fleet: fleet.clone(), settings: Settings::default(), payload: PhantomData }
     }
 

@@ -4,13 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::board::wait;
-use super::entry::Entry;
+use super::board::{Board, wait};
+use super::entry::{Entry, JobStatus};
 use super::search::Claim;
-use super::{Hold, JobStatus};
 use crate::error::{Error, Result};
 use crate::scheduler::fleet::Count;
 use crate::scheduler::{Device, Job};
+use crate::sync::CachePadded;
+
+/// A count of references to the board. Submitters and takers each have their own, so that they do
+/// not pass its cache line back and forth.
+pub(super) type Hold<T> = Arc<CachePadded<Arc<Board<T>>>>;
 
 /// The owner's handle to a submitted job. Dropping it leaves the job to run.
 pub struct Ticket<T> {

@@ -1,0 +1,61 @@
+//! A tensor's memory, counted in the statistics of its store, and the spares that are kept of it.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc as Shared;
+
+use crate::simd::Buffer;
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{Arc, AtomicCell, LOOM, Statistic};
+
+/// The most spare buffers of one kind for one tensor. They fill only if that many were in use.
+pub(super) const SPARES: usize = if LOOM { 1 } else { 3 };
+
+/// A buffer, counted in its store's memory for as long as it lives.
+#[derive(Debug)]
+pub(crate) struct Held {
+    buffer: Buffer,
+    pub(super) meter: Option<Shared<Statistic>>,
+}
+
+impl From<Buffer> for Held {
+    fn from(buffer: Buffer) -> Self {
+        Self { buffer, meter: None }
+    }
+}
+
+impl Deref for Held {
+    type Target = Buffer;
+
+    #[inline]
+    fn deref(&self) -> &Buffer {
+        &self.buffer
+    }
+}
+
+impl DerefMut for Held {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Buffer {
+        &mut self.buffer
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Some(meter) = &self.meter {
+            // Relaxed: a statistic.
+            meter.fetch_sub(self.buffer.bytes() as u64, Relaxed);
+        }
+    }
+}
+
+/// Unshared buffers of one size.
+#[derive(Default)]
+pub(super) struct Spares(pub(super) [AtomicCell<Option<Arc<Held>>>; SPARES]);
+
+const _: () = assert!(AtomicCell::<Option<Arc<Held>>>::is_lock_free());
+
+impl std::fmt::Debug for Spares {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Spares")
+    }
+}

@@ -1,0 +1,105 @@
+//! The types of a fleet that contain each other: a device holds its fleet's core, the core holds the
+//! policy, and a policy of the caller's is shown devices. Their operations are in other files.
+
+use std::sync::Arc;
+
+use super::breaker::{CircuitBreaker, Rest};
+use super::load::{Limits, Load, Word};
+use super::predictor::{Accuracy, Model, Rates, Shape};
+use super::record::{Record, Striped};
+use super::spec::DeviceSpec;
+use super::telemetry::Gauges;
+use crate::clock::{Clock, Time};
+use crate::scheduler::job::Work;
+use crate::scheduler::timing::Timer;
+use crate::sync::{AtomicBool, AtomicU64, CachePadded, Ordering, Signal};
+use crate::table::Row;
+
+/// What devices share. It names no device, so that they can hold it.
+pub(super) struct Core {
+    pub(super) clock: Clock,
+    pub(super) policy: Policy,
+    pub(super) sample_size: usize,
+    pub(super) memory: u32,
+    pub(super) rest: Rest,
+    /// Whether any device has ever had another weight than 1.
+    pub(super) weighted: AtomicBool,
+    /// Wakes those who wait for a job that they can place.
+    pub(super) signal: Signal,
+    /// Rises whenever a device is taken out by hand.
+    pub(super) losses: AtomicU64,
+    pub(super) largest_share: AtomicU64,
+    pub(super) cursor: CachePadded<AtomicU64>,
+    pub(super) counters: Striped,
+    pub(super) accuracy: CachePadded<Accuracy>,
+    /// The rates of all devices together.
+    pub(super) rates: CachePadded<Rates>,
+    pub(super) decisions: CachePadded<Timer>,
+}
+
+impl Core {
+    /// Tells the schedulers that there may be room, or that jobs were `lost`.
+    #[inline]
+    pub(super) fn announce(&self, lost: bool) {
+        if lost {
+            // Release: pairs with `Fleet::losses`, whose caller so sees the device down.
+            self.losses.fetch_add(1, Ordering::Release);
+        }
+        self.signal.notify();
+    }
+
+    /// The seconds that `work` might take on a device of these speeds that has not been timed.
+    pub(super) fn guess(&self, work: &Work, ops_per_second: f64, bandwidth: f64) -> f64 {
+        let roofline =
+            (work.size as f64 / ops_per_second).max(work.needs.memory_bytes as f64 / bandwidth);
+        let told = work.estimate.map_or(roofline, |time| time.as_secs_f64());
+        self.rates.seconds(Shape::of(work)).unwrap_or(told).max(1e-9)
+    }
+}
+
+/// The fixed data of a device's [row](Device::row).
+// In this order, placing touches the first few cache lines only.
+#[repr(C)]
+pub struct DeviceData {
+    pub(super) load: Load,
+    pub(super) limits: Limits,
+    pub(super) breaker: CircuitBreaker,
+    pub(super) core: Arc<Core>,
+    pub(super) spec: DeviceSpec,
+    pub(super) registered: Time,
+    pub(super) model: Box<Model>,
+    pub(super) record: Record,
+    pub(super) gauges: Gauges,
+}
+
+/// A handle to one device. Any threads may use it and its clones at once.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Device(pub(super) Row<DeviceData>);
+
+/// How a [`Fleet`](super::Fleet) chooses among the devices that have room for a job: a rotation,
+/// or a cost function. The default is least loaded.
+#[derive(Clone)]
+pub struct Policy(pub(super) Rule);
+
+#[derive(Clone)]
+pub(super) enum Rule {
+    RoundRobin,
+    WeightedRoundRobin,
+    LeastLoaded,
+    Score([f64; 3]),
+    FastestLately,
+    Predictive,
+    Adaptive(f64),
+    Rotation(Rate),
+    Cost(Rate),
+}
+
+type Rate = Arc<dyn Fn(&Candidate<'_>) -> f64 + Send + Sync>;
+
+/// A job, and a device that has room for it.
+pub struct Candidate<'a> {
+    pub(super) device: &'a Device,
+    pub(super) word: Word,
+    pub(super) work: &'a Work,
+    pub(super) now: Time,
+}
