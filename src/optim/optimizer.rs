@@ -41,6 +41,43 @@ impl Default for Optimizer {
     }
 }
 
+/// The rule and its settings on one line, for a log. Switches that are off are left out.
+impl std::fmt::Display for Optimizer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let name = match self.rule {
+            Rule::Adam { decoupled: true, amsgrad: true, .. } => "AdamW with AMSGrad",
+            Rule::Adam { decoupled: true, .. } => "AdamW",
+            Rule::Adam { amsgrad: false, .. } => "Adam",
+            Rule::Sgd { nesterov: true, .. } => "SGD with Nesterov momentum",
+            Rule::NAdam { decoupled: true, .. } => "NAdam with decoupled decay",
+            Rule::RAdam { decoupled: true, .. } => "RAdam with decoupled decay",
+            _ => self.family(),
+        };
+        write!(f, "{name}, learning rate {}, weight decay {}", self.rate, self.weight_decay)?;
+        self.betas().iter().try_for_each(|betas| write!(f, ", betas {betas:?}"))?;
+        let own = match self.rule {
+            Rule::Sgd { dampening, .. } => &[("dampening", dampening)][..],
+            Rule::NAdam { momentum_decay, .. } => &[("momentum decay", momentum_decay)],
+            Rule::RmsProp { alpha, .. } => &[("alpha", alpha)],
+            Rule::Adagrad { rate_decay, initial_sum, .. } => {
+                &[("rate decay", rate_decay), ("initial sum", initial_sum)]
+            }
+            _ => &[],
+        };
+        let shared = [("momentum", self.momentum()), ("eps", self.eps())]
+            .into_iter()
+            .chain([("average decay", self.average_decay)])
+            .map(|(name, value)| (name, value.unwrap_or(0.0)));
+        for (name, value) in shared.chain(own.iter().copied()).filter(|it| it.1 != 0.0) {
+            write!(f, ", {name} {value:?}")?;
+        }
+        if self.moment_format != MomentFormat::F32 {
+            write!(f, ", moments as {:?}", self.moment_format)?;
+        }
+        f.write_str(if self.maximize { ", maximizing" } else { "" })
+    }
+}
+
 impl Optimizer {
     /// The learning rate.
     pub fn learning_rate(&self) -> f64 {

@@ -1,11 +1,14 @@
 //! Reading and changing settings while training. Each change is one atomic step, between two pushes.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use super::amend::Claims;
 use super::layout::{TensorId, TensorKey};
 use super::root::Model;
-use super::settings::Settings;
+use super::selection::Selection;
+use super::settings::{Settings, copy_group};
 use super::store::Store;
 use crate::error::Result;
 use crate::optim::{Clip, Optimizer, Schedule};
@@ -78,7 +81,7 @@ impl Group {
 
 impl PartialEq for Group {
     fn eq(&self, other: &Self) -> bool {
-        std::sync::Arc::ptr_eq(&self.store.0, &other.store.0) && self.index == other.index
+        Arc::ptr_eq(&self.store.0, &other.store.0) && self.index == other.index
     }
 }
 
@@ -101,6 +104,47 @@ impl Store {
     pub fn group(&self, tensor: impl TensorKey) -> Result<Group> {
         let index = self.snapshot().info(tensor)?.require_group()?;
         Ok(Group { store: self.clone(), index })
+    }
+
+    /// Groups that hold these tensors and no others, so that they can be set by themselves. A group
+    /// that holds others too is split, and both parts go on with its settings. Tensors that were
+    /// built frozen have no group, and are passed over.
+    ///
+    /// A [resume](Self::resume) makes the split again if the parts' settings have come to differ.
+    ///
+    /// ```
+    /// use paceline::optim::Sgd;
+    /// use paceline::params::{Selection, Store};
+    ///
+    /// let builder = Store::builder().tensor("body", [], [0.0]).tensor("head", [], [0.0]);
+    /// let store = builder.optimizer(Sgd::new(0.5)).build()?;
+    /// for group in store.split_groups(Selection::pattern("head*"))? {
+    ///     group.set_learning_rate(2.0)?;
+    /// }
+    /// assert_eq!(store.effective_learning_rate("head")?, 2.0);
+    /// assert_eq!(store.effective_learning_rate("body")?, 0.5);
+    /// # Ok::<(), paceline::Error>(())
+    /// ```
+    pub fn split_groups(&self, tensors: impl Into<Selection>) -> Result<Vec<Group>> {
+        let chosen: BTreeSet<_> =
+            tensors.into().find(&self.snapshot())?.iter().map(|it| it.id.index).collect();
+        let mut parts = BTreeMap::new();
+        self.amend(Claims::Everything, |root| {
+            let (mut model, all) = (Model::clone(&root.model), &root.model.layout.tensors);
+            let others = all.iter().filter(|it| !chosen.contains(&it.id.index));
+            let mixed: BTreeSet<_> = others.filter_map(|it| it.group).collect();
+            let (groups, layout) = (&mut model.settings.groups, Arc::make_mut(&mut model.layout));
+            parts.clear();
+            for &index in &chosen {
+                let Some(group) = &mut layout.tensors[index].group else { continue };
+                *group = *parts.entry(*group).or_insert_with(|| {
+                    if mixed.contains(group) { copy_group(groups, *group) } else { *group }
+                });
+            }
+            let has_split = groups.len() > root.model.settings.groups.len();
+            Ok(has_split.then(|| root.next_with(model, |_| {})))
+        })?;
+        Ok(parts.into_values().map(|index| Group { store: self.clone(), index }).collect())
     }
 
     /// The default group's learning rate, before the schedule's factor.

@@ -9,7 +9,7 @@ use std::sync::Arc as Shared;
 
 use super::layout::{Freezing, TensorInfo};
 use super::root::Model;
-use super::settings::{GroupSettings, Settings, Tracked};
+use super::settings::{GroupSettings, Settings, Tracked, copy_group};
 use crate::error::Result;
 use crate::optim::{Optimizer, Schedule};
 
@@ -167,8 +167,10 @@ impl Continuation<'_> {
     /// The model that goes on, where the program gives `live`.
     pub(super) fn of(&mut self, live: &Model) -> Result<Model> {
         let (mut model, saved, given) = (live.clone(), self.saved, &live.settings);
-        self.freezing(&mut Shared::make_mut(&mut model.layout).tensors);
-        model.settings.groups = self.groups(&model.layout.tensors, given);
+        let tensors = &mut Shared::make_mut(&mut model.layout).tensors;
+        self.freezing(tensors);
+        self.split_again(tensors, &mut model.settings.groups);
+        model.settings.groups = self.groups(tensors, &model.settings);
 
         let clip = self.track(&saved.clip, &given.clip, continue_value);
         self.report("clip", &[], [&saved.clip, &given.clip, &clip].map(|it| show(it.current)));
@@ -213,6 +215,21 @@ impl Continuation<'_> {
                 &names,
                 states.map(|it| if it { "frozen" } else { "trained" }.into()),
             );
+        }
+    }
+
+    /// Splits each live group whose tensors began with the same settings, and were given different
+    /// ones while training.
+    fn split_again(&self, tensors: &mut [TensorInfo], groups: &mut Vec<GroupSettings>) {
+        let (mut sources, mut parts) = (BTreeMap::from([(0, 0)]), BTreeMap::new());
+        for (tensor, role) in tensors.iter_mut().zip(self.roles) {
+            let Some((live, saved)) = tensor.group.zip(role.0) else { continue };
+            let [first, own] = [*sources.entry(live).or_insert(saved), saved]
+                .map(|group| self.saved.groups[group].optimizer);
+            if own.initial == first.initial && own.current != first.current {
+                let part = parts.entry((live, saved)).or_insert_with(|| copy_group(groups, live));
+                tensor.group = Some(*part);
+            }
         }
     }
 

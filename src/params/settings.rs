@@ -44,6 +44,12 @@ impl GroupSettings {
     }
 }
 
+/// Appends a group with the settings of `groups[original]`, and gives its index.
+pub(super) fn copy_group(groups: &mut Vec<GroupSettings>, original: usize) -> usize {
+    groups.push(groups[original]);
+    groups.len() - 1
+}
+
 fn ratio(rate: f64, default_rate: f64) -> Option<f64> {
     Some(rate / default_rate).filter(|ratio| ratio.is_finite())
 }

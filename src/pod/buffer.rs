@@ -37,10 +37,15 @@ impl Buffer {
             let (gradients, named) = (snapshot.new_gradients()?, HashSet::new());
             return Ok(Box::new(Self { gradients, coverage, named, extras: None }));
         };
-        used.gradients.as_mut_slice().fill(0.0);
-        used.named.clear();
-        (used.coverage, used.extras) = (coverage, None);
+        used.clear();
         Ok(used)
+    }
+
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.gradients.as_mut_slice().fill(0.0);
+        self.named.clear();
+        (self.coverage, self.extras) = (Coverage::Untouched, None);
     }
 
     #[inline]

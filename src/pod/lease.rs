@@ -56,6 +56,12 @@ impl Lease {
         self.buffer.coverage = Coverage::All;
         (self.claim.batch(), &self.snapshot, &mut self.buffer.gradients)
     }
+
+    /// Forgets all that has been written to it, to begin the batch again: after running out of
+    /// memory halfway, say.
+    pub fn clear(&mut self) {
+        self.buffer.clear();
+    }
 }
 
 impl fmt::Debug for Lease {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::dispatch::dispatch;
 use super::half;
 use super::isa::{Isa, Kernel};
+use crate::error::{Result, require_len};
 
 /// Floats to read. A reference to anything that is `AsRef<[f32]>` converts into it.
 ///
@@ -83,6 +84,34 @@ impl Values<'_> {
 }
 
 impl ValuesMut<'_> {
+    /// Sets these floats to those of `from`, which must be as many, in any precision.
+    ///
+    /// ```
+    /// use paceline::ValuesMut;
+    ///
+    /// let mut bits = [0; 2];
+    /// ValuesMut::Bf16(&mut bits).copy_from(&[1.0, -2.0])?;
+    /// assert_eq!(bits, [0x3F80, 0xC000]);
+    /// # Ok::<(), paceline::Error>(())
+    /// ```
+    pub fn copy_from<'v>(mut self, from: impl Into<Values<'v>>) -> Result<()> {
+        let from = from.into();
+        require_len(from.len(), self.len(), || "the source of a copy".into())?;
+        match (from, &mut self) {
+            (Values::F32(from), _) => self.narrow(from),
+            (_, Self::F32(to)) => from.widen(to),
+            _ => {
+                let mut block = [0.0; 1024];
+                for start in (0..from.len()).step_by(block.len()) {
+                    let wide = &mut block[..1024.min(from.len() - start)];
+                    from.slice(start..start + wide.len()).widen(wide);
+                    self.take_front(wide.len()).narrow(wide);
+                }
+            }
+        }
+        Ok(())
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         match self {
@@ -170,6 +199,17 @@ mod tests {
                 assert_eq!(got.to_bits(), f16::from_bits(bits).to_f32().to_bits(), "{set} {bits}");
             }
         }
+    }
+
+    #[test]
+    fn a_copy_converts_between_any_two_precisions_and_refuses_another_length() {
+        let wide: Vec<f32> = (0..2500).map(|it| (it % 200) as f32 - 99.5).collect();
+        let (mut brain, mut half, mut back) = (vec![0; 2500], vec![0; 2500], vec![0.0; 2500]);
+        ValuesMut::Bf16(&mut brain).copy_from(&wide).unwrap();
+        ValuesMut::F16(&mut half).copy_from(Values::Bf16(&brain)).unwrap();
+        ValuesMut::F32(&mut back).copy_from(Values::F16(&half)).unwrap();
+        assert_eq!(back, wide);
+        assert!(ValuesMut::F32(&mut back).copy_from(&[1.0]).is_err() && back == wide);
     }
 
     /// Every half value and every tie between two has its low 12 bits clear. This takes all such

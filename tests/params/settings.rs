@@ -23,6 +23,42 @@ fn a_group_is_set_by_itself_and_then_keeps_its_new_proportion() {
 }
 
 #[test]
+fn a_group_that_is_split_while_training_goes_on_and_is_split_again_by_a_resume() {
+    let program = |rule| pair().optimizer(rule).build().unwrap();
+    let rule = Sgd::new(1.0).momentum(0.5);
+    let store = program(rule);
+    assert_eq!(strides(&store), [1.0, 1.0]);
+    let [part] = store.split_groups(["a"]).unwrap().try_into().unwrap();
+    assert_eq!(part.tensors(), [store.id("a").unwrap()]);
+    assert_eq!(store.split_groups(Selection::pattern("*")).unwrap(), store.groups());
+    assert!(store.split_groups(["c"]).is_err() && store.groups().len() == 2);
+    part.set_learning_rate(0.25).unwrap();
+    assert_eq!(strides(&store), [0.375, 1.5], "the momentum goes on");
+
+    let rates = |store: &Store| ["a", "b"].map(|it| store.effective_learning_rate(it).unwrap());
+    let (same, other) = (program(rule), program(Sgd::new(4.0).momentum(0.5)));
+    let differences = same.resume(store.to_builder()).unwrap();
+    assert!(differences.len() == 1 && differences[0].tensors().eq(["a"]));
+    other.resume(store.to_builder()).unwrap();
+    assert_eq!([rates(&same), rates(&other)], [[0.25, 1.0], [4.0, 4.0]]);
+    same.set_learning_rate(2.0).unwrap();
+    assert_eq!(rates(&same), [0.5, 2.0]);
+}
+
+#[test]
+fn an_optimizer_displays_its_rule_and_the_settings_in_use() {
+    let line = |optimizer: Optimizer| optimizer.to_string();
+    assert_eq!(
+        line(AdamW::new(0.5).into()),
+        "AdamW, learning rate 0.5, weight decay 0.01, betas (0.9, 0.999), eps 1e-8"
+    );
+    assert_eq!(
+        line(Optimizer::from(Sgd::new(0.7).momentum(0.9).nesterov(true)).with_maximize(true)),
+        "SGD with Nesterov momentum, learning rate 0.7, weight decay 0, momentum 0.9, maximizing"
+    );
+}
+
+#[test]
 fn under_a_default_rate_of_zero_the_other_groups_can_be_set() {
     let store = pair().optimizer(Sgd::new(0.0)).group(["b"], Sgd::new(0.5)).build().unwrap();
     store.set_learning_rate(1.0).unwrap();

@@ -40,6 +40,18 @@ fn value(pod: &Pod, name: &str) -> f32 {
 }
 
 #[test]
+fn a_lease_that_is_cleared_commits_only_what_is_written_after() {
+    let pod = train(&store(), singles(1), Mode::asynchronous(), |lease| {
+        lease.gradients_mut().as_mut_slice().fill(f32::NAN);
+        lease.split().2.increment("count", 1)?;
+        lease.clear();
+        lease.split().2.gradient("w").map(|it| it[0] += 1.0)
+    });
+    let changed = ["w", "head", "count"].map(|it| pod.store().snapshot().changed_at(it).unwrap());
+    assert_eq!(changed, [1, 0, 0]);
+}
+
+#[test]
 fn a_tensor_that_no_update_names_sits_out_2000_commits() {
     for mode in all_modes() {
         let fill = |lease: &mut Lease| lease.split().2.gradient("w").map(|it| it[0] = 1.0);
