@@ -1,12 +1,22 @@
-"""Prints what C headers and .proto files declare, an item a line.
+"""Prints the public items that rustdoc does not know, one a line.
+
+    list_declarations.py header FILE...     a C header
+    list_declarations.py protocol FILE...   .proto files
+    list_declarations.py python FOLDER      a Python package
+    list_declarations.py flags PATH...      the command lines that these Rust files define
+    list_declarations.py segment FOLDER     the format of shared memory
 
 It knows the forms that this project uses, and fails on any other, so that none goes unlisted.
 """
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from declarations.flags import flags
+from declarations.python import package
+from declarations.segment import segment
 
 # The include guard has no value, and the revision is meant to rise.
 UNLISTED = ("PACELINE_H", "PACELINE_REVISION")
@@ -48,6 +58,19 @@ def protocol(text: str) -> Iterator[str]:
         yield ": ".join([*blocks, statement])
 
 
-for path in map(Path, sys.argv[1:]):
-    source = re.sub(r"//.*|/\*(?s:.*?)\*/", "", path.read_text())
-    print(*(header if path.suffix == ".h" else protocol)(source), sep="\n")
+def declarations(kind: str, paths: list[Path]) -> Iterable[str]:
+    match kind, paths:
+        case "header" | "protocol", _:
+            read = header if kind == "header" else protocol
+            sources = (re.sub(r"//.*|/\*(?s:.*?)\*/", "", it.read_text()) for it in paths)
+            return [line for source in sources for line in read(source)]
+        case "python", [folder]:
+            return package(folder)
+        case "flags", _:
+            return flags([it for at in paths for it in (at.rglob("*.rs") if at.is_dir() else [at])])
+        case "segment", [folder]:
+            return segment(folder)
+    sys.exit(__doc__)
+
+
+print(*declarations("".join(sys.argv[1:2]), [Path(it) for it in sys.argv[2:]]), sep="\n")
