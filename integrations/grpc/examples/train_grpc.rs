@@ -14,7 +14,7 @@ mod model;
 mod operation;
 #[path = "../../../examples/train/summary.rs"]
 mod summary;
-#[path = "../src/bin/paceline-server/text.rs"]
+#[path = "../src/cli/text.rs"]
 mod text;
 
 use std::net::SocketAddr;

@@ -1,6 +1,6 @@
 //! The crate's error, and its form on the wire.
 
-use std::fmt;
+use std::{fmt, io};
 
 use paceline::pod::PodError;
 use paceline::shards::ShardsError;
@@ -18,10 +18,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// Whether another attempt would fail in the same way, although its kind mostly passes.
+    is_permanent: bool,
 }
 
-/// What kind of [`Error`] it is. Only after `Unreachable` and `Timeout` may a call have had an
-/// effect.
+/// What kind of [`Error`] it is. Only after `Unreachable`, `Timeout`, `Expired` and `Interrupted`
+/// may a call have had an effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -57,10 +59,15 @@ pub enum ErrorKind {
     Stopped,
     /// The server is at fault, or its reply breaks the protocol.
     Internal,
+    /// A push went unanswered, and its keys have since been issued to another client, so nobody
+    /// can tell whether it applied.
+    Expired,
+    /// The client's [`interrupt`](crate::ClientBuilder::interrupt) ended the call.
+    Interrupted,
 }
 
 /// The kinds that a server sends. The last stands for any other.
-const WIRE: [(ErrorKind, &str, Code); 13] = [
+const WIRE: [(ErrorKind, &str, Code); 14] = [
     (ErrorKind::Unauthenticated, "unauthenticated", Code::Unauthenticated),
     (ErrorKind::Invalid, "invalid", Code::InvalidArgument),
     (ErrorKind::NonFinite, "non-finite", Code::InvalidArgument),
@@ -72,6 +79,7 @@ const WIRE: [(ErrorKind, &str, Code); 13] = [
     (ErrorKind::Stale, "stale", Code::Aborted),
     (ErrorKind::Incarnation, "incarnation", Code::Aborted),
     (ErrorKind::KeyConflict, "key-conflict", Code::Aborted),
+    (ErrorKind::Expired, "expired", Code::Aborted),
     (ErrorKind::Stopped, "stopped", Code::FailedPrecondition),
     (ErrorKind::Internal, "internal", Code::Internal),
 ];
@@ -79,15 +87,22 @@ const WIRE: [(ErrorKind, &str, Code); 13] = [
 /// A message travels in a header, which other clients limit to 8 KiB, and may quote a long name.
 const MAX_MESSAGE_CHARS: usize = 512;
 
+/// What plain `openssl req -x509` makes is a signer's certificate, and names no host.
+const CERTIFICATE_RECIPE: &str = "The server must speak TLS, with a certificate that the client \
+    trusts, that names the host, and that is not a signer's. This makes one (for a name, put \
+    DNS:NAME in place of IP:ADDRESS): openssl req -x509 -newkey rsa:2048 -nodes -days 365 \
+    -keyout key.pem -out cert.pem -subj /CN=paceline -addext subjectAltName=IP:ADDRESS \
+    -addext basicConstraints=critical,CA:FALSE";
+
 impl ErrorKind {
     pub(crate) fn because(self, message: impl fmt::Display) -> Error {
-        Error { kind: self, message: message.to_string() }
+        Error { kind: self, message: message.to_string(), is_permanent: false }
     }
 
     /// An error that tells `action`, and every cause of `error`.
-    pub(crate) fn caused(self, action: impl fmt::Display, error: &dyn std::error::Error) -> Error {
+    pub(crate) fn caused(self, action: impl fmt::Display, error: &Cause) -> Error {
         let mut message = action.to_string();
-        for cause in std::iter::successors(Some(error), |it| it.source()).map(|it| it.to_string()) {
+        for cause in causes(error).map(|it| it.to_string()) {
             if !message.contains(&cause) {
                 message = format!("{message}: {cause}");
             }
@@ -105,6 +120,7 @@ impl Error {
     /// Whether the same call may succeed later.
     pub(crate) fn is_passing(&self) -> bool {
         matches!(self.kind, ErrorKind::Unreachable | ErrorKind::Timeout | ErrorKind::Busy)
+            && !self.is_permanent
     }
 
     pub(crate) fn into_status(self) -> Status {
@@ -129,10 +145,30 @@ impl Error {
             (None, _) => ErrorKind::Unreachable,
         };
         match std::error::Error::source(&status) {
+            Some(source) if is_failed_handshake(source) => {
+                let error = kind.caused("the TLS handshake failed", source);
+                let message = format!("{error}. {CERTIFICATE_RECIPE}");
+                Self { kind, message, is_permanent: true }
+            }
             Some(source) => kind.caused(status.message(), source),
             None => kind.because(status.message()),
         }
     }
+}
+
+type Cause = dyn std::error::Error + 'static;
+
+fn causes(error: &Cause) -> impl Iterator<Item = &Cause> {
+    std::iter::successors(Some(error), |it| it.source())
+}
+
+/// TLS reports a peer that it cannot accept as invalid data, which nothing else does while a
+/// connection is being made.
+fn is_failed_handshake(error: &Cause) -> bool {
+    let is_invalid = |cause: &Cause| {
+        cause.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::InvalidData)
+    };
+    causes(error).skip_while(|it| !it.is::<tonic::ConnectError>()).any(is_invalid)
 }
 
 /// Refuses a setting unless it is `valid`.

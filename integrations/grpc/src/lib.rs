@@ -20,23 +20,31 @@
 //! # Ok::<(), paceline_grpc::Error>(())
 //! ```
 //!
-//! For other languages, `proto/paceline/v1/parameter_server.proto` documents the protocol.
+//! An operator watches and changes a running server through [`Steering`]. For other languages, the
+//! files in `proto/paceline/v1` document the protocol.
 
+mod change;
+mod cli;
 mod client;
 mod error;
 mod plan;
 mod server;
 mod stats;
+mod status;
 mod token;
 mod wire;
 
-pub use client::{Batch, Client, ClientBuilder, Lease, Outcome, Push, Receipt, Update, Weights};
+pub use change::{Change, RuleChange};
+pub use cli::server_main;
+pub use client::{Batch, Client, ClientBuilder, Lease, Outcome, Push, Receipt, Steering, Update, Weights};
 pub use error::{Error, ErrorKind, Result};
 pub use plan::Plan;
 pub use server::{Server, ServerBuilder};
 pub use stats::{Figure, ServerStats};
+pub use status::{GroupStatus, ServerStatus};
 
 /// Runs the snippets of the guide as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/grpc.md")]
+#[doc = include_str!("../../../docs/steering.md")]
 struct Guide;

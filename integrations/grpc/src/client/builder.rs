@@ -1,19 +1,22 @@
 //! A client's settings.
 
 use std::net::IpAddr;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tonic::codegen::http::uri::Authority;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
-use super::link::Link;
-use super::{Client, Identity, Weights};
+use super::handle::Client;
+use super::link::{Interrupt, Link, Patience, Service};
+use super::steering::Steering;
 use crate::Plan;
 use crate::error::{ErrorKind, Result, require};
 use crate::token::{Secret, Token};
 use crate::wire::{FRAME, WINDOW};
 
-/// The settings of a [`Client`].
+/// The settings of a [`Client`], or of an operator's [`Steering`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ClientBuilder {
@@ -21,26 +24,29 @@ pub struct ClientBuilder {
     token: Option<Secret>,
     authority: Option<Vec<u8>>,
     insecure: bool,
-    timeout: Duration,
-    retries: u32,
+    patience: Patience,
+    bf16: bool,
     plan: Option<Plan>,
     wait_timeout: Duration,
 }
 
-impl ClientBuilder {
-    pub(super) fn new(address: String) -> Self {
-        Self {
-            address,
+impl Client {
+    /// Begins a client of the server at `address`, which is `host:port`.
+    pub fn builder(address: impl ToString) -> ClientBuilder {
+        ClientBuilder {
+            address: address.to_string(),
             token: None,
             authority: None,
             insecure: false,
-            timeout: Duration::from_secs(30),
-            retries: 3,
+            patience: Patience { timeout: Duration::from_secs(30), retries: 3, interrupt: None },
+            bf16: false,
             plan: None,
             wait_timeout: Duration::from_secs(600),
         }
     }
+}
 
+impl ClientBuilder {
     /// The server's token. It goes to a host that is not loopback only with [`tls`](Self::tls), or
     /// with [`insecure`](Self::insecure).
     pub fn token(self, token: impl AsRef<str>) -> Self {
@@ -59,14 +65,33 @@ impl ClientBuilder {
     }
 
     /// How long one attempt at a call may take, with all its tensors. The default is 30 s.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.patience.timeout = timeout;
+        self
     }
 
     /// How often a call is tried again after a timeout, a broken connection or a busy server. The
     /// default is 3. The pauses start at 0.1 to 0.2 s, and double up to 3.2 to 6.4 s.
-    pub fn retries(self, retries: u32) -> Self {
-        Self { retries, ..self }
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.patience.retries = retries;
+        self
+    }
+
+    /// Asks `is_due` every 50 ms of a call, and ends that with [`ErrorKind::Interrupted`] if it says
+    /// so: the way to answer Ctrl-C. The call may have had its effect, and the client can go on.
+    pub fn interrupt(
+        mut self,
+        is_due: impl Fn() -> bool + Send + Sync + RefUnwindSafe + 'static,
+    ) -> Self {
+        self.patience.interrupt = Some(Interrupt(Arc::new(is_due)));
+        self
+    }
+
+    /// Halves the bytes both ways: trained weights arrive rounded to bf16, and f32 gradients leave
+    /// so. The server still holds and steps f32. Frozen tensors and assignments stay exact, and a
+    /// server of the protocol's first revision sends f32 anyway.
+    pub fn bf16(self, bf16: bool) -> Self {
+        Self { bf16, ..self }
     }
 
     /// The run that it [takes](Client::take) batches from. Only a server that was given a
@@ -82,22 +107,22 @@ impl ClientBuilder {
 
     /// Checks everything, connects, and makes one call, which shows a wrong token at once.
     pub fn connect(self) -> Result<Client> {
+        Client::new(self.link()?, self.plan, self.wait_timeout, self.bf16)
+    }
+
+    /// Connects as an operator, with the server's steering token if it has one. As with
+    /// [`connect`](Self::connect), one call shows a wrong token at once.
+    pub fn steer(self) -> Result<Steering> {
+        Steering::new(self.link()?)
+    }
+
+    fn link<S: Service>(&self) -> Result<Link<S>> {
         let token = self.token.as_ref().map(Token::new).transpose()?;
-        let mut client = Client {
-            link: Link::new(self.endpoint()?, token, self.timeout, self.retries),
-            identity: Identity::new(),
-            revision: 1,
-            revision_at: 0,
-            weights: Weights::new(),
-            plan: self.plan,
-            wait_timeout: self.wait_timeout,
-        };
-        client.heartbeat()?;
-        Ok(client)
+        Ok(Link::new(self.endpoint()?, token, self.patience.clone()))
     }
 
     fn endpoint(&self) -> Result<Endpoint> {
-        let Self { address, token, authority, timeout, .. } = self;
+        let Self { address, token, authority, patience: Patience { timeout, .. }, .. } = self;
         require(!timeout.is_zero(), "timeout", timeout, "more than zero")?;
         let parsed = address.parse::<Authority>().ok().filter(|it| it.port().is_some());
         let host = parsed.as_ref().map_or("", Authority::host).trim_matches(['[', ']']);

@@ -4,10 +4,12 @@ use std::fmt;
 
 use paceline::Values;
 
-use super::changes::Changes;
-use super::link::{Stub, upload};
-use super::{Client, broken};
-use crate::error::Result;
+use super::changes::{Changes, shorten};
+use super::handle::Client;
+use super::link::Stub;
+use super::stream::{broken, upload};
+use crate::error::{ErrorKind, Result};
+use crate::wire::chunks::Source;
 use crate::wire::proto::{self, PushOutcome};
 
 /// One atomic change to the server's store, from [`Client::prepare`]. Nothing is sent until
@@ -67,8 +69,26 @@ impl Receipt {
     }
 }
 
+impl Client {
+    /// Takes one optimizer step on each tensor named, all or nothing, and at most once.
+    ///
+    /// It counts as computed on the last pull, if there was any, so it has a staleness, and is
+    /// refused if the server has restarted since.
+    pub fn push<'a, V: Into<Values<'a>>>(
+        &mut self,
+        gradients: impl IntoIterator<Item = (impl AsRef<str>, V)>,
+    ) -> Result<Outcome> {
+        self.prepare().gradients(shorten(gradients)).commit()
+    }
+
+    /// Begins a push that can also carry assignments, a scale, keys and a bound on staleness.
+    pub fn prepare(&mut self) -> Push<'_> {
+        Push::new(self)
+    }
+}
+
 impl<'a> Push<'a> {
-    pub(super) fn new(client: &'a mut Client) -> Self {
+    fn new(client: &'a mut Client) -> Self {
         let header = proto::PushHeader { computed_on: client.weights.stamp(), ..<_>::default() };
         Self { client, header, changes: Changes::default() }
     }
@@ -78,7 +98,7 @@ impl<'a> Push<'a> {
         mut self,
         gradients: impl IntoIterator<Item = (impl AsRef<str>, V)>,
     ) -> Self {
-        self.changes.gradients.add_floats(gradients);
+        self.changes.gradients.add_floats(gradients, self.client.bf16);
         self
     }
 
@@ -87,7 +107,7 @@ impl<'a> Push<'a> {
         mut self,
         values: impl IntoIterator<Item = (impl AsRef<str>, V)>,
     ) -> Self {
-        self.changes.assignments.add_floats(values);
+        self.changes.assignments.add_floats(values, false);
         self
     }
 
@@ -113,9 +133,10 @@ impl<'a> Push<'a> {
         self
     }
 
-    /// Keys of your own, as `(source, number)`, in place of the one that the client draws. With
+    /// Keys of your own, as `(source, number)`, in place of the client's. With
     /// them the push applies once even if you repeat it, or another client does. A push may
-    /// have 4,096. Their sources may not be [reserved](paceline::ledger::RESERVED_SOURCES).
+    /// have 4,096. Their sources may not be [reserved](paceline::ledger::RESERVED_SOURCES),
+    /// and should not begin with the 24 bits `0x495353`, as those that the server issues do.
     pub fn keys(mut self, keys: impl IntoIterator<Item = (u64, u64)>) -> Self {
         self.header
             .keys
@@ -142,15 +163,42 @@ impl<'a> Push<'a> {
             increments: changes.increments,
             ..header
         };
-        if header.keys.is_empty() {
-            let identity = client.identity();
-            let key = proto::Key { source: identity.id, number: identity.pushes };
-            (header.keys, header.floors) = (vec![key], vec![key]);
-            identity.pushes += 1;
+        if !header.keys.is_empty() {
+            return send(client, &header, &data, &mut false);
         }
-        let call = async |stub: &mut Stub| upload(&header, &data, |it| stub.push(it)).await;
-        Outcome::of(client.link.call(call)?)
+        let (mut is_in_doubt, mut renewals) = (false, client.link.patience.retries.max(1));
+        loop {
+            let key = client.next_key()?;
+            (header.keys, header.floors) = (vec![key], vec![key]);
+            let outcome = send(client, &header, &data, &mut is_in_doubt);
+            if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Expired) {
+                return outcome;
+            }
+            client.identity().drop_keys();
+            if is_in_doubt || renewals == 0 {
+                return outcome;
+            }
+            renewals -= 1;
+        }
     }
+}
+
+/// It sets `is_in_doubt` if any attempt went unanswered, and so may have applied.
+fn send(
+    client: &mut Client,
+    header: &proto::PushHeader,
+    data: &[Source<'_>],
+    is_in_doubt: &mut bool,
+) -> Result<Outcome> {
+    Outcome::of(client.link.call(async |stub: &mut Stub| {
+        // An attempt that times out is dropped at its `await`.
+        let before = std::mem::replace(is_in_doubt, true);
+        let answer = upload(header, data, |it| stub.push(it)).await;
+        if answer.as_ref().is_err_and(|it| matches!(it.kind(), ErrorKind::Busy | ErrorKind::Expired)) {
+            *is_in_doubt = before;
+        }
+        answer
+    })?)
 }
 
 impl fmt::Debug for Push<'_> {

@@ -5,9 +5,11 @@ use std::fmt;
 use paceline::Values;
 use paceline::pod::Commit;
 
-use super::changes::Changes;
-use super::link::{Stub, upload};
-use super::{Client, Lease, broken};
+use super::changes::{Changes, shorten};
+use super::handle::Client;
+use super::link::Stub;
+use super::stream::{broken, upload};
+use super::lease::Lease;
 use crate::error::Result;
 use crate::wire::{COMMITS, proto};
 
@@ -26,9 +28,30 @@ pub struct Update<'a> {
     changes: Changes<'a>,
 }
 
+impl Client {
+    /// Hands in the gradient of the batch's mean loss, as f32, bf16 or f16. A tensor that is not
+    /// named has a gradient of zero, and so still decays: with [`update`](Self::update) it sits out.
+    /// Whatever comes of it, the batch ends up counting once, so a loop can ignore the value.
+    ///
+    /// A server that no longer knows the lease, as after a restart, answers [`Commit::Redo`].
+    pub fn commit<'a, V: Into<Values<'a>>>(
+        &mut self,
+        lease: Lease,
+        gradients: impl IntoIterator<Item = (impl AsRef<str>, V)>,
+    ) -> Result<Commit> {
+        Update::new(self, lease, false).gradients(shorten(gradients)).commit()
+    }
+
+    /// Begins the commit of a batch that can also carry assignments, counters and figures, and in
+    /// which a tensor with no gradient sits out.
+    pub fn update(&mut self, lease: Lease) -> Update<'_> {
+        Update::new(self, lease, true)
+    }
+}
+
 impl<'a> Update<'a> {
     /// Unless it is `partial`, a tensor that is not named has a gradient of zero.
-    pub(super) fn new(client: &'a mut Client, lease: Lease, partial: bool) -> Self {
+    fn new(client: &'a mut Client, lease: Lease, partial: bool) -> Self {
         let header = proto::CommitHeader { lease: lease.0.id, partial, ..<_>::default() };
         Self { client, header, changes: Changes::default() }
     }
@@ -38,7 +61,7 @@ impl<'a> Update<'a> {
         mut self,
         gradients: impl IntoIterator<Item = (impl AsRef<str>, V)>,
     ) -> Self {
-        self.changes.gradients.add_floats(gradients);
+        self.changes.gradients.add_floats(gradients, self.client.bf16);
         self
     }
 
@@ -48,7 +71,7 @@ impl<'a> Update<'a> {
         mut self,
         values: impl IntoIterator<Item = (impl AsRef<str>, V)>,
     ) -> Self {
-        self.changes.assignments.add_floats(values);
+        self.changes.assignments.add_floats(values, false);
         self
     }
 

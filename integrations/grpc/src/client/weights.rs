@@ -3,18 +3,26 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use paceline::params::DataType;
+use paceline::ValuesMut;
+use paceline::params::{DataType, Snapshot, Store};
 
-use super::broken;
-use super::link::{Chunks, cut_short};
+use super::stream::{Chunks, broken, cut_short};
 use crate::error::{ErrorKind, Result};
+use crate::wire::chunks::{Cursor, Decoder, Target, float_bytes, floats_mut, typed_bytes};
 use crate::wire::proto::{self, Stamp};
-use crate::wire::{Cursor, Part, zeroed};
+use crate::wire::{Part, require_distinct, zeroed};
+
+/// The caller's memory for some of the tensors, by name.
+pub(super) type Destinations<'a> = HashMap<String, ValuesMut<'a>>;
+
+/// The type, address and length in bytes of a destination.
+type Location = (proto::DataType, usize, usize);
 
 /// The tensors that a client has pulled, all at one version.
 ///
 /// A tensor that is not known to be at that version cannot be read: one that the last pull did not
-/// ask for, or one that a failed pull has begun to overwrite.
+/// ask for, or one that a failed pull has begun to overwrite. One that was
+/// [taken into](crate::Client::take_into) other memory has only its description here.
 pub struct Weights {
     stamp: Option<Stamp>,
     /// The last state at which every tensor of the server was here.
@@ -32,6 +40,10 @@ struct Tensor {
     len: usize,
     /// The state that the bytes are known to be of.
     at: Option<Stamp>,
+    /// The version that they came with.
+    received_at: u64,
+    /// Where they are, if not in `buffer`.
+    elsewhere: Option<Location>,
 }
 
 impl Weights {
@@ -52,20 +64,24 @@ impl Weights {
 
     /// The tensors that can be read, in the order that they first came.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.tensors.iter().filter(|it| self.is_current(it)).map(|it| &*it.name)
+        self.tensors.iter().filter(|it| self.is_current(it) && it.elsewhere.is_none()).map(|it| &*it.name)
     }
 
     /// A tensor's values, in row-major order.
     pub fn get(&self, name: &str) -> Result<&[f32]> {
         if self.data_type(name)? != DataType::F32 {
-            return Err(ErrorKind::Invalid.because(format!("tensor {name:?} does not hold floats")));
+            return Err(invalid(format!("tensor {name:?} does not hold floats")));
         }
         self.tensor_bytes(name).map(bytemuck::cast_slice)
     }
 
     /// The bytes of a tensor of any [type](Self::data_type).
     pub fn tensor_bytes(&self, name: &str) -> Result<&[u8]> {
-        self.find(name).map(|it| &bytemuck::cast_slice(&it.buffer)[..it.len])
+        let tensor = self.find(name)?;
+        if tensor.elsewhere.is_some() {
+            return Err(invalid(format!("tensor {name:?} was taken into the caller's memory")));
+        }
+        Ok(&bytemuck::cast_slice(&tensor.buffer)[..tensor.len])
     }
 
     /// The type of a tensor's elements.
@@ -78,7 +94,41 @@ impl Weights {
         self.find(name).map(|it| &*it.shape)
     }
 
-    /// How many tensors were not frozen when they last came.
+    /// Whether a tensor is frozen, as of the last take or of when it last came.
+    pub fn is_frozen(&self, name: &str) -> Result<bool> {
+        self.find(name).map(|it| it.is_frozen)
+    }
+
+    /// The version that a tensor last came with. It has had the same values since, so a copy that
+    /// was made at that version or later, in this incarnation, needs no refreshing.
+    pub fn received_at(&self, name: &str) -> Result<u64> {
+        self.find(name).map(|it| it.received_at)
+    }
+
+    /// A copy of the tensors that can be read, to keep or to export. It is the version 0 of a store
+    /// of its own, in which all are frozen.
+    pub fn to_snapshot(&self) -> Result<Snapshot> {
+        let mut builder = Store::builder().freeze(self.names());
+        for name in self.names() {
+            let (shape, data_type) = (self.shape(name)?, self.data_type(name)?);
+            builder = builder.tensor_bytes(name, shape, data_type, self.tensor_bytes(name)?);
+        }
+        Ok(builder.build()?.snapshot())
+    }
+
+    pub(super) fn invalidate(&mut self) {
+        self.tensors.iter_mut().for_each(|it| it.at = None);
+    }
+
+    /// Takes the names of all floats that are frozen.
+    pub(super) fn set_frozen(&mut self, names: &[String]) {
+        self.tensors.iter_mut().for_each(|it| it.is_frozen = it.data_type != DataType::F32);
+        for &at in names.iter().filter_map(|name| self.index.get(name)) {
+            self.tensors[at].is_frozen = true;
+        }
+    }
+
+    /// How many tensors are not frozen.
     pub(super) fn trained(&self) -> usize {
         self.tensors.iter().filter(|it| !it.is_frozen).count()
     }
@@ -87,16 +137,21 @@ impl Weights {
         self.stamp
     }
 
-    /// The state that all tensors are at, if there is one.
-    pub(super) fn whole(&self) -> Option<Stamp> {
-        self.whole.filter(|&whole| self.tensors.iter().all(|it| it.at == Some(whole)))
+    /// The state that all tensors are at, if there is one, and each is where it is now wanted.
+    pub(super) fn whole(&self, destinations: &mut Destinations<'_>) -> Option<Stamp> {
+        let is_known = destinations.keys().all(|name| self.index.contains_key(name));
+        let mut tensors = self.tensors.iter();
+        self.whole.filter(|&whole| {
+            is_known && tensors.all(|it| it.at == Some(whole) && it.elsewhere == locate(destinations, &it.name))
+        })
     }
 
     /// A state that none of the tensors named, or of all, is behind.
     pub(super) fn oldest(&self, names: &[String]) -> Option<Stamp> {
+        let here = |tensor: &Tensor| tensor.at.filter(|_| tensor.elsewhere.is_none());
         let stamps: Option<Vec<Stamp>> = match names {
-            [] => self.tensors.iter().map(|it| it.at).chain([self.whole]).collect(),
-            _ => names.iter().map(|name| self.tensors[*self.index.get(name)?].at).collect(),
+            [] => self.tensors.iter().map(here).chain([self.whole]).collect(),
+            _ => names.iter().map(|name| here(&self.tensors[*self.index.get(name)?])).collect(),
         };
         let stamps = stamps?;
         let oldest = stamps.iter().min_by_key(|it| it.version).copied();
@@ -109,19 +164,28 @@ impl Weights {
         names: &[String],
         header: proto::PullHeader,
         mut chunks: Chunks<M>,
+        destinations: &mut Destinations<'_>,
     ) -> Result<()> {
         let stamp = Some(header.stamp.ok_or_else(|| broken("no version"))?);
-        let places = header.tensors.iter().map(|it| self.clear(it)).collect::<Result<Vec<_>>>()?;
-        let lens = header.tensors.iter().map(proto::Tensor::bytes).collect::<Result<Vec<_>>>()?;
-        if places.iter().zip(&lens).any(|(&at, &len)| self.tensors[at].len != len) {
-            return Err(broken("a tensor twice"));
+        require_distinct(header.tensors.iter().map(|it| &it.name))
+            .map_err(|_| broken("a tensor twice"))?;
+        let clear = |it: &proto::Tensor| self.clear(it, locate(destinations, &it.name));
+        let places = header.tensors.iter().map(clear).collect::<Result<Vec<_>>>()?;
+        if let Some(name) = destinations.keys().find(|&name| !self.index.contains_key(name)) {
+            return Err(invalid(format!("the server has no tensor {name:?}")));
         }
-        let mut cursor = Cursor::new(lens);
+        let lens = header.tensors.iter().map(proto::Tensor::bytes).collect::<Result<Vec<_>>>()?;
+        let (mut cursor, mut decoder) = (Cursor::new(lens), Decoder::default());
         while let Some(data) = chunks.next().await? {
-            let written = cursor.scatter(&data, |at, range, piece| {
-                let bytes: &mut [u8] =
-                    bytemuck::cast_slice_mut(&mut self.tensors[places[at]].buffer);
-                bytes[range].copy_from_slice(piece);
+            let written = cursor.scatter(&data, |at, offset, piece| {
+                let (sent, tensor) = (header.tensors[at].data_type(), &mut self.tensors[places[at]]);
+                let own: &mut [u8] = &mut bytemuck::cast_slice_mut(&mut tensor.buffer)[..tensor.len];
+                let target = match destinations.get_mut(&tensor.name).and_then(typed_bytes) {
+                    Some((held, bytes)) => Target::Floats(sent, floats_mut(held, bytes)),
+                    None if tensor.data_type != DataType::F32 => Target::Bytes(own),
+                    None => Target::Floats(sent, floats_mut(proto::DataType::F32, own)),
+                };
+                decoder.write(target, offset, piece)
             });
             written.map_err(|_| broken("more bytes than its header lists"))?;
         }
@@ -129,7 +193,10 @@ impl Weights {
             return Err(cut_short());
         }
 
-        places.iter().for_each(|&at| self.tensors[at].at = stamp);
+        for &at in &places {
+            let tensor = &mut self.tensors[at];
+            (tensor.at, tensor.received_at) = (stamp, stamp.map_or(0, |it| it.version));
+        }
         let confirm = |tensor: &mut Tensor| tensor.at = tensor.at.and(stamp);
         match (names, header.incremental) {
             ([], true) => self.tensors.iter_mut().for_each(confirm),
@@ -148,9 +215,17 @@ impl Weights {
     }
 
     /// Makes room for a tensor that is about to be written, and gives its place.
-    fn clear(&mut self, described: &proto::Tensor) -> Result<usize> {
-        let data_type = described.stored_type().map_err(|_| broken("an unknown type"))?;
-        let (name, len) = (&described.name, described.bytes()?);
+    fn clear(&mut self, described: &proto::Tensor, elsewhere: Option<Location>) -> Result<usize> {
+        let data_type = described.widened_type().map_err(|_| broken("an unknown type"))?;
+        let (name, elements) = (&described.name, described.elements());
+        let len = match elsewhere.map(|(held, _, bytes)| bytes / float_bytes(held)) {
+            None => elements.saturating_mul(data_type.bytes()),
+            Some(room) if room == elements && data_type == DataType::F32 => 0,
+            Some(room) => {
+                let has = format!("the tensor has {elements} of type {data_type:?}");
+                return Err(invalid(format!("the memory for {name:?} holds {room} floats, {has}")));
+            }
+        };
         let at = self.index.get(name).copied().unwrap_or_else(|| {
             self.index.insert(name.clone(), self.tensors.len());
             let (name, shape, buffer) = (name.clone(), Vec::new(), Vec::new());
@@ -162,11 +237,13 @@ impl Weights {
                 buffer,
                 len: 0,
                 at: None,
+                received_at: 0,
+                elsewhere: None,
             });
             self.tensors.len() - 1
         });
         let tensor = &mut self.tensors[at];
-        tensor.at = None;
+        (tensor.at, tensor.elsewhere) = (None, elsewhere);
         if tensor.len != len {
             let lack =
                 || ErrorKind::Io.because(format!("no memory for the {len} bytes of {name:?}"));
@@ -191,9 +268,18 @@ impl Weights {
 
     fn find(&self, name: &str) -> Result<&Tensor> {
         let found = self.index.get(name).map(|&at| &self.tensors[at]);
-        let absent = || ErrorKind::Invalid.because(format!("the last pull has no tensor {name:?}"));
+        let absent = || invalid(format!("the last pull has no tensor {name:?}"));
         found.filter(|it| self.is_current(it)).ok_or_else(absent)
     }
+}
+
+fn locate(destinations: &mut Destinations<'_>, name: &str) -> Option<Location> {
+    let (data_type, bytes) = typed_bytes(destinations.get_mut(name)?)?;
+    Some((data_type, bytes.as_ptr().addr(), bytes.len()))
+}
+
+fn invalid(message: String) -> crate::Error {
+    ErrorKind::Invalid.because(message)
 }
 
 impl fmt::Debug for Weights {

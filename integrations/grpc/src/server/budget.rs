@@ -5,17 +5,20 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::builder::Limits;
+use super::limits::Limits;
 use crate::error::{ErrorKind, Result};
 
 /// Bytes are counted in these, since a semaphore hands out a `u32` at most.
 const UNIT: u64 = 1024;
+/// The connections that may steer, beside the clients.
+const OPERATORS: usize = 8;
 
 /// A share of one limit. Dropping it gives it back.
 pub(super) type Share = OwnedSemaphorePermit;
 
 pub(super) struct Budget {
     clients: Limit,
+    operators: Limit,
     pushes: Limit,
     units: Limit,
     patience: Duration,
@@ -35,6 +38,10 @@ impl Limit {
         self.most - self.free.available_permits()
     }
 
+    fn seat(&self, of: &str) -> Result<Share> {
+        self.free.clone().try_acquire_owned().map_err(|_| busy(self.most as u64, of))
+    }
+
     /// Waits in line, for `patience` at most.
     async fn take(&self, count: u32, patience: Duration) -> Option<Share> {
         if let Ok(share) = self.free.clone().try_acquire_many_owned(count) {
@@ -48,6 +55,7 @@ impl Budget {
     pub(super) fn new(limits: &Limits) -> Self {
         Self {
             clients: Limit::new(limits.max_clients),
+            operators: Limit::new(OPERATORS),
             pushes: Limit::new(limits.max_pushes),
             units: Limit::new((limits.max_bytes_in_flight / UNIT) as usize),
             patience: limits.idle_timeout / 3,
@@ -63,8 +71,11 @@ impl Budget {
     }
 
     pub(super) fn client(&self) -> Result<Share> {
-        let share = self.clients.free.clone().try_acquire_owned();
-        share.map_err(|_| busy(self.clients.most as u64, "clients"))
+        self.clients.seat("clients")
+    }
+
+    pub(super) fn operator(&self) -> Result<Share> {
+        self.operators.seat("operators")
     }
 
     pub(super) async fn push(&self) -> Result<Share> {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use paceline::params::{Store, StoreBuilder};
@@ -11,24 +12,17 @@ use tonic::transport::{Identity, ServerTlsConfig};
 use super::budget::Budget;
 use super::model::{Build, Model};
 use super::run::{Rules, Run};
-use super::{Server, Shared};
+use super::handle::Server;
+use super::issuer::Issuer;
+use super::limits::Limits;
+use super::operations::{Occasion, Operations, Save};
+use super::shared::Shared;
 use crate::error::{ErrorKind, Result, require};
 use crate::token::{Secret, Token};
 use crate::wire::{FRAME, WINDOW};
 
 /// The calls that one connection may have under way. gRPC clients queue the rest.
 const STREAMS: u32 = 8;
-
-/// What clients are held to.
-#[derive(Clone, Debug)]
-pub(super) struct Limits {
-    pub(super) token: Option<Token>,
-    pub(super) max_message_bytes: usize,
-    pub(super) max_bytes_in_flight: u64,
-    pub(super) max_pushes: usize,
-    pub(super) max_clients: usize,
-    pub(super) idle_timeout: Duration,
-}
 
 /// The settings of a [`Server`]. [`start`](Self::start) checks all of them.
 #[must_use]
@@ -40,6 +34,8 @@ pub struct ServerBuilder {
     /// What the address resolved to.
     addresses: Result<Vec<SocketAddr>>,
     token: Option<Secret>,
+    steering_token: Option<Secret>,
+    save: Option<Save>,
     tls: Option<(Vec<u8>, Secret)>,
     insecure: bool,
     limits: Limits,
@@ -51,8 +47,16 @@ enum Source {
     Pod(Pod),
 }
 
+impl Server {
+    /// Begins a server. With no [`store`](ServerBuilder::store) or [`pod`](ServerBuilder::pod), its
+    /// clients initialize it.
+    pub fn builder() -> ServerBuilder {
+        ServerBuilder::new()
+    }
+}
+
 impl ServerBuilder {
-    pub(super) fn new() -> Self {
+    fn new() -> Self {
         Self {
             source: Source::Clients(Box::new(StoreBuilder::build)),
             mode: None,
@@ -60,10 +64,13 @@ impl ServerBuilder {
             data_hash: None,
             addresses: Ok(vec![(Ipv4Addr::LOCALHOST, 0).into()]),
             token: None,
+            steering_token: None,
+            save: None,
             tls: None,
             insecure: false,
             limits: Limits {
                 token: None,
+                steering_token: None,
                 max_message_bytes: 4 << 20,
                 max_bytes_in_flight: 4 << 30,
                 max_pushes: 10,
@@ -127,6 +134,20 @@ impl ServerBuilder {
         Self { token: Some(Secret(token.as_ref().into())), ..self }
     }
 
+    /// The token that [steering](crate::Steering) needs, in place of the workers'. Then a worker
+    /// cannot change the settings or stop the run, and an operator cannot push.
+    pub fn steering_token(self, token: impl AsRef<str>) -> Self {
+        Self { steering_token: Some(Secret(token.as_ref().into())), ..self }
+    }
+
+    /// How it saves for an operator. Without this, it saves through its pod.
+    pub(crate) fn on_save(
+        self,
+        save: impl Fn(&Store, Occasion) -> Result<Option<PathBuf>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { save: Some(Box::new(save)), ..self }
+    }
+
     /// Speaks TLS only, with this certificate chain and private key, both in PEM.
     pub fn tls(self, certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
         Self { tls: Some((certificate.as_ref().into(), Secret(key.as_ref().into()))), ..self }
@@ -167,7 +188,8 @@ impl ServerBuilder {
 
     /// A stream that moves less than 64 KiB in this time is ended, and so is a connection that has
     /// not made an accepted call by then. A stream waits a third of it for room under the other
-    /// limits, before it is refused. The default is 30 s.
+    /// limits, before it is refused. A client whose host has vanished is dropped within it, or within
+    /// 4 s if that is longer. The default is 30 s.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.limits.idle_timeout = timeout;
         self
@@ -177,7 +199,9 @@ impl ServerBuilder {
     pub fn start(self) -> Result<Server> {
         self.check()?;
         let Self { source, mode, lease_timeout, addresses, token, tls, limits, .. } = self;
-        let limits = Limits { token: token.as_ref().map(Token::new).transpose()?, ..limits };
+        let [token, steering_token] =
+            [token, self.steering_token].map(|it| it.as_ref().map(Token::new).transpose());
+        let limits = Limits { token: token?, steering_token: steering_token?, ..limits };
         let rules = Rules::new(mode, lease_timeout)?;
         let (model, pod) = match source {
             Source::Clients(build) => (Model::awaited(build), None),
@@ -197,10 +221,16 @@ impl ServerBuilder {
             let refuse = |error| ErrorKind::Setting.caused(unusable, &error);
             transport = transport.tls_config(config).map_err(refuse)?;
         }
-        let (budget, run) =
-            (Budget::new(&limits), Run::new(pod, rules, limits.max_clients, self.data_hash));
-        let shared =
-            Shared { limits, budget, model, run, counts: <_>::default(), spares: <_>::default() };
+        let shared = Shared {
+            budget: Budget::new(&limits),
+            run: Run::new(pod, rules, limits.max_clients, self.data_hash),
+            issuer: Issuer::new(limits.max_clients),
+            operations: Operations::new(self.save),
+            counts: <_>::default(),
+            spares: <_>::default(),
+            limits,
+            model,
+        };
         Server::spawn(shared, transport, &addresses?)
     }
 

@@ -6,7 +6,7 @@ use paceline::Values;
 use paceline::params::{DataType, Push, Store};
 use paceline::pod::Lease;
 
-use super::upload::Received;
+use super::received::Received;
 use crate::error::{ErrorKind, Result};
 use crate::wire::proto::{self, CommitHeader, Increment, PushHeader, Tensor};
 
@@ -85,24 +85,14 @@ impl<'a> Changes<'a> {
             .increment(self.increments.iter().map(|it| (&it.name, it.amount)))
     }
 
-    /// Writes all that `header` hands in to `lease`.
+    /// Writes all that `header` hands in to `lease`, but the gradients, which are there already.
     pub(super) fn fill(
         header: &CommitHeader,
         data: &Received<'_>,
         lease: &mut Lease,
     ) -> paceline::Result<()> {
         let this = Changes::of_commit(header);
-        let mut gradients = this.gradients.iter().enumerate();
-        if !header.partial {
-            let all = lease.gradients_mut();
-            for (at, tensor) in gradients.by_ref() {
-                data.widen(at, tensor, all.get_mut(&tensor.name)?);
-            }
-        }
         let (.., mut update) = lease.split();
-        for (at, tensor) in gradients {
-            data.widen(at, tensor, update.gradient(&tensor.name)?);
-        }
         this.assignments(data).try_for_each(|(name, values)| update.assign(name, values))?;
         this.byte_assignments(data).try_for_each(|(name, it)| update.assign_bytes(name, it))?;
         this.increments.iter().try_for_each(|it| update.increment(&it.name, it.amount))?;

@@ -20,7 +20,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::server::Connected;
 
 use super::budget::Share;
-use super::builder::Limits;
+use super::limits::Limits;
 
 /// The connections that may be open beyond the limit on clients. A further one takes the place of
 /// the oldest stranger, so that silent connections cannot keep clients out.
@@ -28,13 +28,40 @@ const STRANGERS: usize = 256;
 /// How long it waits for that place. The stranger may have become a client at the last moment.
 const HANDOVER: Duration = Duration::from_secs(1);
 
-/// A connection's place among the clients, once it has one.
+/// What the calls of a connection know of it.
 #[derive(Clone, Default)]
-pub(super) struct Seat(pub(super) Arc<OnceLock<Share>>);
+pub(super) struct Caller {
+    pub(super) seats: Arc<Seats>,
+    pub(super) presence: Presence,
+}
+
+/// A connection's places among the clients and among the operators, once it has them.
+#[derive(Default)]
+pub(super) struct Seats {
+    pub(super) client: OnceLock<Share>,
+    pub(super) operator: OnceLock<Share>,
+}
+
+/// How a connection has ended, if it has. It can be kept without keeping a seat.
+pub(super) type Presence = Arc<OnceLock<Departure>>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Departure {
+    /// By either end. The client may well connect again.
+    Closed,
+    /// Its host has stopped answering.
+    Vanished,
+}
+
+impl Seats {
+    fn are_empty(&self) -> bool {
+        self.client.get().is_none() && self.operator.get().is_none()
+    }
+}
 
 pub(super) struct Connection {
     stream: TcpStream,
-    seat: Seat,
+    caller: Caller,
     /// Ends when a stranger must go, and is `None` from then on.
     welcome: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     _open: Share,
@@ -43,22 +70,22 @@ pub(super) struct Connection {
 /// The connections that are open, with the strangers among them from the oldest on.
 struct Lobby {
     open: Arc<Semaphore>,
-    strangers: VecDeque<(Weak<OnceLock<Share>>, Arc<Notify>)>,
+    strangers: VecDeque<(Weak<Seats>, Arc<Notify>)>,
     idle: Duration,
 }
 
 impl Lobby {
     async fn admit(&mut self, stream: TcpStream) -> Option<Connection> {
-        tune(&stream).ok()?;
-        self.strangers.retain(|(seat, _)| seat.upgrade().is_some_and(|it| it.get().is_none()));
+        tune(&stream, self.idle).ok()?;
+        self.strangers.retain(|(seats, _)| seats.upgrade().is_some_and(|it| it.are_empty()));
         if self.open.available_permits() == 0 {
             self.strangers.pop_front()?.1.notify_one();
         }
         let _open = timeout(HANDOVER, self.open.clone().acquire_owned()).await.ok()?.ok()?;
-        let (seat, dismissal, idle) = (Seat::default(), Arc::new(Notify::new()), self.idle);
-        self.strangers.push_back((Arc::downgrade(&seat.0), dismissal.clone()));
+        let (caller, dismissal, idle) = (Caller::default(), Arc::new(Notify::new()), self.idle);
+        self.strangers.push_back((Arc::downgrade(&caller.seats), dismissal.clone()));
         let welcome = async move { _ = timeout(idle, dismissal.notified()).await };
-        Some(Connection { stream, seat, welcome: Some(Box::pin(welcome)), _open })
+        Some(Connection { stream, caller, welcome: Some(Box::pin(welcome)), _open })
     }
 }
 
@@ -89,29 +116,51 @@ pub(super) fn accept(
     receiver.into()
 }
 
-/// The kernel's probes free the seat of a machine that has vanished. HTTP/2 pings would go
-/// unanswered by a client that is busy computing.
-fn tune(stream: &TcpStream) -> io::Result<()> {
+/// Has the kernel probe a quiet connection, and give up on a host that acknowledges nothing for half
+/// of `idle`, which it notices by two thirds. HTTP/2 pings would go unanswered by a client that is
+/// busy computing.
+fn tune(stream: &TcpStream, idle: Duration) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    SockRef::from(stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))
+    let (socket, interval) = (SockRef::from(stream), (idle / 6).max(Duration::from_secs(1)));
+    // Without this, only a connection with nothing left to send would be given up in time.
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(3 * interval))?;
+    let probes = TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(2);
+    socket.set_tcp_keepalive(&probes)
 }
 
 impl Connection {
-    /// The stream, unless this is a stranger whose time is up.
-    fn stream(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut TcpStream>> {
-        if self.seat.0.get().is_none() {
+    /// Does `poll` on the stream, unless this is a stranger whose time is up.
+    fn poll<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        poll: impl FnOnce(Pin<&mut TcpStream>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        use io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
+        if self.caller.seats.are_empty() {
             self.welcome.take_if(|welcome| welcome.as_mut().poll(context).is_ready());
-            self.welcome.as_ref().ok_or(io::ErrorKind::TimedOut)?;
+            self.welcome.as_ref().ok_or(TimedOut)?;
         }
-        Ok(Pin::new(&mut self.stream))
+        poll(Pin::new(&mut self.stream), context).map_err(|error| {
+            if matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable) {
+                let _ = self.caller.presence.set(Departure::Vanished);
+            }
+            error
+        })
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let _ = self.caller.presence.set(Departure::Closed);
     }
 }
 
 impl Connected for Connection {
-    type ConnectInfo = Seat;
+    type ConnectInfo = Caller;
 
-    fn connect_info(&self) -> Seat {
-        self.seat.clone()
+    fn connect_info(&self) -> Caller {
+        self.caller.clone()
     }
 }
 
@@ -121,7 +170,7 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.stream(context)?.poll_read(context, buffer)
+        self.poll(context, |stream, context| stream.poll_read(context, buffer))
     }
 }
 
@@ -131,7 +180,7 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.stream(context)?.poll_write(context, bytes)
+        self.poll(context, |stream, context| stream.poll_write(context, bytes))
     }
 
     fn poll_write_vectored(
@@ -139,7 +188,7 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.stream(context)?.poll_write_vectored(context, slices)
+        self.poll(context, |stream, context| stream.poll_write_vectored(context, slices))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -17,19 +17,23 @@ use tokio_stream::Stream;
 use tonic::Status;
 
 use super::budget::Share;
-use super::{Shared, lock};
+use super::blocking::lock;
+use super::model::size;
+use super::shared::Shared;
 use crate::error::{ErrorKind, Result};
-use crate::wire::{CHUNK, Cursor, Part, proto, require_distinct};
+use crate::wire::chunks::{CHUNK, Cursor, Source};
+use crate::wire::{Part, proto, require_distinct};
 
 /// Tensors that are yet to be sent.
 pub(super) struct Payload {
     snapshot: Snapshot,
-    ids: Vec<TensorId>,
+    /// Each with whether it is sent as bf16.
+    ids: Vec<(TensorId, bool)>,
     cursor: Cursor,
 }
 
 /// A payload of more than one chunk.
-struct Rest {
+struct Remainder {
     payload: Payload,
     moved: Instant,
     _room: Share,
@@ -43,7 +47,7 @@ pub(super) struct Download<M> {
 struct Watched {
     shared: Arc<Shared>,
     /// `None` once the watchdog has struck.
-    rest: Arc<Mutex<Option<Rest>>>,
+    rest: Arc<Mutex<Option<Remainder>>>,
     watchdog: AbortHandle,
 }
 
@@ -60,17 +64,19 @@ fn bytes_of(snapshot: &Snapshot, id: TensorId) -> &[u8] {
     snapshot.tensor_bytes(id).expect("the id is from this snapshot")
 }
 
-/// The bytes of all tensors.
-pub(super) fn size(snapshot: &Snapshot) -> usize {
-    snapshot.tensors().iter().map(|it| it.elements() * it.data_type().bytes()).sum()
+fn source_of(snapshot: &Snapshot, (id, as_bf16): (TensorId, bool)) -> Source<'_> {
+    let bytes = bytes_of(snapshot, id);
+    if as_bf16 { Source::AsBf16(bytemuck::cast_slice(bytes)) } else { Source::Bytes(bytes) }
 }
 
 impl Payload {
     /// The tensors named, or all, without those that a client which is at `since` has already.
+    /// With `bf16`, those that are trained are rounded.
     pub(super) fn select(
         snapshot: Snapshot,
         names: &[String],
         since: Option<proto::Stamp>,
+        bf16: bool,
     ) -> Result<(proto::PullHeader, Self)> {
         require_distinct(names)?;
         let stamp = proto::Stamp::of(&snapshot);
@@ -82,11 +88,14 @@ impl Payload {
         };
         wanted.retain(|it| snapshot.changed_at(it.id()).ok() > since);
 
-        let tensors = wanted.iter().map(|it| proto::Tensor::of(it)).collect();
+        let ids: Vec<_> = wanted.iter().map(|it| (it.id(), bf16 && !it.is_frozen())).collect();
+        let mut tensors: Vec<_> = wanted.into_iter().map(proto::Tensor::of).collect();
+        for (tensor, _) in tensors.iter_mut().zip(&ids).filter(|(_, (_, as_bf16))| *as_bf16) {
+            tensor.set_data_type(proto::DataType::Bf16);
+        }
         let header =
             proto::PullHeader { stamp: Some(stamp), tensors, incremental: since.is_some() };
-        let ids: Vec<_> = wanted.iter().map(|it| it.id()).collect();
-        let cursor = Cursor::new(ids.iter().map(|&id| bytes_of(&snapshot, id).len()).collect());
+        let cursor = Cursor::new(ids.iter().map(|&id| source_of(&snapshot, id).len()).collect());
         Ok((header, Self { snapshot, ids, cursor }))
     }
 
@@ -97,13 +106,35 @@ impl Payload {
 
     fn next(&mut self, shared: &Shared) -> Bytes {
         let Self { snapshot, ids, cursor } = self;
-        let chunk = match cursor.whole_chunk() {
-            Some((at, range)) => Bytes::from_owner(Piece(snapshot.clone(), ids[at], range)),
-            None => cursor.gather(|at| bytes_of(snapshot, ids[at])),
+        let chunk = match cursor.whole_chunk(|at| !ids[at].1) {
+            Some((at, range)) => Bytes::from_owner(Piece(snapshot.clone(), ids[at].0, range)),
+            None => cursor.gather(|at| source_of(snapshot, ids[at])),
         };
         // Relaxed: a statistic.
         shared.counts.sent_bytes.fetch_add(chunk.len() as u64, Relaxed);
         chunk
+    }
+}
+
+impl Download<proto::PullResponse> {
+    /// The reply to a pull of what `newest` gives.
+    pub(super) async fn pull(
+        shared: &Arc<Shared>,
+        newest: impl Fn() -> Snapshot,
+        proto::PullRequest { names, since }: proto::PullRequest,
+        bf16: bool,
+    ) -> Result<Self> {
+        let select = || Payload::select(newest(), &names, since, bf16);
+        let (header, payload) = select()?;
+        if !payload.is_large() {
+            return Ok(Self::new(shared, header, payload, None));
+        }
+        // No version is held while waiting for room, and the one that is sent is the newest.
+        let bytes = size(&payload.snapshot);
+        drop(payload);
+        let room = shared.budget.bytes(bytes).await?;
+        let (header, payload) = select()?;
+        Ok(Self::new(shared, header, payload, Some(room)))
     }
 }
 
@@ -127,7 +158,7 @@ impl<M: Part> Download<M> {
             let data = Bytes::copy_from_slice(&payload.next(shared));
             return Self { first: Some(M::new(Some(header), data)), rest: None };
         };
-        let rest = Arc::new(Mutex::new(Some(Rest { payload, moved: Instant::now(), _room })));
+        let rest = Arc::new(Mutex::new(Some(Remainder { payload, moved: Instant::now(), _room })));
         let watchdog = tokio::spawn(watch(Arc::downgrade(&rest), shared.clone())).abort_handle();
         Self {
             rest: Some(Watched { shared: shared.clone(), rest, watchdog }),
@@ -136,7 +167,7 @@ impl<M: Part> Download<M> {
     }
 }
 
-async fn watch(rest: Weak<Mutex<Option<Rest>>>, shared: Arc<Shared>) {
+async fn watch(rest: Weak<Mutex<Option<Remainder>>>, shared: Arc<Shared>) {
     let idle = shared.limits.idle_timeout;
     let due = || {
         let rest = rest.upgrade()?;
@@ -156,7 +187,7 @@ impl Watched {
     /// The next chunk, and whether another follows.
     fn next(&self) -> Result<(Bytes, bool)> {
         let mut rest = lock(&self.rest);
-        let Some(Rest { payload, moved, .. }) = &mut *rest else {
+        let Some(Remainder { payload, moved, .. }) = &mut *rest else {
             let idle = self.shared.limits.idle_timeout;
             return Err(ErrorKind::Timeout.because(format!("the stream was not read for {idle:?}")));
         };

@@ -13,16 +13,18 @@ use tonic::codegen::{BoxFuture, Service};
 use tonic::transport::server::TlsConnectInfo;
 use tonic_health::pb::health_server::{Health, HealthServer};
 
-use super::Shared;
-use super::connection::Seat;
+use super::connection::Caller;
+use super::shared::Shared;
 use super::run::LONGEST_WAIT;
 use crate::error::{ErrorKind, Result};
 use crate::token::AUTHORIZATION;
 use crate::wire::proto::parameter_server_server::ParameterServerServer;
+use crate::wire::proto::steering_server::SteeringServer;
 
 pub(super) struct Gate<H> {
     shared: Arc<Shared>,
     parameters: ParameterServerServer<Arc<Shared>>,
+    steering: SteeringServer<Arc<Shared>>,
     health: HealthServer<H>,
 }
 
@@ -31,35 +33,47 @@ struct Call(Arc<Shared>);
 
 impl<H: Health> Gate<H> {
     pub(super) fn new(shared: &Arc<Shared>, health: HealthServer<H>) -> Self {
-        let parameters = ParameterServerServer::new(shared.clone())
-            .max_decoding_message_size(shared.limits.max_message_bytes);
-        // It needs no token, and a request is only a service's name.
-        Self { shared: shared.clone(), parameters, health: health.max_decoding_message_size(1024) }
+        let most = shared.limits.max_message_bytes;
+        Self {
+            shared: shared.clone(),
+            parameters: ParameterServerServer::new(shared.clone()).max_decoding_message_size(most),
+            steering: SteeringServer::new(shared.clone()).max_decoding_message_size(most),
+            // It needs no token, and a request is only a service's name.
+            health: health.max_decoding_message_size(1024),
+        }
     }
 
-    fn admit(&self, request: &Request<Body>) -> Result<()> {
-        if let Some(token) = &self.shared.limits.token {
+    /// Checks the token, seats the connection, and leaves its presence with the request.
+    fn admit(&self, request: &mut Request<Body>, steers: bool) -> Result<()> {
+        let Shared { limits, budget, .. } = &*self.shared;
+        let own = limits.steering_token.as_ref().filter(|_| steers);
+        if let Some(token) = own.or(limits.token.as_ref()) {
             let given = request.headers().get(AUTHORIZATION);
             if !given.is_some_and(|given| token.matches(given.as_bytes())) {
+                let which = if own.is_some() { "steering token" } else { "token" };
                 let fault = if given.is_some() { "wrong" } else { "missing" };
-                return Err(ErrorKind::Unauthenticated.because(format!("the token is {fault}")));
+                return Err(ErrorKind::Unauthenticated.because(format!("the {which} is {fault}")));
             }
         }
         let extensions = request.extensions();
-        let secure = || extensions.get::<TlsConnectInfo<Seat>>().map(TlsConnectInfo::get_ref);
-        let Seat(seat) = (extensions.get().or_else(secure))
+        let secure = || extensions.get::<TlsConnectInfo<Caller>>().map(TlsConnectInfo::get_ref);
+        let Caller { seats, presence } = (extensions.get().or_else(secure).cloned())
             .ok_or_else(|| ErrorKind::Internal.because("the connection is unknown"))?;
+        let seat = if steers { &seats.operator } else { &seats.client };
         if seat.get().is_none() {
             // A connection's requests come here one at a time.
-            let _ = seat.set(self.shared.budget.client()?);
+            let _ = seat.set(if steers { budget.operator() } else { budget.client() }?);
         }
+        request.extensions_mut().insert(presence);
         Ok(())
     }
 
-    /// How long a call may take to its first reply. One that streams tensors in times itself.
+    /// How long a call may take to its first reply. One that streams tensors in times itself, and
+    /// one that saves takes as long as the disk does.
     fn allowance(&self, path: &str) -> Option<Duration> {
-        let streams_in = ["/Push", "/Commit", "/Initialize"].iter().any(|it| path.ends_with(it));
-        (!streams_in).then(|| self.shared.limits.idle_timeout + LONGEST_WAIT)
+        let unlimited = ["/Push", "/Commit", "/Initialize", "/Save", "/Stop"];
+        let is_limited = !unlimited.iter().any(|it| path.ends_with(it));
+        is_limited.then(|| self.shared.limits.idle_timeout + LONGEST_WAIT)
     }
 }
 
@@ -72,15 +86,16 @@ impl<H: Health> Service<Request<Body>> for Gate<H> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         let path = request.uri().path();
+        let (steers, allowance) = (path.starts_with("/paceline.v1.Steering/"), self.allowance(path));
         if path.starts_with("/grpc.health.v1.Health/") {
             return self.health.call(request);
-        } else if let Err(error) = self.admit(&request) {
+        } else if let Err(error) = self.admit(&mut request, steers) {
             return Box::pin(ready(Ok(self.shared.refuse(error).into_http())));
         }
-        let (allowance, call) = (self.allowance(path), Call::begin(&self.shared));
-        let reply = self.parameters.call(request);
+        let call = Call::begin(&self.shared);
+        let reply = if steers { self.steering.call(request) } else { self.parameters.call(request) };
         Box::pin(async move {
             let Call(shared) = &call;
             let Some(allowance) = allowance else { return reply.await };
@@ -94,8 +109,9 @@ impl<H: Health> Service<Request<Body>> for Gate<H> {
 
 impl<H> Clone for Gate<H> {
     fn clone(&self) -> Self {
-        let Self { shared, parameters, health } = self;
-        Self { shared: shared.clone(), parameters: parameters.clone(), health: health.clone() }
+        let Self { shared, parameters, steering, health } = self;
+        let (parameters, steering, health) = (parameters.clone(), steering.clone(), health.clone());
+        Self { shared: shared.clone(), parameters, steering, health }
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use paceline::ledger::{Ledger, RESERVED_SOURCES};
 use paceline::pod::Pod;
 
+use super::issuer::{is_expired, is_issued};
 use crate::error::{ErrorKind, Result};
 use crate::wire::proto::PushHeader;
 
@@ -13,17 +14,35 @@ const MAX_KEYS: usize = 4096;
 const MAX_FLOORS: usize = 16;
 const MAX_SOURCES: usize = 65_536;
 
-/// Refuses a push that has too many keys or floors, or that brings a source too many.
+/// Refuses a push that has too many keys or floors, or that brings a source too many. Issued
+/// sources are counted apart, so that those which clients have drawn never keep new clients out.
 pub(super) fn require_room(ledger: &Ledger, header: &PushHeader) -> Result<()> {
     let PushHeader { keys, floors, .. } = header;
     require_at_most(keys.len(), MAX_KEYS, "keys in a push")?;
     require_at_most(floors.len(), MAX_FLOORS, "floors in a push")?;
     let sources = keys.iter().chain(floors).map(|key| key.source);
     let new: HashSet<_> = sources.filter(|&source| ledger.runs(source).next().is_none()).collect();
-    if new.is_empty() {
-        return Ok(());
+    [false, true].into_iter().try_for_each(|issued| {
+        let is_alike = |source: &u64| is_issued(*source) == issued;
+        match new.iter().copied().filter(is_alike).count() {
+            0 => Ok(()),
+            new => {
+                let count = ledger.sources().filter(is_alike).count() + new;
+                require_at_most(count, MAX_SOURCES, "sources in the ledger")
+            }
+        }
+    })
+}
+
+/// Refuses a push that the ledger has called a duplicate only since its source has a new owner.
+pub(super) fn refuse_expired(ledger: &Ledger, header: &PushHeader) -> Result<()> {
+    match header.keys.iter().find(|key| is_expired(ledger, key)) {
+        Some(key) => Err(ErrorKind::Expired.because(format!(
+            "the push's keys have expired: source {:#x} was idle, and has been issued again",
+            key.source
+        ))),
+        None => Ok(()),
     }
-    require_at_most(ledger.sources().count() + new.len(), MAX_SOURCES, "sources in the ledger")
 }
 
 /// Refuses a reserved source, unless it is one of this run's. The next run would take it for the

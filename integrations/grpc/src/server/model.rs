@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::sync::{Mutex, OnceLock};
 
-use paceline::params::{Store, StoreBuilder};
+use paceline::params::{Snapshot, Store, StoreBuilder};
 
-use super::lock;
-use super::upload::Received;
+use super::blocking::lock;
+use super::received::Received;
 use crate::error::{ErrorKind, Result};
 use crate::wire::proto;
 
@@ -33,7 +33,7 @@ impl Model {
     }
 
     /// Makes the store, unless another call has by now. It says whether this one did.
-    pub(super) fn create(&self, tensors: &[proto::Tensor], data: &Received<'_>) -> Result<bool> {
+    pub(super) fn create(&self, tensors: &[proto::Tensor], data: Received<'_>) -> Result<bool> {
         let mut turn = lock(&self.build);
         let Some(build) = &mut *turn else {
             return require_same(self.store()?, tensors).map(|()| false);
@@ -43,6 +43,7 @@ impl Model {
             let (shape, data_type) = (tensor.sizes(), tensor.stored_type()?);
             builder = builder.tensor_bytes(&tensor.name, shape, data_type, data.bytes(at));
         }
+        data.discard();
         let frozen = tensors.iter().filter(|it| it.frozen).map(|it| &it.name);
         let store = build(builder.freeze(frozen))?;
         self.store.get_or_init(|| store);
@@ -68,4 +69,9 @@ pub(super) fn require_same(store: &Store, tensors: &[proto::Tensor]) -> Result<(
     let names: HashSet<_> = tensors.iter().map(|tensor| &*tensor.name).collect();
     let extra = snapshot.tensors().iter().find(|own| !names.contains(own.name()));
     extra.map_or(Ok(()), |own| other(format!("it also has {:?}", own.name())))
+}
+
+/// The bytes of all tensors.
+pub(super) fn size(snapshot: &Snapshot) -> usize {
+    snapshot.tensors().iter().map(|it| it.elements() * it.data_type().bytes()).sum()
 }

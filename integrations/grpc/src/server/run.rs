@@ -4,25 +4,30 @@
 //! can be lost at any time, by its silence or by a restart: the ledger alone says what is done.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
-use paceline::params::{Snapshot, Store};
-use paceline::pod::{Commit, Lease, Mode, Pod, PodBuilder, PodError, Worker};
-use paceline::shards::{Batch, Shards, ShardsBuilder, ShardsError};
+use paceline::params::Store;
+use paceline::pod::{Commit, FailureKind, Lease, Mode, Pod, PodBuilder, PodError};
+use paceline::shards::{Batch, Shards, ShardsBuilder, ShardsError, WorkerStatus};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::blocking::{compute, lock};
 use super::budget::busy;
-use super::{compute, download, is_live, lock};
+use super::connection::{Departure, Presence};
+use super::model::size;
+use super::remote::{Attempt, Remote, Taken};
 use crate::Plan;
 use crate::error::{ErrorKind, Result};
-use crate::wire::{proto, random};
+use crate::wire::proto;
 
-/// The longest that a take waits for a batch, before the client has to ask again.
+/// The longest that a take or a pull waits, before the client has to ask again.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(1);
-/// How often a waiting take looks for what no call announces: expiries, and local workers' commits.
+/// How often a waiting call looks for what no call announces: expiries, and local workers' commits.
 const NAP: Duration = Duration::from_millis(5);
 /// The ranks that a pod has.
 const RANKS: usize = 1024;
@@ -42,27 +47,24 @@ pub(super) struct Run {
     /// By the client's id. Never locked by the holder of a remote's lock.
     remotes: Mutex<HashMap<u64, Entry>>,
     most: usize,
-    /// Wakes the takes that wait.
+    /// Wakes the calls that wait.
     changed: Notify,
+    /// Set under the lock on the remotes, which orders it with every join.
+    is_stopping: AtomicBool,
 }
 
 struct Entry {
     rank: usize,
     /// When it was first seen to have failed, unless it has called since.
     failed: Option<Instant>,
+    /// Of the connection that it last called on.
+    presence: Presence,
     remote: Arc<Mutex<Remote>>,
 }
 
-struct Remote {
-    /// Before the worker, so that it is dropped first.
-    lease: Option<(u64, Lease)>,
-    worker: Worker,
-    /// The last commit's lease and outcome, for a client that did not get the reply.
-    last: Option<(u64, Commit)>,
+pub(super) fn is_live(status: WorkerStatus) -> bool {
+    matches!(status, WorkerStatus::Active | WorkerStatus::Slow)
 }
-
-/// A batch with its weights, or none if the run is finished.
-pub(super) type Taken = Poll<Option<(proto::Lease, Snapshot)>>;
 
 impl Rules {
     pub(super) fn new(mode: Option<Mode>, lease_timeout: Option<Duration>) -> Result<Self> {
@@ -93,6 +95,7 @@ impl Run {
             remotes: Mutex::default(),
             most,
             changed: Notify::new(),
+            is_stopping: AtomicBool::new(false),
         }
     }
 
@@ -109,21 +112,47 @@ impl Run {
         compute(if self.is_hosts { usize::MAX } else { bytes }, work)
     }
 
-    pub(super) async fn take(&self, store: &Store, request: &proto::TakeRequest) -> Result<Taken> {
-        let wait = Duration::from_millis(request.wait_millis.into()).min(LONGEST_WAIT);
-        let (end, bytes) = (Instant::now() + wait, download::size(&store.snapshot()));
+    /// Looks until `look` is ready, or `millis` have passed.
+    pub(super) async fn wait<T>(
+        &self,
+        millis: u32,
+        mut look: impl FnMut() -> Result<Poll<T>>,
+    ) -> Result<Poll<T>> {
+        let end = Instant::now() + Duration::from_millis(millis.into()).min(LONGEST_WAIT);
         loop {
             let changed = self.changed.notified();
-            let taken = self.compute(bytes, || self.try_take(store, request))?;
-            if taken.is_ready() || Instant::now() >= end {
-                return Ok(taken);
+            let found = look()?;
+            if found.is_ready() || Instant::now() >= end {
+                return Ok(found);
             }
             let _ = tokio::time::timeout(NAP, changed).await;
         }
     }
 
-    fn try_take(&self, store: &Store, request: &proto::TakeRequest) -> Result<Taken> {
-        let Some(remote) = self.find_or_join(store, request)? else { return Ok(Poll::Ready(None)) };
+    pub(super) fn wake(&self) {
+        self.changed.notify_waiters();
+    }
+
+    pub(super) async fn take(
+        &self,
+        store: &Store,
+        request: &proto::TakeRequest,
+        presence: &Presence,
+    ) -> Result<Taken> {
+        let bytes = size(&store.snapshot());
+        let look = || self.compute(bytes, || self.try_take(store, request, presence));
+        self.wait(request.wait_millis, look).await
+    }
+
+    fn try_take(
+        &self,
+        store: &Store,
+        request: &proto::TakeRequest,
+        presence: &Presence,
+    ) -> Result<Taken> {
+        let Some(remote) = self.find_or_join(store, request, presence)? else {
+            return Ok(Poll::Ready(None));
+        };
         let taken = lock(&remote).take();
         if !matches!(taken, Ok(Poll::Pending | Poll::Ready(Some(_)))) {
             self.leave(request.worker);
@@ -135,15 +164,14 @@ impl Run {
         }
     }
 
-    /// Commits a lease, once `fill` has written what it hands in.
+    /// Commits the lease of `attempt`, once `fill` has written the rest of what it hands in.
     pub(super) fn commit(
         &self,
-        header: &proto::CommitHeader,
+        attempt: Attempt<'_>,
         fill: impl FnOnce(&mut Lease) -> paceline::Result<()>,
     ) -> Result<Commit> {
-        let Some(remote) = self.find(header.worker) else { return Ok(Commit::Redo) };
-        let commit = lock(&remote).commit(header.lease, fill);
-        self.changed.notify_waiters();
+        let commit = attempt.commit(fill);
+        self.wake();
         match commit {
             Err(paceline::Error::Pod(PodError::Dismissed { .. } | PodError::ShutDown)) => {
                 Ok(Commit::Redo)
@@ -153,57 +181,100 @@ impl Run {
     }
 
     /// Says whether the worker is live.
-    pub(super) fn heartbeat(&self, id: u64) -> bool {
-        self.find(id).is_some_and(|remote| lock(&remote).worker.heartbeat().is_ok())
+    pub(super) fn heartbeat(&self, id: u64, presence: &Presence) -> bool {
+        self.find(id, presence).is_some_and(|remote| lock(&remote).worker.heartbeat().is_ok())
     }
 
     pub(super) fn leave(&self, id: u64) {
         let gone = lock(&self.remotes).remove(&id);
         drop(gone);
-        self.changed.notify_waiters();
+        self.wake();
+    }
+
+    /// Hands out no more batches. Those in flight still count.
+    pub(super) fn stop(&self) {
+        let remotes = lock(&self.remotes);
+        self.is_stopping.store(true, Relaxed);
+        self.pod().into_iter().for_each(Pod::stop);
+        drop(remotes);
+        self.wake();
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Relaxed)
+    }
+
+    pub(super) fn has_live_workers(&self) -> bool {
+        let live = self.live_ranks();
+        lock(&self.remotes).values().any(|entry| live.binary_search(&entry.rank).is_ok())
     }
 
     pub(super) fn close(&self) {
         drop(std::mem::take(&mut *lock(&self.remotes)));
     }
 
-    /// Frees what failed workers hold, for ever. Each is kept for `grace`, since the commit of one
-    /// that was only slow still counts.
+    /// Frees what lost workers hold, for ever. One whose host has vanished goes at once. One that
+    /// has failed and is still connected is kept for `grace`, since the commit of one that was only
+    /// slow still counts.
     pub(super) async fn reap(&self, grace: Duration) {
         loop {
             tokio::time::sleep((grace / 4).min(LONGEST_WAIT)).await;
-            let workers = self.pod().map_or(Vec::new(), Pod::workers).into_iter();
-            let live: Vec<_> =
-                workers.filter(|it| is_live(it.shard.status)).map(|it| it.shard.rank).collect();
-            let overdue = |_: &u64, entry: &mut Entry| {
+            let live = self.live_ranks();
+            let is_lost = |_: &u64, entry: &mut Entry| {
                 let failed = live.binary_search(&entry.rank).is_err();
                 entry.failed = failed.then(|| entry.failed.unwrap_or_else(Instant::now));
-                entry.failed.is_some_and(|since| since.elapsed() >= grace)
+                match entry.presence.get() {
+                    Some(Departure::Vanished) => true,
+                    Some(Departure::Closed) => failed,
+                    None => entry.failed.is_some_and(|since| since.elapsed() >= grace),
+                }
             };
-            let gone: Vec<_> = lock(&self.remotes).extract_if(overdue).collect();
-            drop(gone);
+            let lost: Vec<_> = lock(&self.remotes).extract_if(is_lost).collect();
+            lost.into_iter().for_each(|(_, entry)| self.dismiss(entry));
         }
     }
 
-    fn find(&self, id: u64) -> Option<Arc<Mutex<Remote>>> {
+    fn live_ranks(&self) -> Vec<usize> {
+        let workers = self.pod().map_or(Vec::new(), Pod::workers).into_iter();
+        workers.filter(|it| is_live(it.shard.status)).map(|it| it.shard.rank).collect()
+    }
+
+    /// Drops a worker that did not say goodbye. It counts as failed, if it does not yet.
+    fn dismiss(&self, entry: Entry) {
+        // The rank of one that has failed may be another's by now.
+        let is_live = lock(&entry.remote).worker.heartbeat().is_ok();
+        if let Some(pod) = self.pod().filter(|_| is_live) {
+            let _ = pod.fail(entry.rank, FailureKind::Communication, "its connection was lost");
+        }
+    }
+
+    pub(super) fn find(&self, id: u64, presence: &Presence) -> Option<Arc<Mutex<Remote>>> {
         let mut remotes = lock(&self.remotes);
         let entry = remotes.get_mut(&id)?;
         entry.failed = None;
+        // A call that was slow to get here may be from a connection that has since been replaced.
+        if presence.get().is_none() {
+            entry.presence.clone_from(presence);
+        }
         Some(entry.remote.clone())
     }
 
-    /// `None` if the host has stopped the run.
+    /// `None` if the run has been stopped.
     fn find_or_join(
         &self,
         store: &Store,
         request: &proto::TakeRequest,
+        presence: &Presence,
     ) -> Result<Option<Arc<Mutex<Remote>>>> {
-        if let Some(remote) = self.find(request.worker) {
+        if let Some(remote) = self.find(request.worker, presence) {
             return Ok(Some(remote));
         } else if request.worker == 0 {
             return Err(ErrorKind::Invalid.because("the worker's id is 0, expected a random one"));
         }
         let mut remotes = lock(&self.remotes);
+        if self.is_stopping() {
+            return Ok(None);
+        }
         let hash = request.plan.and_then(|plan| plan.data_hash);
         if let Some((own, given)) = self.data_hash().zip(hash).filter(|(own, given)| own != given) {
             let message =
@@ -214,6 +285,10 @@ impl Run {
         hash.into_iter().for_each(|hash| _ = self.data_hash.set(hash));
         if let Some(entry) = remotes.get(&request.worker) {
             return Ok(Some(entry.remote.clone()));
+        }
+        if remotes.len() >= self.most {
+            let absent = remotes.extract_if(|_, entry| entry.presence.get().is_some()).next();
+            absent.into_iter().for_each(|(_, entry)| self.dismiss(entry));
         }
         let free = |rank: &usize| remotes.values().all(|entry| entry.rank != *rank);
         let mut joins = (0..RANKS).filter(free).map(|rank| pod.join(rank));
@@ -226,8 +301,8 @@ impl Run {
                 Some(worker) => worker?,
             };
         let rank = worker.rank();
-        let remote = Arc::new(Mutex::new(Remote { lease: None, worker, last: None }));
-        remotes.insert(request.worker, Entry { rank, failed: None, remote: remote.clone() });
+        let remote = Arc::new(Mutex::new(Remote::new(worker)));
+        remotes.insert(request.worker, Entry { rank, failed: None, presence: presence.clone(), remote: remote.clone() });
         Ok(Some(remote))
     }
 
@@ -257,40 +332,5 @@ impl Run {
         } else {
             Ok(pod)
         }
-    }
-}
-
-impl Remote {
-    fn take(&mut self) -> paceline::Result<Taken> {
-        self.lease = None;
-        let lease = match self.worker.try_take()? {
-            Poll::Ready(Some(lease)) => lease,
-            none => return Ok(none.map(|_| None)),
-        };
-        let batch = lease.batch();
-        let described = proto::Lease {
-            id: random(),
-            batch: batch.number(),
-            epoch: batch.epoch(),
-            seed: batch.seed(),
-            samples: batch.samples().map(|index| index as u64).collect(),
-        };
-        let snapshot = lease.snapshot().clone();
-        self.lease = Some((described.id, lease));
-        Ok(Poll::Ready(Some((described, snapshot))))
-    }
-
-    fn commit(
-        &mut self,
-        id: u64,
-        fill: impl FnOnce(&mut Lease) -> paceline::Result<()>,
-    ) -> paceline::Result<Commit> {
-        let Some((_, mut lease)) = self.lease.take_if(|(held, _)| *held == id) else {
-            return Ok(self.last.filter(|last| last.0 == id).map_or(Commit::Redo, |last| last.1));
-        };
-        fill(&mut lease)?;
-        let commit = self.worker.commit(lease)?;
-        self.last = Some((id, commit));
-        Ok(commit)
     }
 }

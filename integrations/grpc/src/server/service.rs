@@ -3,25 +3,30 @@
 use std::sync::Arc;
 use std::task::Poll;
 
+use paceline::params::DataType;
 use paceline::pod::Commit;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Streaming};
 
+use super::blocking::compute;
 use super::changes::Changes;
-use super::download::{self, Download, Payload};
+use super::connection::Presence;
+use super::download::{Download, Payload};
+use super::remote::Attempt;
+use super::shared::{Reply, Shared};
 use super::upload::Upload;
-use super::{Shared, compute, keys, model};
+use super::{keys, model};
 use crate::error::{ErrorKind, Result};
 use crate::wire::proto::parameter_server_server::ParameterServer;
 use crate::wire::proto::*;
 use crate::wire::{COMMITS, REVISION};
 
-type Reply<T> = Result<Response<T>, Status>;
+/// The request's message, and the presence that the gate has left with it.
+fn with_presence<T>(mut request: Request<T>) -> (T, Presence) {
+    let presence = request.extensions_mut().remove().unwrap_or_default();
+    (request.into_inner(), presence)
+}
 
 impl Shared {
-    fn reply<T>(&self, result: Result<T>) -> Reply<T> {
-        result.map(Response::new).map_err(|error| self.refuse(error))
-    }
-
     async fn initialize_from(&self, stream: Streaming<InitializeRequest>) -> Result<bool> {
         let (InitializeHeader { tensors }, upload) = Upload::open(self, stream).await?;
         if let Ok(store) = self.model.store() {
@@ -32,22 +37,15 @@ impl Shared {
         tensors.iter().try_for_each(|tensor| tensor.stored_type().map(drop))?;
         let data = upload.receive(&tensors).await?;
         // The host's closure may write a checkpoint, however small the model.
-        tokio::task::block_in_place(|| self.model.create(&tensors, &data))
+        tokio::task::block_in_place(|| self.model.create(&tensors, data))
     }
 
-    async fn pull_for(self: &Arc<Self>, request: PullRequest) -> Result<Download<PullResponse>> {
-        let store = self.model.store()?;
-        let select = || Payload::select(store.snapshot(), &request.names, request.since);
-        let (header, payload) = select()?;
-        if !payload.is_large() {
-            return Ok(Download::new(self, header, payload, None));
-        }
-        // No version is held while waiting for room, and the one that is sent is the newest.
-        drop(payload);
-        let bytes = download::size(&store.snapshot());
-        let room = self.budget.bytes(bytes).await?;
-        let (header, payload) = select()?;
-        Ok(Download::new(self, header, payload, Some(room)))
+    async fn fetch_for(self: &Arc<Self>, request: FetchRequest) -> Result<Download<PullResponse>> {
+        let (store, FetchRequest { pull, newer_than, wait_millis, bf16 }) = (self.model.store()?, request);
+        let is_newer = || Some(Stamp::of(&store.snapshot())) != newer_than;
+        let look = || Ok(if is_newer() { Poll::Ready(()) } else { Poll::Pending });
+        let _ = self.run.wait(wait_millis, look).await?;
+        Download::pull(self, || store.snapshot(), pull.unwrap_or_default(), bf16).await
     }
 
     async fn push_from(&self, stream: Streaming<PushRequest>) -> Result<Option<Receipt>> {
@@ -75,43 +73,57 @@ impl Shared {
         if let Some(versions) = header.max_staleness {
             push = push.max_staleness(versions);
         }
-        Ok(compute(data.len(), || push.commit())?.receipt().map(|receipt| Receipt {
-            version: receipt.version(),
-            grad_norm: receipt.grad_norm(),
-            staleness: receipt.staleness(),
-        }))
+        let Some(receipt) = compute(data.len(), || push.commit())?.receipt() else {
+            return keys::refuse_expired(store.snapshot().ledger(), &header).map(|()| None);
+        };
+        self.issuer.note(keys);
+        self.run.wake();
+        let (version, grad_norm) = (receipt.version(), receipt.grad_norm());
+        Ok(Some(Receipt { version, grad_norm, staleness: receipt.staleness() }))
     }
 
-    async fn take_for(self: &Arc<Self>, request: TakeRequest) -> Result<Download<TakeResponse>> {
-        let (lease, snapshot) = match self.run.take(self.model.store()?, &request).await? {
+    async fn take_for(
+        self: &Arc<Self>,
+        (request, presence): (TakeRequest, Presence),
+    ) -> Result<Download<TakeResponse>> {
+        let (lease, snapshot) = match self.run.take(self.model.store()?, &request, &presence).await? {
             Poll::Ready(Some(taken)) => taken,
             none => {
                 let header = TakeHeader { finished: none.is_ready(), ..<_>::default() };
                 return Ok(Download::empty(header));
             }
         };
-        let bytes = download::size(&snapshot);
-        let (weights, payload) = Payload::select(snapshot, &[], request.since)?;
+        let floats = snapshot.tensors().iter().filter(|it| it.data_type() == DataType::F32);
+        let names = floats.filter(|it| it.is_frozen()).map(|it| it.name().into()).collect();
+        let (bytes, frozen) = (model::size(&snapshot), Some(TensorNames { names }));
+        let (weights, payload) = Payload::select(snapshot, &[], request.since, request.bf16)?;
         let room = if payload.is_large() { Some(self.budget.bytes(bytes).await?) } else { None };
-        let header = TakeHeader { lease: Some(lease), weights: Some(weights), finished: false };
+        let header = TakeHeader { lease: Some(lease), weights: Some(weights), finished: false, frozen };
         Ok(Download::new(self, header, payload, room))
     }
 
-    async fn commit_from(&self, stream: Streaming<CommitRequest>) -> Result<Commit> {
+    async fn commit_from(
+        &self,
+        (stream, presence): (Streaming<CommitRequest>, Presence),
+    ) -> Result<Commit> {
         let store = self.model.store()?;
         let (header, upload) = Upload::open(self, stream).await?;
-        let changes = Changes::of_commit(&header);
+        let (changes, bytes) = (Changes::of_commit(&header), model::size(&store.snapshot()));
         changes.check(store)?;
-        let data = upload.receive(changes.tensors()).await?;
-        self.run.compute(download::size(&store.snapshot()), || {
-            self.run.commit(&header, |lease| Changes::fill(&header, &data, lease))
-        })
+        // A retry may have to wait here for the step that its first attempt has begun.
+        let remote = self.run.find(header.worker, &presence);
+        let mut attempt = self.run.compute(bytes, || Attempt::begin(remote, &header))?;
+        let write = |at, offset, piece: &[u8]| attempt.write(at, offset, piece);
+        let data = upload.receive_diverting(changes.tensors(), header.gradients.len(), write).await?;
+        let fill = |lease: &mut _| Changes::fill(&header, &data, lease);
+        self.run.compute(bytes, || self.run.commit(attempt, fill))
     }
 }
 
 #[tonic::async_trait]
 impl ParameterServer for Arc<Shared> {
     type PullStream = Download<PullResponse>;
+    type FetchStream = Download<PullResponse>;
     type TakeStream = Download<TakeResponse>;
 
     async fn initialize(
@@ -123,7 +135,12 @@ impl ParameterServer for Arc<Shared> {
     }
 
     async fn pull(&self, request: Request<PullRequest>) -> Reply<Self::PullStream> {
-        self.reply(self.pull_for(request.into_inner()).await)
+        let request = FetchRequest { pull: Some(request.into_inner()), ..<_>::default() };
+        self.reply(self.fetch_for(request).await)
+    }
+
+    async fn fetch(&self, request: Request<FetchRequest>) -> Reply<Self::FetchStream> {
+        self.reply(self.fetch_for(request.into_inner()).await)
     }
 
     async fn push(&self, request: Request<Streaming<PushRequest>>) -> Reply<PushResponse> {
@@ -135,20 +152,22 @@ impl ParameterServer for Arc<Shared> {
     }
 
     async fn take(&self, request: Request<TakeRequest>) -> Reply<Self::TakeStream> {
-        self.reply(self.take_for(request.into_inner()).await)
+        self.reply(self.take_for(with_presence(request)).await)
     }
 
     async fn commit(&self, request: Request<Streaming<CommitRequest>>) -> Reply<CommitResponse> {
-        self.reply(self.commit_from(request.into_inner()).await.map(|commit| {
+        self.reply(self.commit_from(with_presence(request)).await.map(|commit| {
             let outcome = COMMITS.into_iter().find(|it| it.0 == commit);
             CommitResponse { outcome: outcome.map_or(CommitOutcome::Redo, |it| it.1).into() }
         }))
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
-        let HeartbeatRequest { worker, revision } = request.into_inner();
-        let (live, revision) = (self.run.heartbeat(worker), revision.clamp(1, REVISION));
-        self.reply(Ok(HeartbeatResponse { live, revision }))
+        let (HeartbeatRequest { worker, revision, wants_keys }, presence) = with_presence(request);
+        let (live, revision) = (self.run.heartbeat(worker, &presence), revision.clamp(1, REVISION));
+        let ledger = || self.model.store().map(|store| store.snapshot().ledger().clone());
+        let keys = wants_keys.then(|| self.issuer.issue(&ledger().unwrap_or_default()));
+        self.reply(Ok(HeartbeatResponse { live, revision, keys }))
     }
 
     async fn leave(&self, request: Request<LeaveRequest>) -> Reply<LeaveResponse> {

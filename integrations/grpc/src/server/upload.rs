@@ -1,30 +1,20 @@
 //! Receiving a stream of tensors. Nothing reaches the store until all of it has arrived.
 
-use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
-use half::{bf16, f16};
-use paceline::Values;
 use tokio::time::{Instant, timeout_at};
 use tonic::{Code, Streaming};
 
 use super::budget::Share;
-use super::{Shared, lock};
+use super::received::{Received, end_of, lay_out};
+use super::shared::Shared;
 use crate::error::{ErrorKind, Result};
-use crate::wire::{CHUNK, Cursor, Part, proto, require_distinct, zeroed};
+use crate::wire::chunks::Cursor;
+use crate::wire::{Part, proto, require_distinct};
 
 /// The bytes that restart the idle timeout. Any fewer would let a trickle hold its place for ever.
 const PROGRESS: usize = 64 << 10;
-/// Each tensor starts at a multiple of this.
-const ALIGN: usize = 8;
-/// The most large buffers that are kept, to spare the next streams the page faults.
-const SPARES: usize = 2;
-
-#[derive(Default)]
-pub(super) struct Spares(Mutex<Vec<Vec<u64>>>);
 
 /// A stream whose header has been read.
 pub(super) struct Upload<'a, M> {
@@ -32,15 +22,8 @@ pub(super) struct Upload<'a, M> {
     stream: Streaming<M>,
     first: Bytes,
     deadline: Instant,
-    turn: Share,
-}
-
-/// The tensors of a whole stream. It holds their share of the limits.
-pub(super) struct Received<'a> {
-    spares: &'a Spares,
-    buffer: Vec<u64>,
-    ranges: Vec<Range<usize>>,
-    _shares: [Share; 2],
+    /// Passes to what is received.
+    turn: Option<Share>,
 }
 
 impl<'a, M: Part> Upload<'a, M> {
@@ -50,7 +33,7 @@ impl<'a, M: Part> Upload<'a, M> {
     ) -> Result<(M::Header, Self)> {
         let turn = shared.budget.push().await?;
         let deadline = Instant::now() + shared.limits.idle_timeout;
-        let mut upload = Self { shared, stream, first: Bytes::new(), deadline, turn };
+        let mut upload = Self { shared, stream, first: Bytes::new(), deadline, turn: Some(turn) };
         match upload.next().await? {
             Some((Some(header), first)) => Ok((header, Self { first, ..upload })),
             _ => Err(ErrorKind::Invalid.because("the stream does not begin with a header")),
@@ -59,27 +42,38 @@ impl<'a, M: Part> Upload<'a, M> {
 
     /// Reads the rest of the stream, which must be exactly the bytes of `tensors`.
     pub(super) async fn receive(
+        self,
+        tensors: impl IntoIterator<Item = &proto::Tensor> + Clone,
+    ) -> Result<Received<'a>> {
+        self.receive_diverting(tensors, 0, |_, _, _| Ok(())).await
+    }
+
+    /// As [`receive`](Self::receive), but the `first` tensors are not kept. Each piece of them goes
+    /// to `divert`, with its tensor and its offset there.
+    pub(super) async fn receive_diverting(
         mut self,
         tensors: impl IntoIterator<Item = &proto::Tensor> + Clone,
+        first: usize,
+        mut divert: impl FnMut(usize, usize, &[u8]) -> Result<()>,
     ) -> Result<Received<'a>> {
         let Shared { budget, limits, counts, spares, .. } = self.shared;
         require_distinct(tensors.clone().into_iter().map(|tensor| &tensor.name))?;
-        let (mut ranges, mut end) = (Vec::new(), 0usize);
-        for tensor in tensors {
-            let start = end.checked_next_multiple_of(ALIGN).unwrap_or(usize::MAX);
-            end = start.saturating_add(tensor.bytes()?);
-            ranges.push(start..end);
-        }
-        let room = budget.incoming(end).await?;
-        let mut buffer = spares.take(end)?;
+        let lens = tensors.into_iter().map(proto::Tensor::bytes).collect::<Result<Vec<_>>>()?;
+        let room = budget.incoming(end_of(&lay_out(lens.iter().copied()))).await?;
+        let kept = lens.iter().enumerate().map(|(at, &len)| if at < first { 0 } else { len });
+        let turn = self.turn.take().expect("a stream is received once");
+        let mut received = Received::new(spares, lay_out(kept), [turn, room])?;
 
-        let mut cursor = Cursor::new(ranges.iter().map(Range::len).collect());
+        let mut cursor = Cursor::new(lens);
         let (total, mut data, mut unseen) =
             (cursor.left(), std::mem::take(&mut self.first), PROGRESS);
         loop {
-            let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut buffer);
-            cursor.scatter(&data, |at, range, piece| {
-                bytes[ranges[at].start..][range].copy_from_slice(piece);
+            cursor.scatter(&data, |at, offset, piece| {
+                if at < first {
+                    return divert(at, offset, piece);
+                }
+                received.bytes_mut(at)[offset..][..piece.len()].copy_from_slice(piece);
+                Ok(())
             })?;
             // Relaxed: a statistic.
             counts.received_bytes.fetch_add(data.len() as u64, Relaxed);
@@ -98,7 +92,7 @@ impl<'a, M: Part> Upload<'a, M> {
                 }
             };
         }
-        Ok(Received { spares, buffer, ranges, _shares: [self.turn, room] })
+        Ok(received)
     }
 
     async fn next(&mut self) -> Result<Option<(Option<M::Header>, Bytes)>> {
@@ -116,58 +110,5 @@ impl<'a, M: Part> Upload<'a, M> {
             _ => Err(ErrorKind::Timeout
                 .because(format!("the stream was idle for {:?}", limits.idle_timeout))),
         }
-    }
-}
-
-impl Received<'_> {
-    pub(super) fn len(&self) -> usize {
-        self.ranges.last().map_or(0, |range| range.end)
-    }
-
-    pub(super) fn bytes(&self, at: usize) -> &[u8] {
-        &bytemuck::cast_slice(&self.buffer)[self.ranges[at].clone()]
-    }
-
-    /// The floats of `tensor`, which is at `at` and has been checked to hold floats.
-    pub(super) fn values(&self, at: usize, tensor: &proto::Tensor) -> Values<'_> {
-        match tensor.data_type() {
-            proto::DataType::Bf16 => Values::Bf16(bytemuck::cast_slice(self.bytes(at))),
-            proto::DataType::F16 => Values::F16(bytemuck::cast_slice(self.bytes(at))),
-            _ => Values::F32(bytemuck::cast_slice(self.bytes(at))),
-        }
-    }
-
-    /// Writes the same floats to `to`, which is as long.
-    pub(super) fn widen(&self, at: usize, tensor: &proto::Tensor, to: &mut [f32]) {
-        match self.values(at, tensor) {
-            Values::Bf16(bits) => bits.reinterpret_cast::<bf16>().convert_to_f32_slice(to),
-            Values::F16(bits) => bits.reinterpret_cast::<f16>().convert_to_f32_slice(to),
-            _ => to.copy_from_slice(bytemuck::cast_slice(self.bytes(at))),
-        }
-    }
-}
-
-impl Drop for Received<'_> {
-    fn drop(&mut self) {
-        if self.len() > CHUNK {
-            let mut spares = lock(&self.spares.0);
-            spares.push(std::mem::take(&mut self.buffer));
-            let _oldest = (spares.len() > SPARES).then(|| spares.remove(0));
-            drop(spares);
-        }
-    }
-}
-
-impl Spares {
-    /// A buffer for `bytes`, with any contents.
-    fn take(&self, bytes: usize) -> Result<Vec<u64>> {
-        let reused = (bytes > CHUNK).then(|| {
-            let mut spares = lock(&self.0);
-            let at = spares.iter().position(|spare| spare.len() == bytes.div_ceil(8))?;
-            Some(spares.remove(at))
-        });
-        let lack =
-            || ErrorKind::Busy.because(format!("the server has no memory for {bytes} bytes"));
-        reused.flatten().or_else(|| zeroed(bytes)).ok_or_else(lack)
     }
 }

@@ -19,10 +19,11 @@ struct FirstRevision;
 #[tonic::async_trait]
 impl ParameterServer for FirstRevision {
     type PullStream = One<PullResponse>;
+    type FetchStream = One<PullResponse>;
     type TakeStream = One<TakeResponse>;
 
     async fn heartbeat(&self, _: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
-        Ok(Response::new(HeartbeatResponse { live: true, revision: 1 }))
+        Ok(Response::new(HeartbeatResponse { live: true, revision: 1, keys: None }))
     }
 
     async fn take(&self, _: Request<TakeRequest>) -> Reply<Self::TakeStream> {
@@ -30,7 +31,7 @@ impl ParameterServer for FirstRevision {
             vec![floats("a", 1), floats("b", 1), Tensor { frozen: true, ..floats("c", 1) }];
         let weights =
             Some(PullHeader { stamp: Some(Stamp::default()), tensors, incremental: false });
-        let header = Some(TakeHeader { lease: Some(Lease::default()), weights, finished: false });
+        let header = Some(TakeHeader { lease: Some(Lease::default()), weights, ..<_>::default() });
         Ok(Response::new(tokio_stream::once(Ok(TakeResponse { header, data: vec![0; 12].into() }))))
     }
 
@@ -46,6 +47,10 @@ impl ParameterServer for FirstRevision {
     }
 
     async fn pull(&self, _: Request<PullRequest>) -> Reply<Self::PullStream> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn fetch(&self, _: Request<FetchRequest>) -> Reply<Self::FetchStream> {
         Err(Status::unimplemented(""))
     }
 

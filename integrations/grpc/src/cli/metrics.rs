@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use paceline::monitor::{self, Monitor};
-use paceline_grpc::{Server, ServerStats};
+
+use super::output::warn;
+use crate::{Server, ServerStats};
 
 type Count = fn(&ServerStats) -> u64;
 
@@ -67,7 +69,7 @@ impl Page {
         let address = self.address();
         drop(self);
         Self::new(server, address)
-            .inspect_err(|error| crate::warn(format_args!("warning: {error}")))
+            .inspect_err(|error| warn(format_args!("warning: {error}")))
             .ok()
     }
 }

@@ -6,7 +6,7 @@ use clap::{ArgGroup, Args, Parser};
 use paceline::optim::Optimizer;
 use paceline::params::{Selection, Store, StoreBuilder};
 
-use crate::rule::{RULE_SOURCE, RuleFlags};
+use super::rule::{RULE_SOURCE, RuleFlags};
 
 #[derive(Clone, Debug, Args)]
 pub struct GroupFlags {
@@ -43,11 +43,16 @@ struct Group {
 }
 
 fn parse_group(text: &str) -> Result<Group, String> {
-    let group = Group::try_parse_from(text.split_whitespace()).map_err(|error| {
+    let group: Group = parse_words(text)?;
+    group.rule.check().map(|()| group)
+}
+
+/// Parses the flags within one argument.
+pub fn parse_words<T: Parser>(text: &str) -> Result<T, String> {
+    T::try_parse_from(text.split_whitespace()).map_err(|error| {
         let message = error.to_string();
         message.split("\n\n").next().unwrap_or_default().replace("error: ", "")
-    })?;
-    group.rule.check().map(|()| group)
+    })
 }
 
 /// Tensors that get one optimizer.

@@ -5,6 +5,8 @@ use paceline::optim::{
     Adagrad, Adam, AdamW, Lion, MomentFormat, NAdam, Optimizer, RAdam, RmsProp, Sgd,
 };
 
+use crate::wire::proto::RuleChange;
+
 /// The group of flags that can say which rule a setting is for.
 pub const RULE_SOURCE: &str = "rule_source";
 
@@ -144,14 +146,12 @@ impl RuleFlags {
         });
         let mut it =
             self.optimizer.map_or(saved.unwrap_or_default(), |rule| self.named(rule, saved));
-        it = set(it, self.learning_rate, Optimizer::with_learning_rate);
-        it = set(it, self.weight_decay, Optimizer::with_weight_decay);
         it = set(it, self.maximize, Optimizer::with_maximize);
         it = set(it, format, Optimizer::with_moment_format);
         it = set(it, self.average_decay.map(|decay| decay.0), Optimizer::with_average_decay);
-        it = self.momentum.into_iter().try_fold(it, Optimizer::with_momentum)?;
-        it = self.betas.iter().try_fold(it, |it, betas| it.with_betas(betas[0], betas[1]))?;
-        self.eps.into_iter().try_fold(it, Optimizer::with_eps)
+        let Self { learning_rate, weight_decay, momentum, eps, .. } = *self;
+        let betas = self.betas.clone().unwrap_or_default();
+        RuleChange { learning_rate, weight_decay, momentum, betas, eps }.applied_to(it)
     }
 
     /// `rule` with the settings of `saved`, and with the flags that are for that rule alone.

@@ -2,7 +2,8 @@
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
-use paceline::optim::Schedule;
+
+use crate::wire::proto::ScheduleChange;
 
 #[derive(Clone, Debug, Args)]
 pub struct ScheduleFlags {
@@ -32,7 +33,8 @@ pub struct ScheduleFlags {
 
     /// Whether the schedule counts the run's steps, or each tensor's own [default: a checkpoint's,
     /// or true with --linear-steps]
-    #[arg(long, value_name = "BOOL", hide_possible_values = true)]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
     global_steps: Option<bool>,
 }
 
@@ -47,30 +49,9 @@ impl ScheduleFlags {
         self.warmup_steps.or(self.cosine_steps).or(self.linear_steps).is_some()
     }
 
-    pub fn check(&self) -> Result<(), String> {
-        let phases = self.decay_steps.map(|it| it.saturating_add(self.warmup_steps.unwrap_or(0)));
-        match phases > self.linear_steps {
-            true => Err("--linear-steps must cover the warm-up and the decay".into()),
-            false => Ok(()),
-        }
-    }
-
-    /// `saved` with each flag that was given.
-    pub fn schedule(&self, saved: Schedule) -> Schedule {
-        let warmup = self.warmup_steps.unwrap_or(saved.warmup_steps());
-        let saved_floor = saved.end().map_or(0.0, |(_, floor)| floor);
-        let floor = self.cosine_floor.or(self.linear_floor).unwrap_or(saved_floor);
-        let decay = self.decay_steps.or(saved.decay_steps());
-        let curve = match (self.cosine_steps, self.linear_steps, decay) {
-            (Some(steps), ..) => Schedule::cosine(steps, floor),
-            (None, Some(steps), Some(decay)) if decay < steps => {
-                Schedule::warmup_stable_decay(0, steps - decay, decay, floor)
-            }
-            (None, Some(steps), _) => Schedule::linear(steps, floor),
-            (None, None, _) => saved.clone(),
-        };
-        let count = if saved == Schedule::constant() { &curve } else { &saved };
-        let global = self.global_steps.unwrap_or(count.is_global());
-        curve.warmup(warmup).global_steps(global)
+    pub fn change(&self) -> ScheduleChange {
+        let Self { warmup_steps, cosine_steps, linear_steps, decay_steps, global_steps, .. } = *self;
+        let floor = self.cosine_floor.or(self.linear_floor);
+        ScheduleChange { warmup_steps, cosine_steps, linear_steps, floor, decay_steps, global_steps }
     }
 }

@@ -1,14 +1,15 @@
 //! The flags that say how gradients are applied, and the store that they make of a model.
 
 use clap::{Args, ValueEnum};
+use paceline::Threads;
 use paceline::optim::{Clip, Optimizer, Schedule, Sgd};
 use paceline::params::{Store, StoreBuilder};
 use paceline::pod::Mode;
 
-use crate::groups::GroupFlags;
-use crate::rule::RuleFlags;
-use crate::schedule::ScheduleFlags;
-use crate::{Result, say};
+use super::groups::GroupFlags;
+use super::rule::RuleFlags;
+use super::schedule::ScheduleFlags;
+use super::output::{Result, say};
 
 /// How to train on from a checkpoint's weights alone.
 pub const NEW_STAGE: &str =
@@ -40,6 +41,10 @@ pub struct Training {
     /// The batches in a step of sync, quorum or bulk, or the lead in stale [default: 4]
     #[arg(long, value_name = "BATCHES")]
     mode_size: Option<usize>,
+
+    /// The threads that share each step. The weights get the same bits with any number
+    #[arg(long, value_name = "COUNT", default_value_t = 1)]
+    threads: usize,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -66,7 +71,8 @@ impl Training {
 
     /// Refuses flags that do not go together, whatever the model.
     pub fn check(&self) -> Result<()> {
-        Ok(self.rule.check().and_then(|()| self.schedule.check())?)
+        self.rule.check()?;
+        Ok(self.schedule.change().check()?)
     }
 
     /// The optimizers of a model that is yet to come. It refuses now any value that
@@ -135,10 +141,11 @@ impl Training {
     ) -> paceline::Result<StoreBuilder> {
         let clip = self.clip_norm.map(Clip::GlobalNorm).or(self.clip_value.map(Clip::Value));
         Ok(builder
+            .threads(&Threads::new(self.threads)?)
             .optimizer(self.rule.optimizer(saved.map(|it| it.groups()[0].optimizer()))?)
             .clip(clip.or(saved.and_then(Store::clip)))
             .schedule(
-                self.schedule.schedule(saved.map_or_else(Schedule::constant, Store::schedule)),
+                self.schedule.change().applied_to(saved.map_or_else(Schedule::constant, Store::schedule)),
             ))
     }
 }

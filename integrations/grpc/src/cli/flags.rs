@@ -4,22 +4,28 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgGroup, CommandFactory, FromArgMatches, Parser};
+use clap::{ArgGroup, Parser};
 use paceline::checkpoint::Folder;
 
-use crate::files::ExportFlags;
-use crate::rule::RULE_SOURCE;
-use crate::training::Training;
+use super::export::ExportFlags;
+use super::steer::Command;
+use super::units::{bytes, seconds};
+use super::rule::RULE_SOURCE;
+use super::training::Training;
 
 /// Serves a model's weights, its optimizer and the batches of a run over gRPC.
 ///
 /// The model is the newest checkpoint in --checkpoint, or else --model, or else what the first
 /// client sends. A checkpoint's settings go on, except for those that flags now give otherwise. A
 /// finished run is saved at once. SIGTERM and Ctrl-C end the calls under way, save, and exit.
+/// The subcommands steer a server that is running.
 #[derive(Debug, Parser)]
-#[command(name = "paceline-server", version)]
+#[command(name = "paceline-server", version, args_conflicts_with_subcommands = true)]
 #[command(group(ArgGroup::new(RULE_SOURCE).args(["optimizer", "checkpoint", "model"]).multiple(true)))]
 pub struct Flags {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
     /// A safetensors file, an index of shards, or a folder that holds either or checkpoints
     #[arg(long, value_name = "PATH")]
     pub model: Option<PathBuf>,
@@ -68,6 +74,10 @@ pub struct Flags {
     #[arg(long, value_name = "FILE", help_heading = "Network")]
     pub token_file: Option<PathBuf>,
 
+    /// A file that holds the token which the subcommands must send [default: --token-file]
+    #[arg(long, value_name = "FILE", help_heading = "Network")]
+    pub steering_token_file: Option<PathBuf>,
+
     /// The server's certificate chain, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "Network")]
     pub tls_certificate: Option<PathBuf>,
@@ -98,59 +108,16 @@ pub struct Flags {
     #[arg(long, value_name = "COUNT", default_value_t = 256, help_heading = "Limits")]
     pub max_clients: usize,
 
-    /// A stream that moves less than 64 KiB in this time is ended
+    /// A stream that moves less than 64 KiB in this time is ended, and a host that has vanished is dropped
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
     #[arg(help_heading = "Limits")]
     pub idle_timeout: Duration,
 }
 
 impl Flags {
-    /// The process's own flags. It exits if they are wrong.
-    pub fn read() -> Self {
-        let matches = Self::command().get_matches();
-        let mut flags = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-        flags.training.schedule.keep_given(&matches);
-        flags
-    }
-
     pub fn folder(&self) -> Option<Folder> {
         let folder = Folder::new(self.checkpoint.as_ref()?);
         let folder = folder.every(self.checkpoint_every_seconds).keep(self.checkpoint_keep);
         Some(self.checkpoint_every_versions.into_iter().fold(folder, Folder::every_versions))
-    }
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    time.ok_or("expected seconds, as in 30 or 0.5")
-}
-
-fn bytes(text: &str) -> Result<u64, &'static str> {
-    let units = [("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("", 1)];
-    let read = |(unit, size)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(size);
-    units.into_iter().find_map(read).ok_or("expected bytes, as in 1048576, 64KiB, 4MiB or 2GiB")
-}
-
-#[cfg(test)]
-#[path = "../../../../../tests/support/listing.rs"]
-mod listing;
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A line for each flag with its values and default, and one for each choice that it offers.
-    #[test]
-    fn the_flags_are_those_listed() {
-        let (mut command, mut lines) = (Flags::command(), Vec::new());
-        command.build();
-        for flag in command.get_arguments() {
-            let defaults =
-                flag.get_default_values().iter().map(|it| format!(" = {}", it.display()));
-            lines.push(flag.to_string() + &defaults.collect::<String>());
-            let (name, choices) = (flag.get_long().unwrap(), flag.get_possible_values());
-            lines.extend(choices.iter().map(|choice| format!("--{name} {}", choice.get_name())));
-        }
-        listing::check("../../api/text/server-flags.txt", lines);
     }
 }

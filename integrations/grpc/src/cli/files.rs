@@ -1,75 +1,17 @@
 //! Where the model comes from, and where it goes.
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use clap::{Args, ValueEnum};
-use paceline::checkpoint::{self, Checkpoint, Export, Folder, FolderLock, Precision, Saver};
-use paceline::optim::Optimizer;
+use paceline::checkpoint::{self, Checkpoint, Export, Folder, FolderLock, Saver};
 use paceline::params::{Store, StoreBuilder};
-use paceline_grpc::Server;
 
-use crate::flags::Flags;
-use crate::{Result, say, warn};
+use super::flags::Flags;
+use super::output::{Result, say, warn};
+use crate::Server;
 
 /// The key of a checkpoint's metadata that holds the hash of the workers' data.
 const DATA_HASH: &str = "server.data_hash";
-
-#[derive(Debug, Args)]
-pub struct ExportFlags {
-    /// Write the weights alone to this file or folder, when the run finishes and at exit
-    #[arg(long, value_name = "PATH")]
-    export: Option<PathBuf>,
-
-    /// Export in the types, and to a folder in the shards, of this model
-    #[arg(long, value_name = "PATH", requires = "export")]
-    export_like: Option<PathBuf>,
-
-    /// Export every float in this type [default: as --export-like has it, or f32]
-    #[arg(long, value_name = "TYPE", value_enum, requires = "export")]
-    export_precision: Option<FloatType>,
-
-    /// Export a tensor under a second name too, as a tied head needs. It may be given several times
-    #[arg(long, num_args = 2, value_names = ["ALIAS", "TENSOR"], requires = "export")]
-    export_tie: Vec<String>,
-
-    /// Export the moving averages that --average-decay keeps, in place of the weights
-    #[arg(long, requires = "export")]
-    export_averaged: bool,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum FloatType {
-    F32,
-    Bf16,
-    F16,
-}
-
-impl ExportFlags {
-    /// Refuses to export averages that none of `optimizers` keeps.
-    pub fn check(&self, optimizers: impl IntoIterator<Item = Optimizer>) -> Result<()> {
-        let is_kept = optimizers.into_iter().any(|it| it.average_decay().is_some());
-        if self.export_averaged && !is_kept {
-            return Err(
-                "--export-averaged needs --average-decay, or a checkpoint that has it".into()
-            );
-        }
-        Ok(())
-    }
-
-    fn export(&self) -> paceline::Result<Option<Export>> {
-        let Some(path) = &self.export else { return Ok(None) };
-        let export = self.export_like.iter().try_fold(Export::new(path)?, Export::like)?;
-        let export =
-            self.export_tie.chunks_exact(2).fold(export, |it, tie| it.tie(&tie[0], &tie[1]));
-        Ok(Some(match self.export_precision {
-            None => export,
-            Some(FloatType::F32) => export.precision(Precision::F32),
-            Some(FloatType::Bf16) => export.precision(Precision::Bf16),
-            Some(FloatType::F16) => export.precision(Precision::F16),
-        }))
-    }
-}
 
 /// The run's destinations, which are checked before it starts.
 pub struct Files {
@@ -77,17 +19,20 @@ pub struct Files {
     folder: Option<(Folder, FolderLock)>,
     export: Option<Export>,
     exports_averages: bool,
+    /// The run's end and an operator's stop take turns under it, so the newer weights are the last.
+    exporting: Mutex<()>,
     /// Of the run's data, as a checkpoint or a worker has given it. Every later save holds it.
     data_hash: Arc<OnceLock<u64>>,
 }
 
 impl Files {
     pub fn new(flags: &Flags) -> Result<Self> {
-        let (export, exports_averages) = (flags.export.export()?, flags.export.export_averaged);
+        let (export, exports_averages) = (flags.export.export()?, flags.export.averaged());
         let folder = flags.folder().map(|folder| folder.lock().map(|lock| (folder, lock)));
         Ok(Self {
             export,
             exports_averages,
+            exporting: Mutex::new(()),
             folder: folder.transpose()?,
             data_hash: Arc::default(),
         })
@@ -135,24 +80,28 @@ impl Files {
     }
 
     /// Writes the checkpoint and the export. Neither is skipped because the other fails.
-    pub fn write(&self, store: &Store) -> Result<()> {
-        let saved = self.folder.iter().try_for_each(|(folder, _)| {
-            let checkpoint = with_hash(Checkpoint::new().store(store), &self.data_hash);
-            folder
-                .save_if_changed(&checkpoint)
-                .map(|path| say(format_args!("saved {}", path.display())))
-        });
-        let exported = self.export.iter().try_for_each(|export| {
-            let snapshot = store.snapshot();
-            let snapshot = if self.exports_averages { snapshot.averaged() } else { snapshot };
-            export
-                .write(&snapshot)
-                .map(|()| say(format_args!("exported version {}", snapshot.version())))
-        });
-        match (saved, exported) {
+    pub fn write(&self, store: &Store) -> Result<Option<PathBuf>> {
+        match (self.save(store), self.export(store)) {
             (Err(first), Err(second)) => Err(format!("{first}; and {second}").into()),
-            (saved, exported) => Ok(saved.and(exported)?),
+            (saved, exported) => exported.and(saved),
         }
+    }
+
+    /// Writes the checkpoint, if there is a folder, and gives its file.
+    pub fn save(&self, store: &Store) -> Result<Option<PathBuf>> {
+        let Some((folder, _)) = &self.folder else { return Ok(None) };
+        let path = folder.save_if_changed(&with_hash(Checkpoint::new().store(store), &self.data_hash))?;
+        say(format_args!("saved {}", path.display()));
+        Ok(Some(path))
+    }
+
+    fn export(&self, store: &Store) -> Result<()> {
+        let Some(export) = &self.export else { return Ok(()) };
+        let _turn = self.exporting.lock().unwrap_or_else(PoisonError::into_inner);
+        let snapshot = store.snapshot();
+        export.write(&if self.exports_averages { snapshot.averaged() } else { snapshot.clone() })?;
+        say(format_args!("exported version {}", snapshot.version()));
+        Ok(())
     }
 }
 

@@ -1,51 +1,35 @@
-//! Serves one store over gRPC until SIGTERM or Ctrl-C, and then saves it.
+//! Serves one store until SIGTERM, Ctrl-C or an operator's stop, and then saves it.
 
-mod files;
-mod flags;
-mod groups;
-mod metrics;
-mod rule;
-mod schedule;
-mod text;
-mod training;
-mod watch;
-
-use std::error::Error;
-use std::io::Write;
-use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use paceline::checkpoint::Saver;
 use paceline::params::Group;
-use paceline_grpc::{Server, ServerBuilder};
 
-use files::Files;
-use flags::Flags;
-use text::read_text;
-use watch::{Watch, warn_if_idle};
-
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+use super::files::Files;
+use super::flags::Flags;
+use super::metrics;
+use super::output::{Result, say, warn};
+use super::text::read_text;
+use super::watch::{Watch, warn_if_idle};
+use crate::server::Occasion;
+use crate::{ErrorKind, Server, ServerBuilder};
 
 /// How often the main thread looks for a new store, for the run's end and for failed saves.
 const TICK: Duration = Duration::from_millis(100);
 
-fn main() -> ExitCode {
-    match run(Flags::read()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            warn(format_args!("error: {error}"));
-            ExitCode::FAILURE
-        }
-    }
-}
-
-fn run(flags: Flags) -> Result<()> {
+pub fn serve(flags: Flags) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let stop = runtime.block_on(async { stop_signal() })?;
     let builder = configure(&flags)?;
     flags.training.check()?;
     let files = Arc::new(Files::new(&flags)?);
+
+    let saving = files.clone();
+    let builder = builder.on_save(move |store, occasion| {
+        let saved = if occasion == Occasion::Stop { saving.write(store) } else { saving.save(store) };
+        saved.map_err(|error| ErrorKind::Internal.because(error))
+    });
 
     let (started, savers) = mpsc::channel();
     let server = match files.load(&flags)? {
@@ -73,7 +57,8 @@ fn run(flags: Flags) -> Result<()> {
 
     let (mut saver, mut stop): (Option<Saver>, _) = (None, std::pin::pin!(stop));
     let mut watch = Watch::default();
-    while runtime.block_on(async { tokio::time::timeout(TICK, &mut stop).await }).is_err() {
+    let mut is_signalled = || runtime.block_on(async { tokio::time::timeout(TICK, &mut stop).await }).is_ok();
+    while !is_signalled() && !server.is_stopped() {
         saver = saver.or_else(|| savers.try_recv().ok().flatten());
         if let Some(Err(error)) = saver.as_ref().map(Saver::check) {
             warn(format_args!("warning: a background save failed: {error}"));
@@ -86,7 +71,7 @@ fn run(flags: Flags) -> Result<()> {
     let store = server.store().cloned();
     files.note_data_hash(&server);
     drop((page, server, saver, savers));
-    store.map_or(Ok(()), |store| files.write(&store))
+    store.map_or(Ok(()), |store| files.write(&store).map(drop))
 }
 
 fn configure(flags: &Flags) -> Result<ServerBuilder> {
@@ -105,6 +90,9 @@ fn configure(flags: &Flags) -> Result<ServerBuilder> {
         .idle_timeout(flags.idle_timeout);
     if let Some(file) = &flags.token_file {
         builder = builder.token(read_text(file)?.trim());
+    }
+    if let Some(file) = &flags.steering_token_file {
+        builder = builder.steering_token(read_text(file)?.trim());
     }
     if let (Some(certificate), Some(key)) = (&flags.tls_certificate, &flags.tls_key) {
         builder = builder.tls(read_text(certificate)?, read_text(key)?);
@@ -129,13 +117,4 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
 #[cfg(not(unix))]
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(async { _ = tokio::signal::ctrl_c().await })
-}
-
-// Unlike `println!`, these survive a reader that has gone: the last save must still be made.
-fn say(line: std::fmt::Arguments<'_>) {
-    let _ = writeln!(std::io::stdout(), "{line}");
-}
-
-fn warn(line: std::fmt::Arguments<'_>) {
-    let _ = writeln!(std::io::stderr(), "{line}");
 }

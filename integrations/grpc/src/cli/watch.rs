@@ -2,11 +2,11 @@
 
 use paceline::params::{Store, TensorInfo};
 use paceline::pod::WarningKind;
-use paceline_grpc::Server;
 
-use crate::files::Files;
-use crate::training::NEW_STAGE;
-use crate::warn;
+use super::files::Files;
+use super::training::NEW_STAGE;
+use super::output::warn;
+use crate::Server;
 
 #[derive(Default)]
 pub struct Watch {

@@ -1,8 +1,9 @@
-//! The generated messages, and how tensors are cut into chunks and put together again.
+//! The generated messages, and what both ends know about them.
+
+pub(crate) mod chunks;
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
-use std::ops::Range;
 
 use bytes::Bytes;
 use paceline::params::{DataType, Snapshot, TensorInfo};
@@ -19,8 +20,6 @@ pub(crate) mod proto {
 
 /// The revision of the protocol that this crate speaks.
 pub(crate) const REVISION: u32 = 2;
-/// The bytes of tensors in one message. Each is copied a few times, so it should fit the cache.
-pub(crate) const CHUNK: usize = 256 << 10;
 /// The largest HTTP/2 frame, and the bytes that one stream may send ahead of its reader.
 pub(crate) const FRAME: u32 = 1 << 19;
 pub(crate) const WINDOW: u32 = 2 << 20;
@@ -75,6 +74,14 @@ impl proto::Tensor {
             data_type: data_type.map_or(proto::DataType::Unspecified, |it| it.1).into(),
             shape: tensor.shape().iter().map(|&size| size as u64).collect(),
             frozen: tensor.is_frozen(),
+        }
+    }
+
+    /// The type that a store holds it in, in whichever form it travels.
+    pub(crate) fn widened_type(&self) -> Result<DataType> {
+        match self.data_type() {
+            proto::DataType::Bf16 | proto::DataType::F16 => Ok(DataType::F32),
+            _ => self.stored_type(),
         }
     }
 
@@ -138,104 +145,7 @@ parts!(
     PullResponse PullHeader, TakeResponse TakeHeader
 );
 
-/// A position in tensors that lie end to end.
-#[derive(Debug)]
-pub(crate) struct Cursor {
-    lens: Vec<usize>,
-    tensor: usize,
-    offset: usize,
-    left: usize,
-}
-
-impl Cursor {
-    /// At the start of tensors with these numbers of bytes.
-    pub(crate) fn new(lens: Vec<usize>) -> Self {
-        let left = lens.iter().fold(0, |sum: usize, &len| sum.saturating_add(len));
-        Self { lens, tensor: 0, offset: 0, left }
-    }
-
-    /// The bytes from here to the end.
-    pub(crate) fn left(&self) -> usize {
-        self.left
-    }
-
-    /// Moves over at most `most` bytes of one tensor, and gives it with their range.
-    fn step(&mut self, most: usize) -> Option<(usize, Range<usize>)> {
-        while self.offset == *self.lens.get(self.tensor)? {
-            (self.tensor, self.offset) = (self.tensor + 1, 0);
-        }
-        let len = most.min(self.lens[self.tensor] - self.offset);
-        (self.offset, self.left) = (self.offset + len, self.left - len);
-        (len > 0).then_some((self.tensor, self.offset - len..self.offset))
-    }
-
-    /// Moves over the next chunk if one tensor has all of it, and gives that with its range.
-    pub(crate) fn whole_chunk(&mut self) -> Option<(usize, Range<usize>)> {
-        let in_tensor = self.lens.get(self.tensor)? - self.offset;
-        if in_tensor >= CHUNK { self.step(CHUNK) } else { None }
-    }
-
-    /// Copies the next chunk out of the tensors.
-    pub(crate) fn gather<'a>(&mut self, tensor: impl Fn(usize) -> &'a [u8]) -> Bytes {
-        let mut chunk = Vec::with_capacity(self.left.min(CHUNK));
-        while let Some((at, range)) = self.step(CHUNK - chunk.len()) {
-            chunk.extend_from_slice(&tensor(at)[range]);
-        }
-        chunk.into()
-    }
-
-    /// Hands each piece of `data` to `write`, with its tensor and its range there.
-    pub(crate) fn scatter(
-        &mut self,
-        mut data: &[u8],
-        mut write: impl FnMut(usize, Range<usize>, &[u8]),
-    ) -> Result<()> {
-        if data.len() > self.left {
-            let message = "the stream has more bytes than its header lists";
-            return Err(ErrorKind::Invalid.because(message));
-        }
-        while let Some((at, range)) = self.step(data.len()) {
-            let (piece, rest) = data.split_at(range.len());
-            write(at, range, piece);
-            data = rest;
-        }
-        Ok(())
-    }
-}
-
 /// Room for `bytes`, aligned for any element, or `None` if the system has none.
 pub(crate) fn zeroed(bytes: usize) -> Option<Vec<u64>> {
     bytemuck::try_zeroed_vec(bytes.div_ceil(8)).ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tensors_come_back_whole_wherever_the_stream_is_cut() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..50 {
-            let sizes = [0, 0, 1, 7, CHUNK - 1, CHUNK, 2 * CHUNK + 3];
-            let lens: Vec<_> = (0..rng.usize(..6)).filter_map(|_| rng.choice(sizes)).collect();
-            let mut tensors: Vec<_> = lens.iter().map(|&len| vec![0; len]).collect();
-            let mut copies = tensors.clone();
-            tensors.iter_mut().for_each(|tensor| rng.fill(tensor));
-
-            let (mut from, mut to) = (Cursor::new(lens.clone()), Cursor::new(lens));
-            while from.left() > 0 {
-                let chunk = from.gather(|at| &tensors[at]);
-                assert!(chunk.len() == CHUNK || from.left() == 0);
-                let (first, second) = chunk.split_at(rng.usize(..=chunk.len()));
-                for data in [first, second] {
-                    let write = |at: usize, range: Range<_>, piece: &[u8]| {
-                        copies[at][range].copy_from_slice(piece);
-                    };
-                    to.scatter(data, write).unwrap();
-                }
-            }
-            assert!(copies == tensors && to.left() == 0);
-            assert!(to.scatter(&[0], |_, _, _| unreachable!()).is_err());
-        }
-    }
 }
