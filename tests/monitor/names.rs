@@ -8,6 +8,15 @@ use super::*;
 
 /// A monitor in which every metric has a value, and all text that a user chooses is hostile.
 pub fn everything() -> Monitor {
+    reporting(None)
+}
+
+/// The same, with the metrics that a pod has only once its commits report a figure.
+pub fn everything_with_figures() -> Monitor {
+    reporting(Some(0.5))
+}
+
+fn reporting(figure: Option<f64>) -> Monitor {
     let time = ManualClock::new();
     let (pod, cluster, fleet) = (pod(Mode::asynchronous(), 2, &time), Cluster::new(), Fleet::new());
     let (group, members) = Group::builder(Topology::ring(2).unwrap()).build().unwrap();
@@ -21,7 +30,7 @@ pub fn everything() -> Monitor {
     for (mut worker, seconds) in [(0, 1), (1, 9)].map(|(rank, it)| (pod.join(rank).unwrap(), it)) {
         let mut lease = worker.take().unwrap().unwrap();
         lease.gradients_mut().as_mut_slice().fill(0.0);
-        lease.split().2.figure(HOSTILE, 0.5).unwrap();
+        figure.into_iter().for_each(|value| lease.split().2.figure(HOSTILE, value).unwrap());
         time.advance(seconds * SECOND);
         worker.commit(lease).unwrap();
     }
@@ -42,7 +51,7 @@ pub fn everything() -> Monitor {
 #[test]
 #[cfg(feature = "prometheus")]
 fn the_metrics_are_those_listed() {
-    let mut lines = listing::series(&everything().prometheus(), "run");
+    let mut lines = listing::series(&everything_with_figures().prometheus(), "run");
     lines.retain(|line| !line.starts_with("paceline_loss "));
     listing::check("api/text/metrics.txt", lines);
 }
@@ -64,7 +73,7 @@ fn keys(path: &str, value: &Value) -> Vec<String> {
 
 #[test]
 fn the_keys_of_the_json_are_those_listed() {
-    let monitor = everything();
+    let monitor = everything_with_figures();
     let values = [
         ("Report", json!(monitor.report())),
         ("History", json!(monitor.history(Metric::Version, ..).unwrap())),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::http::{Mailbox, eventually, get};
-use super::names::everything;
+use super::names::{everything, everything_with_figures};
 use super::*;
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/prometheus");
@@ -74,6 +74,8 @@ fn api(address: SocketAddr, path: &str) -> Value {
 fn promtool_accepts_every_metric_and_the_example_rules() {
     let text = everything().prometheus();
     assert_eq!(text.matches("# TYPE").count(), 46, "every metric has a value: {text}");
+    promtool(&["check", "metrics"], &text);
+    let text = everything_with_figures().prometheus();
     promtool(&["check", "metrics"], &text);
     promtool(&["check", "rules", "alerts.yml"], "");
     promtool(&["test", "rules", "alerts-test.yml"], "");

@@ -163,11 +163,14 @@ impl<R: Rule> candle_nn::Optimizer for InPlace<R> {
 /// A variable that has a gradient, with its number in the state.
 type Due<'a> = (usize, &'a Variable, Values<'a>);
 
+/// Buffers, each with its tensor's number in the state.
+type Numbered<'a> = Vec<(usize, Buffers<'a>)>;
+
 /// Gives `step` the buffers that are `lent` so far and those of `due`, under candle's lock on each.
 fn lend<'a>(
     due: &[Due<'a>],
     lent: Vec<(usize, ValuesMut<'a>, Values<'a>)>,
-    step: &mut dyn FnMut(Vec<(usize, Buffers<'_>)>) -> Result<()>,
+    step: &mut dyn FnMut(Numbered<'_>) -> Result<()>,
 ) -> Result<()> {
     let Some((&(index, variable, gradient), rest)) = due.split_first() else {
         return step(lent.into_iter().map(|(at, w, g)| (at, Buffers::new(w, g))).collect());

@@ -103,7 +103,11 @@ impl ConfigureRequest {
 impl proto::RuleChange {
     pub(crate) fn check(&self) -> Result<()> {
         let count = self.betas.len();
-        if matches!(count, 0 | 2) { Ok(()) } else { Err(invalid(format!("{count} betas are given"))) }
+        if matches!(count, 0 | 2) {
+            Ok(())
+        } else {
+            Err(invalid(format!("{count} betas are given")))
+        }
     }
 
     /// `rule` with each setting that is given.
@@ -111,7 +115,8 @@ impl proto::RuleChange {
         rule = self.learning_rate.into_iter().fold(rule, Optimizer::with_learning_rate);
         rule = self.weight_decay.into_iter().fold(rule, Optimizer::with_weight_decay);
         rule = self.momentum.into_iter().try_fold(rule, Optimizer::with_momentum)?;
-        rule = self.betas.chunks_exact(2).try_fold(rule, |it, two| it.with_betas(two[0], two[1]))?;
+        rule =
+            self.betas.chunks_exact(2).try_fold(rule, |it, two| it.with_betas(two[0], two[1]))?;
         self.eps.into_iter().try_fold(rule, Optimizer::with_eps)
     }
 
@@ -119,7 +124,9 @@ impl proto::RuleChange {
     pub(crate) fn shared_by(&self, own: Optimizer, default: Optimizer) -> Self {
         Self {
             learning_rate: None,
-            weight_decay: self.weight_decay.filter(|_| own.weight_decay() == default.weight_decay()),
+            weight_decay: self
+                .weight_decay
+                .filter(|_| own.weight_decay() == default.weight_decay()),
             momentum: self.momentum.filter(|_| own.momentum() == default.momentum()),
             betas: if own.betas() == default.betas() { self.betas.clone() } else { Vec::new() },
             eps: self.eps.filter(|_| own.eps() == default.eps()),

@@ -36,7 +36,9 @@ mod wire;
 
 pub use change::{Change, RuleChange};
 pub use cli::server_main;
-pub use client::{Batch, Client, ClientBuilder, Lease, Outcome, Push, Receipt, Steering, Update, Weights};
+pub use client::{
+    Batch, Client, ClientBuilder, Lease, Outcome, Push, Receipt, Steering, Update, Weights,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use plan::Plan;
 pub use server::{Server, ServerBuilder};

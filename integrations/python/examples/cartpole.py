@@ -63,7 +63,7 @@ def act(name: str, seed: int, learner: Connection) -> None:
     torch.set_num_threads(1)
     env, model, random = gymnasium.make("CartPole-v1"), policy(), np.random.default_rng(seed)
     follower = paceline.torch.Follower(name, model, timeout=60)
-    while follower.publisher_alive:
+    while follower.is_publisher_alive():
         learner.send(play(env, model, follower, random))
 
 

@@ -60,6 +60,22 @@ impl From<Error> for Exception {
     }
 }
 
+impl From<paceline_grpc::Error> for Exception {
+    fn from(error: paceline_grpc::Error) -> Self {
+        use paceline_grpc::ErrorKind::*;
+        let class = match error.kind() {
+            Setting | Invalid | TooLarge | Mismatch | KeyConflict => "InvalidError",
+            NonFinite => "NonFiniteError",
+            Stale | Incarnation => "StaleError",
+            Timeout => "WaitTimeoutError",
+            Io => "IoError",
+            Stopped => "PodError",
+            _ => "ServerError",
+        };
+        Self::Named { class, message: error.to_string() }
+    }
+}
+
 impl From<PyErr> for Exception {
     fn from(error: PyErr) -> Self {
         Self::Python(error)

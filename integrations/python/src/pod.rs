@@ -52,7 +52,7 @@ impl Pod {
             ("quorum", Mode::quorum),
             ("bulk", Mode::bulk),
             ("stale", Mode::stale),
-            ("asynchronous", |_| Mode::asynchronous()),
+            ("async", |_| Mode::asynchronous()),
         ];
         let mut builder = pod::Pod::builder(&store.0, shards.0.clone())
             .mode(choose("mode", &mode.0, &modes)?(mode.1))

@@ -9,7 +9,7 @@ use paceline::publish::{self, ElementType, PublishError, PublisherBuilder, Tenso
 use pyo3::prelude::*;
 
 use crate::error::{Result, choose, duration, invalid};
-use crate::span::Span;
+use crate::span::{Span, read_all};
 use crate::store::Store;
 
 /// PyTorch's name for each type.
@@ -205,7 +205,7 @@ impl Follower {
         Ok(open(self.0.as_ref())?.is_publisher_alive())
     }
 
-    /// Gives the version that the push made, or `None` for a duplicate.
+    /// Gives the version that the push made and its norm, or `None` for a duplicate.
     fn push(
         &mut self,
         py: Python<'_>,
@@ -213,10 +213,9 @@ impl Follower {
         keys: Vec<(u64, u64)>,
         max_staleness: Option<u64>,
         seconds: f64,
-    ) -> Result<Option<u64>> {
+    ) -> Result<Option<(u64, f64)>> {
         let (follower, mut sent) = (open(self.0.as_mut())?, false);
-        let gradients = gradients.iter().map(|(name, span)| Ok((name, span.read::<f32>()?)));
-        let gradients = gradients.collect::<Result<Vec<_>>>()?;
+        let gradients = read_all::<f32>(&gradients)?;
         let outcome = in_naps(py, seconds, is_timeout, |nap| {
             if sent {
                 return follower.wait_outcome(nap);
@@ -228,7 +227,7 @@ impl Follower {
             sent = true;
             push.commit().map(Some)
         })?;
-        Ok(outcome.and_then(|it| it.receipt()).map(|it| it.version()))
+        Ok(outcome.and_then(|it| it.receipt()).map(|it| (it.version(), it.grad_norm())))
     }
 
     fn close(&mut self) {

@@ -32,15 +32,15 @@ pub(crate) fn no_batch() -> Exception {
 
 /// The fields of the Python class.
 #[derive(FromPyObject)]
-struct Settings {
-    samples: usize,
-    batch_size: usize,
-    epochs: u64,
-    seed: u64,
-    shuffle: bool,
+pub(crate) struct Settings {
+    pub(crate) samples: usize,
+    pub(crate) batch_size: usize,
+    pub(crate) epochs: u64,
+    pub(crate) seed: u64,
+    pub(crate) shuffle: bool,
     workers: usize,
     balance: bool,
-    fingerprint: Option<u64>,
+    pub(crate) fingerprint: Option<u64>,
     lease_timeout: f64,
 }
 

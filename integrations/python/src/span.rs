@@ -101,3 +101,39 @@ impl Span {
         })
     }
 }
+
+pub(crate) fn read_all<T: Element>(spans: &[(String, Span)]) -> Result<Vec<(&str, &[T])>> {
+    spans.iter().map(|(name, span)| Ok((&**name, span.read()?))).collect()
+}
+
+/// The floats of each span, to write.
+///
+/// # Safety
+///
+/// No other span is read or written while they are in use.
+pub(crate) unsafe fn write_all(spans: &[(String, Span)]) -> Result<Vec<(&str, &mut [f32])>> {
+    let ranges = spans.iter().map(|(name, span)| (span.range(), true, &**name));
+    require_disjoint(ranges.collect())?;
+    // SAFETY: no two of them overlap, and the caller vouches for all others.
+    spans.iter().map(|(name, span)| Ok((&**name, unsafe { span.write()? }))).collect()
+}
+
+/// Refuses ranges that overlap, unless both are only read. Each has whether it is written, and the
+/// name of its tensor.
+pub(crate) fn require_disjoint(mut ranges: Vec<(Range<usize>, bool, &str)>) -> Result<()> {
+    ranges.retain(|it| !it.0.is_empty());
+    ranges.sort_unstable_by_key(|it| it.0.start);
+    // The furthest end so far, with its owner: of any range, and of a written one.
+    let (mut any, mut written) = ((0, ""), (0, ""));
+    for (range, is_written, label) in ranges {
+        let (end, other) = if is_written { any } else { written };
+        if range.start < end {
+            return Err(invalid(format!(
+                "the weights, gradient or state of {other} and of {label} overlap in memory"
+            )));
+        }
+        any = any.max((range.end, label));
+        written = if is_written { (range.end, label) } else { written };
+    }
+    Ok(())
+}

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 
 use crate::error::{Result, invalid};
 use crate::rule::{Rule, weight_format};
-use crate::span::{Float, Span};
+use crate::span::{self, Float, Span};
 use crate::threads::Threads;
 
 /// Where one parameter's weights and state lie. Python makes a new one whenever any of them moves,
@@ -65,24 +65,10 @@ fn require_disjoint(entries: &[Entry<'_>]) -> Result<()> {
     let mut ranges = Vec::with_capacity(entries.len() * 6);
     for Entry { param, gradient, .. } in entries {
         let written = param.columns.iter().chain([&param.weights, &param.step]);
-        ranges.extend(written.map(|span| (span.range(), true, &param.label)));
-        ranges.push((gradient.range(), false, &param.label));
+        ranges.extend(written.map(|span| (span.range(), true, &*param.label)));
+        ranges.push((gradient.range(), false, &*param.label));
     }
-    ranges.retain(|it| !it.0.is_empty());
-    ranges.sort_unstable_by_key(|it| it.0.start);
-    // The furthest end so far, with its owner: of any range, and of a written one.
-    let (mut any, mut written) = ((0, ""), (0, ""));
-    for (range, is_written, label) in ranges {
-        let (end, other) = if is_written { any } else { written };
-        if range.start < end {
-            return Err(invalid(format!(
-                "the weights, gradient or state of {other} and of {label} overlap in memory"
-            )));
-        }
-        any = any.max((range.end, label));
-        written = if is_written { (range.end, label) } else { written };
-    }
-    Ok(())
+    span::require_disjoint(ranges)
 }
 
 fn step_entries(step: Step<'_>, entries: &mut [Entry<'_>], squares: Option<f64>) -> Result<f64> {

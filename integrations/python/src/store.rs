@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 
 use crate::error::{Result, choose, duration, invalid};
 use crate::rule::Rule;
-use crate::span::Span;
+use crate::span::{Span, read_all};
 
 /// NumPy's name for each type.
 const DATA_TYPES: [(&str, DataType); 10] = [
@@ -25,6 +25,11 @@ const DATA_TYPES: [(&str, DataType); 10] = [
     ("uint64", DataType::U64),
     ("int64", DataType::I64),
 ];
+
+pub(crate) fn numpy_type(tensor: &str, data_type: DataType) -> Result<&'static str> {
+    let known = DATA_TYPES.iter().find(|it| it.1 == data_type).map(|it| it.0);
+    known.ok_or_else(|| invalid(format!("NumPy has no type for {tensor:?}")))
+}
 
 /// The value in a mutex that is there only because Python wants its objects to be `Sync`.
 pub(crate) fn exclusive<T>(mutex: &mut Mutex<T>) -> &mut T {
@@ -123,10 +128,7 @@ impl Store {
         computed_on: Option<&Snapshot>,
         max_staleness: Option<u64>,
     ) -> Result<Option<(u64, f64)>> {
-        let gradients = gradients.iter().map(|(name, span)| Ok((name, span.read::<f32>()?)));
-        let gradients = gradients.collect::<Result<Vec<_>>>()?;
-        let assigned = assigned.iter().map(|(name, span)| Ok((name, span.read::<u8>()?)));
-        let assigned = assigned.collect::<Result<Vec<_>>>()?;
+        let (gradients, assigned) = (read_all::<f32>(&gradients)?, read_all::<u8>(&assigned)?);
         let outcome = py.detach(|| {
             let mut push = self.0.prepare().assign_bytes(assigned).keys(keys);
             if !gradients.is_empty() {
@@ -169,8 +171,7 @@ impl Snapshot {
     /// A tensor's address, shape and type. The memory lasts as long as this snapshot.
     fn tensor(&self, name: &str) -> Result<(usize, Vec<usize>, &'static str)> {
         let info = self.0.info(name)?;
-        let known = DATA_TYPES.iter().find(|it| it.1 == info.data_type());
-        let (dtype, _) = known.ok_or_else(|| invalid(format!("NumPy has no type for {name:?}")))?;
+        let dtype = numpy_type(name, info.data_type())?;
         Ok((self.0.tensor_bytes(name)?.as_ptr().expose_provenance(), info.shape().to_vec(), dtype))
     }
 

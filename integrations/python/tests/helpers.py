@@ -1,4 +1,10 @@
 import contextlib
+import re
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import paceline.torch
 import torch
@@ -69,3 +75,40 @@ def torch_threads(count):
         yield
     finally:
         torch.set_num_threads(before)
+
+
+SERVER = Path(sys.executable).with_name("paceline-server")
+DOCS = Path(__file__).parents[3] / "docs"
+
+
+def address_of(server):
+    """Waits until the process listens."""
+    return next(it.split()[-1] for it in server.stdout if it.startswith("listening on "))
+
+
+@contextlib.contextmanager
+def serving(flags="--optimizer sgd --learning-rate 1", **options):
+    """The address of a `paceline-server` on loopback."""
+    command = [SERVER, "--listen", "127.0.0.1:0", *shlex.split(flags)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as server:
+        try:
+            yield address_of(server)
+        finally:
+            server.kill()
+
+
+def make_secrets(folder, ip):
+    """Runs the guide's recipe, which makes `token`, `cert.pem` and `key.pem`."""
+    blocks = re.findall(r"```sh\n(.*?)```", (DOCS / "grpc.md").read_text("utf-8"), re.DOTALL)
+    [recipe] = [it.replace("10.0.0.5", ip) for it in blocks if "openssl req" in it]
+    subprocess.run(["sh", "-ec", recipe], cwd=folder, check=True, capture_output=True)
+    return "--token-file token --tls-certificate cert.pem --tls-key key.pem"
+
+
+def eventually(find):
+    """Waits for what another process brings about. The limit only turns a hang into a failure."""
+    deadline = time.monotonic() + 120
+    while not (found := find()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return found

@@ -33,7 +33,7 @@ def shards(**settings):
     return Shards(50, **{"batch_size": 4, "epochs": 2, "workers": 3, **settings})
 
 
-MODES = ["asynchronous", ("sync", 4), ("quorum", 2), ("bulk", 3), ("stale", 1)]
+MODES = ["async", ("sync", 4), ("quorum", 2), ("bulk", 3), ("stale", 1)]
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -50,7 +50,7 @@ def test_each_sample_counts_once_although_a_worker_raises(mode):
     with pytest.warns(RuntimeWarning, match="a bad file"):
         pod.run(failing)
     assert (pod.store.snapshot()["samples"], pod.epoch, len(pod.failures)) == (100, 2, 1)
-    assert (pod.store.version == 26) == (mode in ("asynchronous", ("stale", 1)))
+    assert (pod.store.version == 26) == (mode in ("async", ("stale", 1)))
 
 
 @pytest.mark.filterwarnings("ignore:worker . failed")
@@ -120,7 +120,10 @@ def test_the_hook_sees_each_epoch_keeps_the_best_and_stops(tmp_path):
     def hook(at):
         seen.append((at.epoch, int(at.snapshot["samples"]), at.pod.figures))
         at.pod.set_metadata("last", str(at.epoch))
-        at.is_best, at.stop = at.epoch == 1, at.epoch == 2
+        if at.epoch == 1:
+            at.keep_as_best()
+        if at.epoch == 2:
+            at.stop()
 
     Pod(counter(), shards(epochs=9), hook=hook, checkpoints=tmp_path).run(work)
     assert seen == [(1, 50, {"epoch": 0}), (2, 100, {"epoch": 1})]

@@ -63,8 +63,8 @@ def test_a_followed_model_keeps_its_version_until_it_is_refreshed(folder):
             assert_same(actor, learner)
             assert torch.equal(early["0.weight"], learner[0].weight)
         assert f"{actor[0].weight.data_ptr() // 4096 * 4096:x}" in mapped_from(folder)
-        assert actor[2].weight is actor[0].weight and follower.publisher_alive
-    assert os.listdir(folder) == [] and not follower.publisher_alive
+        assert actor[2].weight is actor[0].weight and follower.is_publisher_alive()
+    assert os.listdir(folder) == [] and not follower.is_publisher_alive()
     assert follower.refresh() == 27
     assert_same(actor, learner)
 
@@ -127,7 +127,7 @@ def test_a_backward_pass_through_an_old_version_is_an_error(folder):
 def test_bf16_and_what_is_refused(folder):
     learner, actor = net(), net()
     with pytest.raises(paceline.WaitTimeoutError, match="150ms"):
-        Follower("m", actor, 0.15, folder=folder)
+        Follower("m", actor, timeout=0.15, folder=folder)
     publisher = Publisher("m", learner, dtype=torch.bfloat16, folder=folder)
     with pytest.raises(paceline.PublishError, match="live publisher"):
         Publisher("m", learner, folder=folder)
@@ -158,7 +158,7 @@ def test_gradients_go_back_to_a_published_store_once(folder):
     with paceline.Publication("m", store, folder=folder):
         follower, before = Follower("m", model, folder=folder), model.weight.detach().clone()
         model.weight.grad = torch.full((1, 1), 2.0)
-        assert [follower.push([(0, 1)]), follower.push([(0, 1)])] == [1, None]
+        assert follower.push(keys=[(0, 1)]).version == 1 and follower.push(keys=[(0, 1)]) is None
         with pytest.raises(paceline.StaleError):
             follower.push(max_staleness=0)
         assert follower.wait_newer() == 1
@@ -193,7 +193,7 @@ def test_a_follower_goes_on_after_its_publisher_is_killed_and_in_a_fork(folder):
     follower = Follower("m", actor, folder=folder)
     os.kill(child, signal.SIGKILL)
     os.waitpid(child, 0)
-    assert (follower.refresh(), actor.bias[0], follower.publisher_alive) == (0, 1, False)
+    assert (follower.refresh(), actor.bias[0], follower.is_publisher_alive()) == (0, 1, False)
 
     publisher = Publisher("m", fill(2), folder=folder)
     assert (follower.refresh(), actor.bias[0]) == (0, 2)

@@ -64,7 +64,7 @@ def test_a_push_takes_any_array_and_gives_a_receipt():
 def test_threads_lose_no_push_and_a_key_counts_once():
     store = store_of(threads=2)
     with ThreadPoolExecutor(4) as pool:
-        pushed = list(pool.map(lambda n: store.push({"bias": [1]}, key=(7, n // 2)), range(400)))
+        pushed = list(pool.map(lambda n: store.push({"bias": [1]}, keys=[(7, n // 2)]), range(400)))
     assert (pushed.count(None), store.version, store.snapshot()["bias"]) == (200, 200, -199)
 
 
@@ -74,7 +74,7 @@ def test_threads_lose_no_push_and_a_key_counts_once():
         ({}, -3),
         ({"max_grad_norm": 1.0}, 0),
         ({"groups": {"b*": Rule("SGD", lr=0.5, maximize=True)}}, 3),
-        ({"schedule": Schedule("constant", warmup=4)}, 0),
+        ({"schedule": Schedule("constant", warmup_steps=4)}, 0),
     ],
 )
 def test_settings(settings, expected):

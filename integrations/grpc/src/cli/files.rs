@@ -90,7 +90,8 @@ impl Files {
     /// Writes the checkpoint, if there is a folder, and gives its file.
     pub fn save(&self, store: &Store) -> Result<Option<PathBuf>> {
         let Some((folder, _)) = &self.folder else { return Ok(None) };
-        let path = folder.save_if_changed(&with_hash(Checkpoint::new().store(store), &self.data_hash))?;
+        let path =
+            folder.save_if_changed(&with_hash(Checkpoint::new().store(store), &self.data_hash))?;
         say(format_args!("saved {}", path.display()));
         Ok(Some(path))
     }
@@ -99,7 +100,11 @@ impl Files {
         let Some(export) = &self.export else { return Ok(()) };
         let _turn = self.exporting.lock().unwrap_or_else(PoisonError::into_inner);
         let snapshot = store.snapshot();
-        export.write(&if self.exports_averages { snapshot.averaged() } else { snapshot.clone() })?;
+        export.write(&if self.exports_averages {
+            snapshot.averaged()
+        } else {
+            snapshot.clone()
+        })?;
         say(format_args!("exported version {}", snapshot.version()));
         Ok(())
     }

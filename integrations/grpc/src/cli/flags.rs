@@ -8,10 +8,10 @@ use clap::{ArgGroup, Parser};
 use paceline::checkpoint::Folder;
 
 use super::export::ExportFlags;
-use super::steer::Command;
-use super::units::{bytes, seconds};
 use super::rule::RULE_SOURCE;
+use super::steer::Command;
 use super::training::Training;
+use super::units::{bytes, seconds};
 
 /// Serves a model's weights, its optimizer and the batches of a run over gRPC.
 ///

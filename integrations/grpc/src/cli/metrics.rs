@@ -68,8 +68,6 @@ impl Page {
         }
         let address = self.address();
         drop(self);
-        Self::new(server, address)
-            .inspect_err(|error| warn(format_args!("warning: {error}")))
-            .ok()
+        Self::new(server, address).inspect_err(|error| warn(format_args!("warning: {error}"))).ok()
     }
 }

@@ -50,8 +50,16 @@ impl ScheduleFlags {
     }
 
     pub fn change(&self) -> ScheduleChange {
-        let Self { warmup_steps, cosine_steps, linear_steps, decay_steps, global_steps, .. } = *self;
+        let Self { warmup_steps, cosine_steps, linear_steps, decay_steps, global_steps, .. } =
+            *self;
         let floor = self.cosine_floor.or(self.linear_floor);
-        ScheduleChange { warmup_steps, cosine_steps, linear_steps, floor, decay_steps, global_steps }
+        ScheduleChange {
+            warmup_steps,
+            cosine_steps,
+            linear_steps,
+            floor,
+            decay_steps,
+            global_steps,
+        }
     }
 }

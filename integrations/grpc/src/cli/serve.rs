@@ -27,7 +27,8 @@ pub fn serve(flags: Flags) -> Result<()> {
 
     let saving = files.clone();
     let builder = builder.on_save(move |store, occasion| {
-        let saved = if occasion == Occasion::Stop { saving.write(store) } else { saving.save(store) };
+        let saved =
+            if occasion == Occasion::Stop { saving.write(store) } else { saving.save(store) };
         saved.map_err(|error| ErrorKind::Internal.because(error))
     });
 
@@ -57,7 +58,8 @@ pub fn serve(flags: Flags) -> Result<()> {
 
     let (mut saver, mut stop): (Option<Saver>, _) = (None, std::pin::pin!(stop));
     let mut watch = Watch::default();
-    let mut is_signalled = || runtime.block_on(async { tokio::time::timeout(TICK, &mut stop).await }).is_ok();
+    let mut is_signalled =
+        || runtime.block_on(async { tokio::time::timeout(TICK, &mut stop).await }).is_ok();
     while !is_signalled() && !server.is_stopped() {
         saver = saver.or_else(|| savers.try_recv().ok().flatten());
         if let Some(Err(error)) = saver.as_ref().map(Saver::check) {

@@ -186,7 +186,8 @@ impl Connection {
 
 impl Set {
     fn change(&self) -> Result<Change> {
-        let group = |it: &LiveGroup| GroupChange { pattern: it.pattern.clone(), rule: it.rule.change() };
+        let group =
+            |it: &LiveGroup| GroupChange { pattern: it.pattern.clone(), rule: it.rule.change() };
         let request = ConfigureRequest {
             rule: self.rule.change(),
             groups: self.group.iter().map(group).collect(),

@@ -7,9 +7,9 @@ use paceline::params::{Store, StoreBuilder};
 use paceline::pod::Mode;
 
 use super::groups::GroupFlags;
+use super::output::{Result, say};
 use super::rule::RuleFlags;
 use super::schedule::ScheduleFlags;
-use super::output::{Result, say};
 
 /// How to train on from a checkpoint's weights alone.
 pub const NEW_STAGE: &str =
@@ -145,7 +145,9 @@ impl Training {
             .optimizer(self.rule.optimizer(saved.map(|it| it.groups()[0].optimizer()))?)
             .clip(clip.or(saved.and_then(Store::clip)))
             .schedule(
-                self.schedule.change().applied_to(saved.map_or_else(Schedule::constant, Store::schedule)),
+                self.schedule
+                    .change()
+                    .applied_to(saved.map_or_else(Schedule::constant, Store::schedule)),
             ))
     }
 }

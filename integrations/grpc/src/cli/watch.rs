@@ -4,8 +4,8 @@ use paceline::params::{Store, TensorInfo};
 use paceline::pod::WarningKind;
 
 use super::files::Files;
-use super::training::NEW_STAGE;
 use super::output::warn;
+use super::training::NEW_STAGE;
 use crate::Server;
 
 #[derive(Default)]

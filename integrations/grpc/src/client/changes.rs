@@ -43,7 +43,12 @@ impl<'a> Tensors<'a> {
         tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a B)>,
     ) {
         for (name, bytes) in tensors {
-            self.add(name.as_ref(), DataType::U8, bytes.as_ref().len(), Source::Bytes(bytes.as_ref()));
+            self.add(
+                name.as_ref(),
+                DataType::U8,
+                bytes.as_ref().len(),
+                Source::Bytes(bytes.as_ref()),
+            );
         }
     }
 

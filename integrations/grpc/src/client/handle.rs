@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use paceline::params::Snapshot;
 use paceline::ValuesMut;
+use paceline::params::Snapshot;
 
 use super::identity::Identity;
 use super::lease::Lease;
@@ -82,7 +82,8 @@ impl Client {
         let (start, before) = (Instant::now(), self.weights.stamp());
         while self.pull_named(&[], timeout.saturating_sub(start.elapsed()))?.stamp() == before {
             if start.elapsed() >= timeout {
-                let message = format!("no version came after {} in {timeout:?}", self.weights.version());
+                let message =
+                    format!("no version came after {} in {timeout:?}", self.weights.version());
                 return Err(ErrorKind::Timeout.because(message));
             }
             self.link.patience.pause(if self.revision < 2 { REPULL } else { Duration::ZERO })?;
@@ -149,7 +150,8 @@ impl Client {
             let wait_millis = wait_millis(link, wait_timeout.saturating_sub(start.elapsed()));
             let header = link.call(async |stub| {
                 let since = weights.whole(&mut destinations);
-                let request = proto::TakeRequest { worker: *worker, plan, since, wait_millis, bf16 };
+                let request =
+                    proto::TakeRequest { worker: *worker, plan, since, wait_millis, bf16 };
                 let (mut header, data) = download(stub.take(request).await).await?;
                 if let Some(pulled) = header.weights.take() {
                     weights.receive(&[], pulled, data, &mut destinations).await?;
@@ -225,7 +227,8 @@ impl Client {
         link.call(async |stub| {
             let pull = proto::PullRequest { names: names.into(), since: weights.oldest(names) };
             let answer = if *revision >= 2 && (bf16 || newer_than.is_some()) {
-                stub.fetch(proto::FetchRequest { pull: Some(pull), newer_than, wait_millis, bf16 }).await
+                stub.fetch(proto::FetchRequest { pull: Some(pull), newer_than, wait_millis, bf16 })
+                    .await
             } else {
                 stub.pull(pull).await
             };

@@ -18,7 +18,13 @@ pub(super) struct Identity {
 
 impl Identity {
     pub(super) fn new() -> Self {
-        Self { process: std::process::id(), id: own_source(), joined: false, source: 0, numbers: 0..0 }
+        Self {
+            process: std::process::id(),
+            id: own_source(),
+            joined: false,
+            source: 0,
+            numbers: 0..0,
+        }
     }
 
     pub(super) fn has_keys(&self) -> bool {
@@ -27,9 +33,10 @@ impl Identity {
 
     /// Takes the keys that the server has issued. If it issues none, the client draws a source.
     pub(super) fn set_keys(&mut self, issued: Option<proto::KeyRange>) {
-        let issued = issued.filter(|it| it.count > 0).and_then(|proto::KeyRange { first, count }| {
-            Some((first?.source, first?.number..first?.number.checked_add(count)?))
-        });
+        let issued =
+            issued.filter(|it| it.count > 0).and_then(|proto::KeyRange { first, count }| {
+                Some((first?.source, first?.number..first?.number.checked_add(count)?))
+            });
         (self.source, self.numbers) = issued.unwrap_or_else(|| (own_source(), 0..u64::MAX));
     }
 

@@ -140,7 +140,9 @@ impl<S: Service> Link<S> {
         loop {
             let error = match self.attempt(&mut call) {
                 Err(error) if error.is_passing() => error,
-                Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Interrupted) => {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Interrupted) =>
+                {
                     self.close();
                     return Err(error);
                 }

@@ -194,7 +194,10 @@ fn send(
         // An attempt that times out is dropped at its `await`.
         let before = std::mem::replace(is_in_doubt, true);
         let answer = upload(header, data, |it| stub.push(it)).await;
-        if answer.as_ref().is_err_and(|it| matches!(it.kind(), ErrorKind::Busy | ErrorKind::Expired)) {
+        if answer
+            .as_ref()
+            .is_err_and(|it| matches!(it.kind(), ErrorKind::Busy | ErrorKind::Expired))
+        {
             *is_in_doubt = before;
         }
         answer

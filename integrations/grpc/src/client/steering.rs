@@ -33,7 +33,9 @@ impl Steering {
 
     /// Makes `change`, and gives the status after it. If any part is refused, nothing changes.
     pub fn configure(&mut self, change: &Change) -> Result<ServerStatus> {
-        self.0.call(async |stub| reply(stub.configure(change.0.clone()).await)).map(ServerStatus::new)
+        self.0
+            .call(async |stub| reply(stub.configure(change.0.clone()).await))
+            .map(ServerStatus::new)
     }
 
     /// Saves a checkpoint, and gives its file on the server's machine. The workers go on.
@@ -47,7 +49,8 @@ impl Steering {
     pub fn export(&mut self, averaged: bool) -> Result<Snapshot> {
         let mut weights = Weights::new();
         self.0.call(async |stub| {
-            let (header, data) = download(stub.export(proto::ExportRequest { averaged }).await).await?;
+            let (header, data) =
+                download(stub.export(proto::ExportRequest { averaged }).await).await?;
             weights.receive(&[], header, data, &mut Destinations::new()).await
         })?;
         weights.to_snapshot()

@@ -7,9 +7,9 @@ use paceline::pod::Commit;
 
 use super::changes::{Changes, shorten};
 use super::handle::Client;
+use super::lease::Lease;
 use super::link::Stub;
 use super::stream::{broken, upload};
-use super::lease::Lease;
 use crate::error::Result;
 use crate::wire::{COMMITS, proto};
 

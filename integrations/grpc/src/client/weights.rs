@@ -64,7 +64,10 @@ impl Weights {
 
     /// The tensors that can be read, in the order that they first came.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.tensors.iter().filter(|it| self.is_current(it) && it.elsewhere.is_none()).map(|it| &*it.name)
+        self.tensors
+            .iter()
+            .filter(|it| self.is_current(it) && it.elsewhere.is_none())
+            .map(|it| &*it.name)
     }
 
     /// A tensor's values, in row-major order.
@@ -142,7 +145,10 @@ impl Weights {
         let is_known = destinations.keys().all(|name| self.index.contains_key(name));
         let mut tensors = self.tensors.iter();
         self.whole.filter(|&whole| {
-            is_known && tensors.all(|it| it.at == Some(whole) && it.elsewhere == locate(destinations, &it.name))
+            is_known
+                && tensors.all(|it| {
+                    it.at == Some(whole) && it.elsewhere == locate(destinations, &it.name)
+                })
         })
     }
 
@@ -178,8 +184,10 @@ impl Weights {
         let (mut cursor, mut decoder) = (Cursor::new(lens), Decoder::default());
         while let Some(data) = chunks.next().await? {
             let written = cursor.scatter(&data, |at, offset, piece| {
-                let (sent, tensor) = (header.tensors[at].data_type(), &mut self.tensors[places[at]]);
-                let own: &mut [u8] = &mut bytemuck::cast_slice_mut(&mut tensor.buffer)[..tensor.len];
+                let (sent, tensor) =
+                    (header.tensors[at].data_type(), &mut self.tensors[places[at]]);
+                let own: &mut [u8] =
+                    &mut bytemuck::cast_slice_mut(&mut tensor.buffer)[..tensor.len];
                 let target = match destinations.get_mut(&tensor.name).and_then(typed_bytes) {
                     Some((held, bytes)) => Target::Floats(sent, floats_mut(held, bytes)),
                     None if tensor.data_type != DataType::F32 => Target::Bytes(own),

@@ -10,12 +10,12 @@ use paceline::pod::{Mode, Pod};
 use tonic::transport::{Identity, ServerTlsConfig};
 
 use super::budget::Budget;
-use super::model::{Build, Model};
-use super::run::{Rules, Run};
 use super::handle::Server;
 use super::issuer::Issuer;
 use super::limits::Limits;
+use super::model::{Build, Model};
 use super::operations::{Occasion, Operations, Save};
+use super::run::{Rules, Run};
 use super::shared::Shared;
 use crate::error::{ErrorKind, Result, require};
 use crate::token::{Secret, Token};

@@ -16,8 +16,8 @@ use tokio::time::Instant;
 use tokio_stream::Stream;
 use tonic::Status;
 
-use super::budget::Share;
 use super::blocking::lock;
+use super::budget::Share;
 use super::model::size;
 use super::shared::Shared;
 use crate::error::{ErrorKind, Result};

@@ -14,8 +14,8 @@ use tonic::transport::server::TlsConnectInfo;
 use tonic_health::pb::health_server::{Health, HealthServer};
 
 use super::connection::Caller;
-use super::shared::Shared;
 use super::run::LONGEST_WAIT;
+use super::shared::Shared;
 use crate::error::{ErrorKind, Result};
 use crate::token::AUTHORIZATION;
 use crate::wire::proto::parameter_server_server::ParameterServerServer;
@@ -88,14 +88,16 @@ impl<H: Health> Service<Request<Body>> for Gate<H> {
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         let path = request.uri().path();
-        let (steers, allowance) = (path.starts_with("/paceline.v1.Steering/"), self.allowance(path));
+        let (steers, allowance) =
+            (path.starts_with("/paceline.v1.Steering/"), self.allowance(path));
         if path.starts_with("/grpc.health.v1.Health/") {
             return self.health.call(request);
         } else if let Err(error) = self.admit(&mut request, steers) {
             return Box::pin(ready(Ok(self.shared.refuse(error).into_http())));
         }
         let call = Call::begin(&self.shared);
-        let reply = if steers { self.steering.call(request) } else { self.parameters.call(request) };
+        let reply =
+            if steers { self.steering.call(request) } else { self.parameters.call(request) };
         Box::pin(async move {
             let Call(shared) = &call;
             let Some(allowance) = allowance else { return reply.await };

@@ -302,7 +302,10 @@ impl Run {
             };
         let rank = worker.rank();
         let remote = Arc::new(Mutex::new(Remote::new(worker)));
-        remotes.insert(request.worker, Entry { rank, failed: None, presence: presence.clone(), remote: remote.clone() });
+        remotes.insert(
+            request.worker,
+            Entry { rank, failed: None, presence: presence.clone(), remote: remote.clone() },
+        );
         Ok(Some(remote))
     }
 

@@ -41,7 +41,8 @@ impl Shared {
     }
 
     async fn fetch_for(self: &Arc<Self>, request: FetchRequest) -> Result<Download<PullResponse>> {
-        let (store, FetchRequest { pull, newer_than, wait_millis, bf16 }) = (self.model.store()?, request);
+        let (store, FetchRequest { pull, newer_than, wait_millis, bf16 }) =
+            (self.model.store()?, request);
         let is_newer = || Some(Stamp::of(&store.snapshot())) != newer_than;
         let look = || Ok(if is_newer() { Poll::Ready(()) } else { Poll::Pending });
         let _ = self.run.wait(wait_millis, look).await?;
@@ -86,19 +87,21 @@ impl Shared {
         self: &Arc<Self>,
         (request, presence): (TakeRequest, Presence),
     ) -> Result<Download<TakeResponse>> {
-        let (lease, snapshot) = match self.run.take(self.model.store()?, &request, &presence).await? {
-            Poll::Ready(Some(taken)) => taken,
-            none => {
-                let header = TakeHeader { finished: none.is_ready(), ..<_>::default() };
-                return Ok(Download::empty(header));
-            }
-        };
+        let (lease, snapshot) =
+            match self.run.take(self.model.store()?, &request, &presence).await? {
+                Poll::Ready(Some(taken)) => taken,
+                none => {
+                    let header = TakeHeader { finished: none.is_ready(), ..<_>::default() };
+                    return Ok(Download::empty(header));
+                }
+            };
         let floats = snapshot.tensors().iter().filter(|it| it.data_type() == DataType::F32);
         let names = floats.filter(|it| it.is_frozen()).map(|it| it.name().into()).collect();
         let (bytes, frozen) = (model::size(&snapshot), Some(TensorNames { names }));
         let (weights, payload) = Payload::select(snapshot, &[], request.since, request.bf16)?;
         let room = if payload.is_large() { Some(self.budget.bytes(bytes).await?) } else { None };
-        let header = TakeHeader { lease: Some(lease), weights: Some(weights), finished: false, frozen };
+        let header =
+            TakeHeader { lease: Some(lease), weights: Some(weights), finished: false, frozen };
         Ok(Download::new(self, header, payload, room))
     }
 
@@ -114,7 +117,8 @@ impl Shared {
         let remote = self.run.find(header.worker, &presence);
         let mut attempt = self.run.compute(bytes, || Attempt::begin(remote, &header))?;
         let write = |at, offset, piece: &[u8]| attempt.write(at, offset, piece);
-        let data = upload.receive_diverting(changes.tensors(), header.gradients.len(), write).await?;
+        let data =
+            upload.receive_diverting(changes.tensors(), header.gradients.len(), write).await?;
         let fill = |lease: &mut _| Changes::fill(&header, &data, lease);
         self.run.compute(bytes, || self.run.commit(attempt, fill))
     }

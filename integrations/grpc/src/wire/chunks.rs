@@ -241,7 +241,8 @@ mod tests {
             ValuesMut::Bf16(&mut narrow).copy_from(&wide).unwrap();
             ValuesMut::F32(&mut rounded).copy_from(Values::Bf16(&narrow)).unwrap();
 
-            let (padding, plain) = (Source::Bytes(&[0; 3][..odd]), Source::Bytes(cast_slice(&wide)));
+            let (padding, plain) =
+                (Source::Bytes(&[0; 3][..odd]), Source::Bytes(cast_slice(&wide)));
             let (mut widened, mut narrowed) = (vec![0.0; wide.len()], vec![0; wide.len()]);
             let mut decoder = Decoder::default();
             relay(&mut rng, &[padding, Source::AsBf16(&wide), plain], |at, offset, piece| {

@@ -177,3 +177,16 @@ fn keys_floors_and_sources_are_limited() {
     assert_status(push(&[], &[(65_536, 1)]), "too-large", "65537 sources");
     assert_eq!(push(&[(7, 1)], &[]).unwrap().receipt.unwrap().version, 4);
 }
+
+#[test]
+fn a_worker_whose_connection_has_closed_makes_room_for_its_replacement() {
+    let (_store, server) = serve(pair(), Server::builder().max_clients(1).lease_timeout(2 * HANG));
+    let mut raw = Raw::connect(server.address());
+    let plan = Some(crate::raw::Plan { samples: 9, batch_size: 1, epochs: 1, ..<_>::default() });
+    let request = crate::raw::TakeRequest { worker: 1, plan, ..<_>::default() };
+    raw.runtime.block_on(raw.stub.take(request)).unwrap();
+    drop(raw);
+    eventually(|| server.stats().clients == 0);
+    let lease = hasty(&server).unwrap().take().unwrap().unwrap();
+    assert_eq!((lease.batch().number(), server.stats().failures), (0, 1));
+}

@@ -16,8 +16,11 @@ mod retries;
 mod rules;
 mod security;
 mod settings;
+mod sources;
+mod steering;
 mod store;
 mod training;
+mod transfers;
 mod updates;
 
 // The trainer's own data and model, for the run in one process that others are compared with.

@@ -23,13 +23,15 @@ impl Process {
         Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
     }
 
-    /// `paceline-server` in `folder`, on a free port unless `flags` name an address. What stands in
-    /// single quotes is one argument.
+    /// `paceline-server` in `folder`, on a free port unless `flags` name an address.
     pub fn server(folder: &Path, flags: &str) -> Self {
+        let listen = if flags.contains("--listen") { "" } else { "--listen 127.0.0.1:0" };
+        Self::command(folder, &format!("{listen} {flags}"))
+    }
+
+    /// What stands in single quotes is one argument.
+    fn command(folder: &Path, flags: &str) -> Self {
         let mut command = Command::new(SERVER);
-        if !flags.contains("--listen") {
-            command.args(["--listen", "127.0.0.1:0"]);
-        }
         for (at, part) in flags.split('\'').enumerate() {
             match at % 2 {
                 0 => command.args(part.split_whitespace()),
@@ -37,6 +39,11 @@ impl Process {
             };
         }
         Self::spawn(command.current_dir(folder))
+    }
+
+    /// A subcommand of `paceline-server` in `folder`, for the server at `address`.
+    pub fn steer(folder: &Path, address: SocketAddr, words: &str) -> Self {
+        Self::command(folder, &format!("{words} --connect {address}"))
     }
 
     /// `train_grpc` in `folder`.

@@ -85,3 +85,27 @@ fn unusable_secrets_are_refused_and_never_shown() {
     assert_refused(Server::builder().listen("no port").start(), Io, "on \"no port\"");
     assert!(Server::builder().listen("localhost:0").start().unwrap().address().ip().is_loopback());
 }
+
+#[test]
+fn a_failed_handshake_is_not_retried_and_tells_how_to_make_a_certificate() {
+    let certificate = |host: &str, is_ca| {
+        let key = rcgen::KeyPair::generate().unwrap();
+        let mut params = rcgen::CertificateParams::new([host.to_owned()]).unwrap();
+        params.is_ca = is_ca;
+        (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
+    };
+    let signers = certificate("127.0.0.1", rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained));
+    let (elsewhere, good) = (certificate("192.0.2.1", rcgen::IsCa::NoCa), identity());
+    for (served, trusted) in [
+        (Some(&signers), &signers),
+        (Some(&elsewhere), &elsewhere),
+        (Some(&good), &identity()),
+        (None, &good),
+    ] {
+        let builder =
+            served.into_iter().fold(Server::builder(), |it, (cert, key)| it.tls(cert, key));
+        let server = builder.start().unwrap();
+        let client = Client::builder(server.address()).tls(&trusted.0).retries(u32::MAX);
+        assert_refused(client.connect(), Unreachable, "-addext subjectAltName=IP:");
+    }
+}

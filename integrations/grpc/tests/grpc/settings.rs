@@ -26,7 +26,7 @@ pub fn folder_with_model() -> TempDir {
     folder
 }
 
-fn newest(folder: &Path) -> Store {
+pub fn newest(folder: &Path) -> Store {
     let mut saved = Folder::new(folder).resume().unwrap().unwrap().checkpoint;
     saved.take_store().unwrap().build().unwrap()
 }

@@ -1,19 +1,34 @@
 """NumPy arrays on their way to and from the native module."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _native
 from ._errors import InvalidError, UnsupportedTensorError
 
 Array = NDArray[Any]
+Spans = list[tuple[str, tuple[int, int]]]
+
+
+class Tensors(Protocol):
+    """One version of the weights: a native snapshot, or what a client has pulled."""
+
+    def tensor(self, name: str) -> tuple[int, list[int], str]:
+        """A tensor's address, shape and type."""
+
+    def stamp(self, name: str) -> tuple[int, int]:
+        """What is equal for two versions only if they hold the same values of a tensor."""
 
 
 def span(array: Array) -> tuple[int, int]:
     """The memory of a dense array. The caller keeps the array until the native call returns."""
     return array.ctypes.data, array.nbytes
+
+
+def spans(arrays: Mapping[str, Array]) -> Spans:
+    return [(name, span(array)) for name, array in arrays.items()]
 
 
 def dense(name: str, values: ArrayLike) -> Array:
@@ -25,7 +40,7 @@ def dense(name: str, values: ArrayLike) -> Array:
     return np.require(array, dtype, ["C", "A"])
 
 
-def fitted(snapshot: _native.Snapshot, name: str, values: ArrayLike) -> Array:
+def fitted(snapshot: Tensors, name: str, values: ArrayLike) -> Array:
     """`values` in the type of the tensor `name`, whose shape they must have."""
     _, shape, dtype = snapshot.tensor(name)
     array = dense(name, values)
@@ -37,10 +52,25 @@ def fitted(snapshot: _native.Snapshot, name: str, values: ArrayLike) -> Array:
     return converted
 
 
+def fitted_gradient(snapshot: Tensors, name: str, values: ArrayLike) -> Array:
+    if snapshot.tensor(name)[2] != "float32":
+        raise InvalidError(f"{name!r} holds no floats, and takes no gradient")
+    return fitted(snapshot, name, values)
+
+
+def fitted_push(
+    snapshot: Tensors,
+    gradients: Mapping[str, ArrayLike] | None,
+    assign: Mapping[str, ArrayLike] | None,
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    stepped = {name: fitted_gradient(snapshot, name, it) for name, it in (gradients or {}).items()}
+    return stepped, {name: fitted(snapshot, name, it) for name, it in (assign or {}).items()}
+
+
 class _Borrowed:
     """The base of a view: it keeps the snapshot, and so its memory, alive."""
 
-    def __init__(self, snapshot: _native.Snapshot, name: str) -> None:
+    def __init__(self, snapshot: Tensors, name: str) -> None:
         self._snapshot, self._name = snapshot, name
 
     @property
@@ -50,6 +80,6 @@ class _Borrowed:
         return {"version": 3, "data": data, "shape": tuple(shape), "typestr": typestr}
 
 
-def view(snapshot: _native.Snapshot, name: str) -> Array:
+def view(snapshot: Tensors, name: str) -> Array:
     """A tensor as a read-only array, with no copy."""
     return np.asarray(_Borrowed(snapshot, name))

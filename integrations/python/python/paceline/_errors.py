@@ -1,4 +1,4 @@
-"""The exceptions. A call that raises one has changed nothing."""
+"""The exceptions. A call that raises one has changed nothing, unless a server's answer was lost."""
 
 
 class Error(Exception):
@@ -49,3 +49,7 @@ class PodError(Error):
 
 class PublishError(Error):
     """A name is in use, a publisher is gone or has another layout, or shared memory is full."""
+
+
+class ServerError(Error):
+    """A parameter server cannot be reached, is full, refuses the token, or has no model yet."""

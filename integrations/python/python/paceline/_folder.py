@@ -9,13 +9,13 @@ from ._store import Store, StrPath
 
 
 class Folder:
-    """Numbered checkpoints, of which the newest `keep` stay. A pod saves `every` so many seconds.
+    """Numbered checkpoints, of which the newest `keep` stay. A pod saves `every_seconds`.
 
     Within `with`, no other process can save there.
     """
 
-    def __init__(self, path: StrPath, *, keep: int = 3, every: float = 300.0) -> None:
-        self._native = _native.Folder(path, keep, every)
+    def __init__(self, path: StrPath, *, keep: int = 3, every_seconds: float = 300.0) -> None:
+        self._native = _native.Folder(path, keep, every_seconds)
 
     def __enter__(self) -> Self:
         self._native.set_locked(True)

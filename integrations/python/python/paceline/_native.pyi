@@ -5,6 +5,7 @@ from typing import Any, Self, TypeAlias, final
 
 __all__ = [
     "VERSION",
+    "Client",
     "Folder",
     "Follower",
     "Param",
@@ -18,12 +19,14 @@ __all__ = [
     "ShardsWorker",
     "SlotMemory",
     "Snapshot",
+    "Steering",
     "Store",
     "StoreBuilder",
     "Threads",
     "export",
     "measure",
     "run_step",
+    "server_main",
 ]
 
 _Path: TypeAlias = str | PathLike[str]
@@ -203,5 +206,59 @@ class Follower:
         keys: Sequence[tuple[int, int]],
         max_staleness: int | None,
         seconds: float,
-    ) -> int | None: ...
+    ) -> tuple[int, float] | None: ...
     def close(self) -> None: ...
+
+@final
+class Client:
+    def __new__(
+        cls,
+        connection: object,
+        run: tuple[object, float, int | None] | None,
+        bf16: bool,
+        poll: Callable[[], object],
+    ) -> Self: ...
+    def has_model(self) -> bool: ...
+    def initialize(self, model: Snapshot) -> bool: ...
+    def pull(self, newer_within: float | None) -> None: ...
+    def pulled(
+        self, lent: Sequence[str]
+    ) -> tuple[int, int, list[tuple[str, int, list[int], str, bool, int]]]: ...
+    def push(
+        self,
+        gradients: Sequence[tuple[str, _Span]],
+        assigned: Sequence[tuple[str, _Span]],
+        keys: Sequence[tuple[int, int]],
+        max_staleness: int | None,
+    ) -> tuple[int, float] | None: ...
+    def take(
+        self, lent: Sequence[tuple[str, _Span]], are_intact: bool
+    ) -> tuple[int, int, int, list[int]] | None: ...
+    def commit(
+        self,
+        gradients: Sequence[tuple[str, _Span]],
+        assigned: Sequence[tuple[str, _Span]],
+        increments: Sequence[tuple[str, int]],
+        figures: Sequence[tuple[str, float]],
+    ) -> None: ...
+    def heartbeat(self) -> None: ...
+    def close(self) -> None: ...
+
+@final
+class Steering:
+    def __new__(cls, connection: object) -> Self: ...
+    def status(self) -> dict[str, Any]: ...
+    def configure(
+        self,
+        rule: dict[str, Any],
+        groups: Sequence[tuple[str, dict[str, Any]]],
+        freeze: Sequence[str],
+        unfreeze: Sequence[str],
+        max_norm: float | None,
+    ) -> dict[str, Any]: ...
+    def save(self) -> Path: ...
+    def export(self, averaged: bool) -> Snapshot: ...
+    def stop(self) -> Path | None: ...
+    def close(self) -> None: ...
+
+def server_main(arguments: Sequence[str]) -> int: ...

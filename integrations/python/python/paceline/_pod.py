@@ -7,16 +7,14 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from numpy.typing import ArrayLike
-
 from . import _native
-from ._arrays import fitted, span
+from ._arrays import Array, span
 from ._errors import Error, InvalidError, PodError
 from ._folder import Folder
+from ._lease import Lease
 from ._shards import Batch, Shards, take
 from ._store import Snapshot, Store, StrPath
 
@@ -24,35 +22,25 @@ from ._store import Snapshot, Store, StrPath
 _LOOK_SECONDS = 0.01
 
 
-class Lease:
-    """A batch, the weights to compute it on, and the place for what it will commit."""
-
+class _PodLease(Lease):
     def __init__(self, worker: _native.PodWorker, batch: Batch) -> None:
-        self.batch, self.snapshot = batch, Snapshot(worker.snapshot())
-        self._worker: _native.PodWorker | None = worker
+        self._worker, self._snapshot = worker, Snapshot(worker.snapshot())
+        super().__init__(batch, self._snapshot._native)
 
-    def _open(self) -> _native.PodWorker:
-        if self._worker is None:
-            raise InvalidError(f"the lease of batch {self.batch.number} has ended")
-        return self._worker
+    def _weights(self) -> Snapshot:
+        return self._snapshot
 
-    def gradient(self, name: str, values: ArrayLike) -> None:
-        """Sets a tensor's gradient of the batch's mean loss. A tensor with none sits out."""
-        array = fitted(self.snapshot._native, name, values)
-        self._open().gradient(name, span(array))
+    def _set_gradient(self, name: str, array: Array, *, is_kept: bool) -> None:
+        self._worker.gradient(name, span(array))
 
-    def assign(self, name: str, values: ArrayLike) -> None:
-        """Sets a tensor, such as a batch-norm statistic. The batches of a step are averaged."""
-        array = fitted(self.snapshot._native, name, values)
-        self._open().assign(name, span(array))
+    def _set_assignment(self, name: str, array: Array) -> None:
+        self._worker.assign(name, span(array))
 
-    def increment(self, name: str, amount: int) -> None:
-        """Adds to a tensor of integers."""
-        self._open().increment(name, amount)
+    def _add_increment(self, name: str, amount: int) -> None:
+        self._worker.increment(name, amount)
 
-    def figure(self, name: str, value: float) -> None:
-        """Reports the batch's mean of something, such as its loss, for `Pod.figures`."""
-        self._open().figure(name, value)
+    def _set_figure(self, name: str, value: float) -> None:
+        self._worker.figure(name, value)
 
 
 class Worker:
@@ -70,11 +58,11 @@ class Worker:
         self._looping = True
         try:
             while batch := self._take():
-                lease = Lease(self._native, batch)
+                lease = _PodLease(self._native, batch)
                 try:
                     yield lease
                 finally:
-                    lease._worker = None
+                    lease._has_ended = True
                 self._native.commit()
         finally:
             self._looping = False
@@ -100,24 +88,26 @@ class Worker:
         self._native.close()
 
 
-@dataclass
 class Boundary:
-    """A run that stands still for its hook, with `epoch` epochs complete.
+    """A run that stands still for its hook, with `epoch` epochs complete."""
 
-    The hook may set `is_best`, which saves these weights as `best.safetensors`, and `stop`.
-    """
+    def __init__(self, pod: "Pod", epoch: int, snapshot: Snapshot) -> None:
+        self.pod, self.epoch, self.snapshot = pod, epoch, snapshot
+        self._is_best = self._stops = False
 
-    pod: "Pod"
-    epoch: int
-    snapshot: Snapshot
-    is_best: bool = False
-    stop: bool = False
+    def keep_as_best(self) -> None:
+        """Has these weights saved as `best.safetensors`, once the hook returns."""
+        self._is_best = True
+
+    def stop(self) -> None:
+        """Ends the run, once the hook returns."""
+        self._stops = True
 
 
 class Pod:
     """Trains `store` on `shards`, with each sample counted once across failures and resumes.
 
-    `mode` is `"asynchronous"`, or a name with its number, as in `("sync", 8)`. `hook` runs after
+    `mode` is `"async"`, or a name with its number, as in `("sync", 8)`. `hook` runs after
     each epoch, or every `hook_steps` steps. The end of a `with` block shuts the pod down.
     """
 
@@ -126,16 +116,15 @@ class Pod:
         store: Store,
         shards: Shards,
         *,
-        mode: Literal["asynchronous"]
-        | tuple[Literal["sync", "quorum", "bulk", "stale"], int] = "asynchronous",
+        mode: Literal["async"] | tuple[Literal["sync", "quorum", "bulk", "stale"], int] = "async",
         checkpoints: Folder | StrPath | None = None,
         hook: Callable[[Boundary], object] | None = None,
         hook_steps: int | None = None,
         failure_limit: int = 3,
         skip_refused: bool = False,
     ) -> None:
-        if isinstance(mode, str) and mode != "asynchronous":
-            raise InvalidError(f"mode is {mode!r}, expected 'asynchronous' or, say, ('sync', 8)")
+        if isinstance(mode, str) and mode != "async":
+            raise InvalidError(f"mode is {mode!r}, expected 'async' or, say, ('sync', 8)")
         if hook is None and hook_steps is not None:
             raise InvalidError("hook_steps is given with no hook")
         if shards.batches_done:
@@ -166,8 +155,8 @@ class Pod:
         except BaseException as error:
             self._cause = error
             raise
-        self._stopped |= bool(boundary.stop)
-        return bool(boundary.is_best), bool(boundary.stop)
+        self._stopped |= boundary._stops
+        return boundary._is_best, boundary._stops
 
     def _warn(self) -> None:
         for message in self._native.warnings()[self._warned :]:

@@ -27,12 +27,12 @@ class Rule:
 
 @dataclass(frozen=True)
 class Schedule:
-    """A factor on the rate. It rises to 1 over `warmup` steps, and reaches `floor` at `steps`."""
+    """A factor on the rate. It rises to 1 over `warmup_steps`, and reaches `floor` at `steps`."""
 
     curve: Literal["constant", "cosine", "linear"]
     steps: int = 0
     floor: float = 0.0
-    warmup: int = 0
+    warmup_steps: int = 0
 
     def __post_init__(self) -> None:
         if self.curve == "constant" and (self.steps or self.floor):

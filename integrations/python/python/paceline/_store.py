@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, dense, fitted, span, view
+from ._arrays import Array, dense, fitted_push, span, spans, view
 from ._errors import InvalidError, WaitTimeoutError
 from ._settings import Rule, Schedule
 
@@ -28,12 +28,12 @@ class Receipt(NamedTuple):
 class Snapshot(Mapping[str, Array]):
     """One version of every tensor, by name. Each array is read-only, and keeps it alive."""
 
-    def __init__(self, native: _native.Snapshot) -> None:
-        self._native = native
+    def __init__(self, native: _native.Snapshot, version: int | None = None) -> None:
+        self._native, self._version = native, native.version() if version is None else version
 
     @property
     def version(self) -> int:
-        return self._native.version()
+        return self._version
 
     def __getitem__(self, name: str) -> Array:
         return view(self._native, name)
@@ -96,12 +96,12 @@ class Store:
             builder.optimizer(_native_rule(optimizer))
         for pattern, rule in (groups or {}).items():
             builder.group(pattern, _native_rule(rule))
-        for pattern in [frozen] if isinstance(frozen, str) else frozen:
+        for pattern in patterns(frozen):
             builder.freeze(pattern)
         if max_grad_norm is not None:
             builder.clip(max_grad_norm)
         if schedule is not None:
-            builder.schedule(schedule.curve, schedule.steps, schedule.floor, schedule.warmup)
+            builder.schedule(schedule.curve, schedule.steps, schedule.floor, schedule.warmup_steps)
         self._native = builder.build(threads)
 
     def snapshot(self) -> Snapshot:
@@ -126,26 +126,19 @@ class Store:
         gradients: Mapping[str, ArrayLike] | None = None,
         *,
         assign: Mapping[str, ArrayLike] | None = None,
-        key: tuple[int, int] | None = None,
+        keys: Iterable[tuple[int, int]] = (),
         computed_on: Snapshot | None = None,
         max_staleness: int | None = None,
     ) -> Receipt | None:
         """Steps the tensors in `gradients` and sets those in `assign`, all or nothing.
 
-        A `key` is a source and a number. If an earlier push had it, this one gives `None`.
+        A key is a source and a number. If an earlier push had these `keys`, this one gives `None`.
         """
-        now = self._native.snapshot()
-        stepped, assigned = (
-            {name: fitted(now, name, values) for name, values in (each or {}).items()}
-            for each in (gradients, assign)
-        )
-        del now  # or the push could not reuse its memory
-        if counters := [name for name, array in stepped.items() if array.dtype != "float32"]:
-            raise InvalidError(f"{counters[0]!r} holds no floats, and takes no gradient")
+        stepped, assigned = fitted_push(self._native.snapshot(), gradients, assign)
         receipt = self._native.push(
-            [(name, span(array)) for name, array in stepped.items()],
-            [(name, span(array)) for name, array in assigned.items()],
-            [] if key is None else [key],
+            spans(stepped),
+            spans(assigned),
+            list(keys),
             None if computed_on is None else computed_on._native,
             max_staleness,
         )
@@ -174,3 +167,8 @@ def _native_rule(rule: object) -> _native.Rule:
     if not isinstance(rule, Rule):
         raise TypeError(f"a store's optimizer is a paceline.Rule, not {type(rule).__name__}")
     return rule._native
+
+
+def patterns(given: Iterable[str]) -> list[str]:
+    """A single pattern stands for itself, and not for its letters."""
+    return [given] if isinstance(given, str) else list(given)

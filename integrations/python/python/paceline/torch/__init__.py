@@ -1,6 +1,7 @@
-"""paceline for PyTorch: optimizers that replace `torch.optim`'s, and modules in a pod."""
+"""paceline for PyTorch: optimizers that replace `torch.optim`'s, and modules as workers."""
 
-from ._module import leases, load_snapshot, store_from
+from ._leases import LocalStep, leases, local_steps
+from ._module import load_snapshot, store_from
 from ._optimizer import Optimizer
 from ._publish import Follower, Publisher
 from ._rules import SGD, Adagrad, Adam, AdamW, Lion, NAdam, RAdam, RMSprop
@@ -12,6 +13,7 @@ __all__ = [
     "AdamW",
     "Follower",
     "Lion",
+    "LocalStep",
     "NAdam",
     "Optimizer",
     "Publisher",
@@ -19,5 +21,6 @@ __all__ = [
     "RMSprop",
     "leases",
     "load_snapshot",
+    "local_steps",
     "store_from",
 ]

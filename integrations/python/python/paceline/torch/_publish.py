@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import Module
 
 from .. import _native
-from .._arrays import dense, span
+from .._arrays import dense, spans
 from .._errors import InvalidError, PublishError, UnsupportedTensorError
 from .._publication import FOLDER, MAX_FOLLOWERS
-from .._store import StrPath
-from ._module import _array, _tensors
+from .._store import Receipt, StrPath
+from ._module import as_array, named_tensors
 
 # Each tensor's name, shape, type and offset in a slot.
 _Layout = list[tuple[str, list[int], str, int]]
@@ -23,7 +23,7 @@ _Layout = list[tuple[str, list[int], str, int]]
 def _dense_tensors(model: Module) -> dict[str, Tensor]:
     if not isinstance(model, Module):
         raise InvalidError(f"model is a {type(model).__name__}, expected a torch.nn.Module")
-    tensors = _tensors(model)
+    tensors = named_tensors(model)
     for name, tensor in tensors.items():
         if tensor.layout != torch.strided:
             raise UnsupportedTensorError(f"{name!r} is {tensor.layout}, expected a dense tensor")
@@ -142,8 +142,8 @@ class Follower:
         self,
         name: str,
         model: Module,
-        timeout: float = 60.0,
         *,
+        timeout: float = 60.0,
         folder: StrPath = FOLDER,
     ) -> None:
         tensors = _dense_tensors(model)
@@ -190,32 +190,30 @@ class Follower:
 
     def push(
         self,
-        keys: Iterable[tuple[int, int]] = (),
         *,
+        keys: Iterable[tuple[int, int]] = (),
         max_staleness: int | None = None,
         timeout: float = 60.0,
-    ) -> int | None:
+    ) -> Receipt | None:
         """Sends the model's gradients to the published store, which applies them once or not at all.
 
-        Returns the version that they made, or None if `keys` were all done already. A parameter
-        with no gradient sits the push out.
+        Returns None if `keys` were all done already. A parameter with no gradient sits out.
         """
         named = zip(self._layout, self._tensors(), strict=True)
         arrays = {
-            name: dense(name, _array(name, tensor.grad))
+            name: dense(name, as_array(name, tensor.grad))
             for (name, *_), tensor in named
             if tensor.grad is not None
         }
-        gradients = [(name, span(array)) for name, array in arrays.items()]
-        return self._native.push(gradients, list(keys), max_staleness, timeout)
+        receipt = self._native.push(spans(arrays), list(keys), max_staleness, timeout)
+        return None if receipt is None else Receipt(*receipt)
 
     @property
     def version(self) -> int | None:
         """The version that the model reads, or None after `close`."""
         return None if self._bound is None else self._bound[0]
 
-    @property
-    def publisher_alive(self) -> bool:
+    def is_publisher_alive(self) -> bool:
         """Whether the publisher of that version still lives."""
         return self._native.is_publisher_alive()
 
