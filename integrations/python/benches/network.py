@@ -85,6 +85,7 @@ def relay(delay: float, devices: list[int]) -> None:
     """Each byte of its input toggles a host. It ends with the input."""
     travelling: deque[tuple[float, int, bytes]] = deque()
     cut: set[int] = set()
+    by_address = dict(enumerate(devices, 1))
     while True:
         wait = max(travelling[0][0] - time.monotonic(), 0) if travelling else None
         for ready in select.select([0, *devices], [], [], wait)[0]:
@@ -93,9 +94,11 @@ def relay(delay: float, devices: list[int]) -> None:
             if ready == 0:
                 for host in packet:
                     cut ^= {devices[host]}
-            elif packet[0] >> 4 == 4 and 0 < packet[19] <= len(devices):
-                if cut.isdisjoint([ready, to := devices[packet[19] - 1]]):
-                    travelling.append((time.monotonic() + delay, to, packet))
+                continue
+            # The last byte of an IPv4 packet's destination is its host's number, plus 1.
+            to = by_address.get(packet[19]) if packet[0] >> 4 == 4 else None
+            if to is not None and cut.isdisjoint([ready, to]):
+                travelling.append((time.monotonic() + delay, to, packet))
         while travelling and travelling[0][0] <= time.monotonic():
             os.write(*travelling.popleft()[1:])
 

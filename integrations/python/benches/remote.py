@@ -7,6 +7,7 @@ many workers one server feeds. `link` races to 87% on Fashion-MNIST over a slow 
 import argparse
 import contextlib
 import multiprocessing
+import os
 import socket
 import statistics
 import subprocess
@@ -24,7 +25,8 @@ from slow_link import CONTENDERS, race
 from step import minilm
 from torch import nn
 
-SERVER = Path(sys.executable).with_name("paceline-server")
+# The package's command runs inside Python. The variable can name the one that cargo builds.
+SERVER = Path(os.environ.get("PACELINE_SERVER", Path(sys.executable).with_name("paceline-server")))
 ADAMW = "--optimizer adamw --learning-rate 1e-5"
 
 

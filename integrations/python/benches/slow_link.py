@@ -16,8 +16,8 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import fashion
 import paceline.torch
 import torch
-import torch.distributed as distributed
 from network import DEVICE, Network
+from torch import distributed
 
 GOAL, WORKERS, LIMIT_SECONDS, SCORE_SECONDS = 0.87, 3, 400.0, 0.5
 OUTER = "--optimizer sgd --learning-rate 0.7 --momentum 0.9 --nesterov"

@@ -1,5 +1,10 @@
+import signal
+
 import pytest
 import torch
+
+# A shell makes the jobs that it starts in the background, and their children, ignore Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

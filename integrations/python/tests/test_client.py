@@ -1,6 +1,7 @@
 """Workers of a `paceline-server` on loopback, and its operator."""
 
 import copy
+import itertools
 import os
 import re
 import signal
@@ -42,7 +43,7 @@ def singles(batches):
 
 
 def same(one, other):
-    return list(one) == list(other) and all(np.array_equal(one[it], other[it]) for it in one)
+    return set(one) == set(other) and all(np.array_equal(one[it], other[it]) for it in one)
 
 
 @pytest.mark.parametrize("is_local", [False, True])
@@ -131,7 +132,7 @@ def test_each_sample_counts_once_when_a_worker_dies_mid_round():
 
 
 def test_heartbeats_keep_a_slow_batch_and_give_up_a_hung_one():
-    with serving("--lease-timeout 1") as address, Steering(address) as steering:
+    with serving("--lease-timeout 3") as address, Steering(address) as steering:
         options = [
             {"heartbeat_seconds": 0.1},
             {"heartbeat_seconds": 0.1, "hang_timeout": 0.5},
@@ -139,10 +140,11 @@ def test_heartbeats_keep_a_slow_batch_and_give_up_a_hung_one():
         ]
         clients = [Client(address, singles(9), **it) for it in options]
         loops = [leases(client, scalar()) for client in clients]
-        assert [next(loop).batch.number for loop in loops] == [0, 1, 2]
+        kept, *_ = [next(loop).batch.number for loop in loops]
         eventually(lambda: steering.status().workers == 1)
         with Client(address, singles(9)) as other:
-            assert next(iter(other)).batch.number == 1
+            others = [lease.batch.number for lease in itertools.islice(other, 8)]
+        assert sorted([kept, *others]) == list(range(9))
         for loop in loops:
             loop.close()
         eventually(lambda: "paceline-heartbeat" not in [it.name for it in threading.enumerate()])

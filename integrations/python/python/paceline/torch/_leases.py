@@ -31,6 +31,8 @@ class _Replica:
 
     def __init__(self, module: Module, *, lends: bool) -> None:
         self._module, self._lends = module, lends
+        # Listed again after each lease, since a module may replace a tensor.
+        self._tensors = named_tensors(module)
         self.params: dict[str, Tensor] = {}
         # For each parameter, what the store and the module had when it was last copied.
         self._copied: dict[str, tuple[object, tuple[int, int]]] = {}
@@ -47,7 +49,7 @@ class _Replica:
 
     def _lend(self) -> tuple[Mapping[str, Array], bool]:
         """The parameters that a client can receive in place."""
-        params = named_tensors(self._module).items() if self._lends else ()
+        params = self._tensors.items() if self._lends else ()
         self._lent = {
             name: it
             for name, it in params
@@ -59,7 +61,7 @@ class _Replica:
         return {name: it.detach().numpy() for name, it in self._lent.items()}, are_intact
 
     def _load(self, lease: Lease) -> None:
-        tensors, weights = named_tensors(self._module), lease._tensors
+        tensors, weights = self._tensors, lease._tensors
         self.params = {name: it for name, it in tensors.items() if isinstance(it, Parameter)}
         require_shapes(self._lent, weights)
         torch.autograd.graph.increment_version(list(self._lent.values()))
@@ -76,8 +78,8 @@ class _Replica:
         }
 
     def _hand_in_buffers(self, lease: Lease) -> None:
-        # A module may have replaced a buffer, and not written to it.
-        for name, tensor in named_tensors(self._module).items():
+        self._tensors = named_tensors(self._module)
+        for name, tensor in self._tensors.items():
             if name in self.params:
                 continue
             if name not in self._buffers:
