@@ -277,6 +277,34 @@ pub(crate) fn require_len(len: usize, expected: usize, what: impl Fn() -> String
     if len == expected { Ok(()) } else { Err(Error::Length { what: what(), len, expected }) }
 }
 
+/// Lets `?` turn each module's cause into its variant.
+macro_rules! causes {
+    ($($cause:ty => $variant:ident,)*) => {$(
+        impl From<$cause> for Error {
+            fn from(cause: $cause) -> Self {
+                Self::$variant(cause)
+            }
+        }
+    )*};
+}
+
+causes! {
+    cluster::ClusterError => Cluster,
+    collective::CollectiveError => Collective,
+    embedding::EmbeddingError => Embedding,
+    pod::PodError => Pod,
+    scheduler::SchedulerError => Scheduler,
+    shards::ShardsError => Shards,
+    table::TableError => Table,
+}
+
+#[cfg(feature = "publish")]
+impl publish::PublishError {
+    pub(crate) fn at(self, segment: &std::path::Path) -> Error {
+        Error::Publish { segment: segment.into(), cause: self }
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -36,6 +36,7 @@ mod simd;
 mod sync;
 #[cfg(paceline_loom)]
 pub mod sync;
+mod trie;
 
 pub mod checkpoint;
 pub mod clock;

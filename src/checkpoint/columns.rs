@@ -46,7 +46,7 @@ pub(super) struct LoadingColumns {
 
 impl LoadingColumns {
     pub(super) fn new(
-        reader: &mut Reader,
+        reader: &mut Reader<'_>,
         name: impl Fn(&str) -> String,
         shape: &[usize],
         packing: Packing,

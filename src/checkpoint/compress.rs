@@ -34,11 +34,11 @@ impl Coding {
         }
     }
 
-    pub(super) fn reader(self, file: File) -> io::Result<Box<dyn Read>> {
+    pub(super) fn reader<'a>(self, input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
         Ok(match self {
-            Self::Plain => Box::new(BufReader::with_capacity(64 << 10, file)),
+            Self::Plain => Box::new(BufReader::with_capacity(64 << 10, input)),
             #[cfg(feature = "zstd")]
-            Self::Zstd => Box::new(zstd::Decoder::new(file)?),
+            Self::Zstd => Box::new(zstd::Decoder::new(input)?),
         })
     }
 

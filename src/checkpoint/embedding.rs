@@ -66,7 +66,11 @@ pub(super) struct LoadingEmbedding {
 }
 
 impl LoadingEmbedding {
-    pub(super) fn new(reader: &mut Reader, name: &str, record: &EmbeddingRecord) -> Result<Self> {
+    pub(super) fn new(
+        reader: &mut Reader<'_>,
+        name: &str,
+        record: &EmbeddingRecord,
+    ) -> Result<Self> {
         let &EmbeddingRecord { rows, width, optimizer } = record;
         let optimizer = optimizer
             .decode()
@@ -84,13 +88,13 @@ impl LoadingEmbedding {
         self.claims.iter().zip(self.buffers.iter_mut().map(|buffer| &mut **buffer))
     }
 
-    pub(super) fn finish(self, reader: &Reader, name: &str) -> Result<Embedding> {
+    pub(super) fn finish(self, reader: &Reader<'_>, name: &str) -> Result<Embedding> {
         let [weights, accumulators] = self.buffers;
         Embedding::assemble(self.width, self.optimizer, weights, accumulators)
             .map_err(|error| malformed(reader, name, error))
     }
 }
 
-fn malformed(reader: &Reader, name: &str, error: Error) -> Error {
+fn malformed(reader: &Reader<'_>, name: &str, error: Error) -> Error {
     reader.malformed(format_args!("in embedding {name:?}, {error}"))
 }

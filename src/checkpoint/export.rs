@@ -124,7 +124,7 @@ impl Export {
     /// It reads the headers now, so `model` may be the destination itself.
     pub fn like(self, model: impl AsRef<Path>) -> Result<Self> {
         let mut original = Original::default();
-        let mut add = |mut reader: Reader| {
+        let mut add = |mut reader: Reader<'_>| {
             original.metadata.extend(reader.take_metadata());
             for name in reader.names() {
                 let dtype = reader.claim(&name)?.dtype;

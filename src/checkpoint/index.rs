@@ -66,7 +66,7 @@ impl Index {
     pub(super) fn for_each_shard(
         &self,
         path: &Path,
-        mut visit: impl FnMut(Reader) -> Result<()>,
+        mut visit: impl FnMut(Reader<'static>) -> Result<()>,
     ) -> Result<()> {
         let mut shards = BTreeMap::<PathBuf, Vec<&str>>::new();
         for (name, shard) in &self.weight_map {

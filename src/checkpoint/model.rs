@@ -44,7 +44,7 @@ fn find_in(folder: &Path) -> Result<PathBuf> {
 }
 
 /// Every tensor of a file, as a model.
-pub(super) fn read(mut reader: Reader) -> Result<StoreBuilder> {
+pub(super) fn read(mut reader: Reader<'_>) -> Result<StoreBuilder> {
     let mut model = LoadingStore::model(&mut reader)?;
     reader.fill(model.destinations().collect())?;
     Ok(model.finish())

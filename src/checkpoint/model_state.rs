@@ -76,7 +76,7 @@ pub(super) fn write<'a>(
 }
 
 impl ModelStateRecord {
-    pub(super) fn claim(&self, reader: &mut Reader, name: &str) -> Result<Vec<LoadingColumns>> {
+    pub(super) fn claim(&self, reader: &mut Reader<'_>, name: &str) -> Result<Vec<LoadingColumns>> {
         let claim = |(at, tensor): (usize, &TensorRecord)| {
             let TensorRecord { len, weights, group, .. } = *tensor;
             let unknown =

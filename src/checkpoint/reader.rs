@@ -1,4 +1,4 @@
-//! Streams the tensors of a safetensors file into their buffers.
+//! Streams the tensors of a safetensors file, or of any stream of its bytes, into their buffers.
 //!
 //! Loading has two steps. Each section *claims* its tensors, which checks them against the header,
 //! and only then allocates for them. Then [`Reader::fill`] reads the data once, front to back.
@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
@@ -21,9 +21,12 @@ use crate::simd::Values;
 /// Bytes that are moved at once: few enough to be still in the cache for their checksum.
 pub(super) const PIECE_BYTES: usize = 256 << 10;
 
-pub(super) struct Reader {
+/// What errors have in place of a path, for bytes that are not a file's.
+pub(super) const STREAM: &str = "<stream>";
+
+pub(super) struct Reader<'a> {
     path: PathBuf,
-    input: Box<dyn Read>,
+    input: Box<dyn Read + 'a>,
     header: Header,
     /// The positions in the header of the tensors that no section has claimed.
     unclaimed: HashMap<String, usize>,
@@ -46,16 +49,27 @@ pub(super) struct Claim {
 /// with their bytes.
 pub(super) type Destination<'a> = (&'a Claim, &'a mut [f32]);
 
-impl Reader {
-    /// Reads and checks the header.
+impl<'a> Reader<'a> {
+    /// Reads and checks the header of a file.
     pub(super) fn open(path: &Path) -> Result<Self> {
+        let (file, size) = open_file(path)?;
+        Self::new(file, size, path)
+    }
+
+    /// Reads and checks the header of a stream, whose length is not known.
+    pub(super) fn from_stream(input: impl Read + 'a) -> Result<Self> {
+        Self::new(input, u64::MAX, Path::new(STREAM))
+    }
+
+    /// Refuses a header that describes more data than `size` bytes of `input` can hold.
+    fn new(mut input: impl Read + 'a, size: u64, path: &Path) -> Result<Self> {
         require_little_endian(path)?;
         let failed = |source| read_error(path, source);
-        let (mut file, size) = open_file(path)?;
-        let compressed = read_up_to(&mut file, 4).map_err(failed)? == MAGIC;
-        file.rewind().map_err(failed)?;
-        let mut input = Coding::new(compressed, path)?.reader(file).map_err(failed)?;
-        // A stream does not tell its length, but it cannot expand by more than this.
+        let magic = read_up_to(&mut input, 4).map_err(failed)?;
+        let compressed = magic == MAGIC;
+        let input = Cursor::new(magic).chain(input);
+        let mut input = Coding::new(compressed, path)?.reader(input).map_err(failed)?;
+        // Compressed data does not tell its length, but it cannot expand by more than this.
         let most = size.saturating_mul(if compressed { MAX_RATIO } else { 1 });
 
         let start = read_up_to(&mut input, 8).map_err(failed)?;

@@ -1,6 +1,7 @@
 //! The `Checkpoint` value: named sections, saved and loaded as one file.
 
 use std::collections::BTreeMap;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use super::embedding::{self, LoadingEmbedding};
@@ -135,7 +136,33 @@ impl<'a> Checkpoint<'a> {
         self.writer().write(path.as_ref())
     }
 
+    /// Writes to `output` the bytes that [`save`](Self::save) would put in a plain file, and flushes
+    /// it. Each embedding table is copied first, since the checksum goes ahead of the data.
+    ///
+    /// ```
+    /// use paceline::checkpoint::Checkpoint;
+    /// use paceline::params::Store;
+    ///
+    /// let store = Store::builder().tensor("w", [1], [1.0]).build()?;
+    /// let mut bytes = Vec::new();
+    /// Checkpoint::new().store(&store).write_to(&mut bytes)?;
+    ///
+    /// let copy = Checkpoint::read_from(&bytes[..])?.take_store()?.build()?;
+    /// assert_eq!(copy.snapshot().get("w")?, [1.0]);
+    /// # Ok::<(), paceline::Error>(())
+    /// ```
+    pub fn write_to(&self, output: impl Write) -> Result<()> {
+        let copies = self.embeddings.iter().map(|(name, it)| Ok((name.clone(), it.deep_copy()?)));
+        let copies = copies.collect::<Result<_>>()?;
+        self.writer_with(&copies).lay_out()?.write_to(output)
+    }
+
     pub(super) fn writer(&self) -> Writer<'_> {
+        self.writer_with(&self.embeddings)
+    }
+
+    /// The contents, with `embeddings` in place of this checkpoint's own.
+    fn writer_with<'w>(&'w self, embeddings: &'w BTreeMap<String, Embedding>) -> Writer<'w> {
         let (mut writer, mut manifest) = (Writer::default(), Manifest::default());
         writer.format = self.format;
         manifest.store = self.store.as_ref().map(|it| store::write(it, &mut writer));
@@ -146,7 +173,7 @@ impl<'a> Checkpoint<'a> {
             let record = model_state::write(name, section.get(), &mut writer);
             manifest.model_states.insert(name.clone(), record);
         }
-        for (name, table) in &self.embeddings {
+        for (name, table) in embeddings {
             manifest.embeddings.insert(name.clone(), embedding::write(name, table, &mut writer));
         }
         for (name, ledger) in &self.ledgers {
@@ -171,6 +198,15 @@ impl<'a> Checkpoint<'a> {
                 Ok(Self { store: Some(model::load_shards(&path)?), ..Self::default() })
             }
         }
+    }
+
+    /// As [`load`](Self::load), for the bytes of one file. It reads `input` to its end, which must be
+    /// the checkpoint's. Errors have `<stream>` for a path.
+    ///
+    /// A stream has no length to check the header against, so memory for the tensors that the header
+    /// describes is reserved before their data arrives.
+    pub fn read_from(input: impl Read) -> Result<Self> {
+        Self::read(Reader::from_stream(input)?)
     }
 
     /// Takes the store out, to be given any new settings and built.
@@ -207,7 +243,7 @@ impl<'a> Checkpoint<'a> {
         std::mem::take(&mut self.metadata)
     }
 
-    pub(super) fn read(mut reader: Reader) -> Result<Self> {
+    pub(super) fn read(mut reader: Reader<'_>) -> Result<Self> {
         let mut metadata = reader.take_metadata();
         let Some(manifest) = metadata.get(manifest::KEY).filter(|_| reader.is_ours()) else {
             return Ok(Self { store: Some(model::read(reader)?), metadata, ..Self::default() });

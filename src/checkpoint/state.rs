@@ -40,7 +40,7 @@ pub(super) fn write<'a>(name: &str, state: &'a State, writer: &mut Writer<'a>) -
 }
 
 impl StateRecord {
-    pub(super) fn claim(&self, reader: &mut Reader, name: &str) -> Result<LoadingColumns> {
+    pub(super) fn claim(&self, reader: &mut Reader<'_>, name: &str) -> Result<LoadingColumns> {
         let optimizer = self.optimizer.decode().map_err(|error| reader.malformed(error))?;
         let packing = Packing { optimizer, len: self.len, weights: WeightFormat::F32 };
         LoadingColumns::new(reader, column_name(name), &[self.len], packing)

@@ -111,7 +111,7 @@ struct LoadingTensor {
 
 impl LoadingStore {
     /// All tensors of a model file. Floats are in the default group, and the rest are frozen.
-    pub(super) fn model(reader: &mut Reader) -> Result<Self> {
+    pub(super) fn model(reader: &mut Reader<'_>) -> Result<Self> {
         let names = reader.names().into_iter();
         let tensors = names.map(|name| LoadingTensor::new(reader, &name.clone(), name));
         Ok(Self { tensors: tensors.collect::<Result<_>>()?, saved: Saved::default() })
@@ -119,7 +119,7 @@ impl LoadingStore {
 
     /// `history` is the value of [`settings::KEY`], if the file has one.
     pub(super) fn new(
-        reader: &mut Reader,
+        reader: &mut Reader<'_>,
         record: StoreRecord,
         history: Option<String>,
     ) -> Result<Self> {
@@ -198,7 +198,7 @@ impl LoadingStore {
 }
 
 impl LoadingTensor {
-    fn new(reader: &mut Reader, stored_as: &str, name: String) -> Result<Self> {
+    fn new(reader: &mut Reader<'_>, stored_as: &str, name: String) -> Result<Self> {
         let claim = reader.claim(stored_as)?;
         let data_type = match TYPES.iter().find(|pair| pair.1 == claim.dtype) {
             Some(&(data_type, _)) => data_type,

@@ -1,7 +1,7 @@
-//! Streams tensors into a safetensors file.
+//! Streams tensors into a safetensors file, or into any stream.
 
 use std::collections::BTreeMap;
-use std::io::{Seek, Write};
+use std::io::{BufWriter, Seek, Write};
 use std::path::Path;
 
 use safetensors::Dtype;
@@ -9,7 +9,7 @@ use safetensors::tensor::TensorInfo;
 
 use super::compress::{Coding, EXTENSION};
 use super::header::{Format, Header};
-use super::reader::{PIECE_BYTES, Reader, require_little_endian};
+use super::reader::{PIECE_BYTES, Reader, STREAM, require_little_endian};
 use super::replace::Replacement;
 use crate::error::{Error, Result};
 
@@ -116,6 +116,26 @@ impl Contents<'_> {
         coding.write_header(&replacement.file, &encode(&self.header)?).map_err(failed)?;
         replacement.sync().map_err(failed)?;
         Ok(replacement)
+    }
+
+    /// Writes the bytes of a plain file to `output`. The header has the data's checksum, and a
+    /// stream cannot go back to it, so each source is read twice and must give the same bytes.
+    pub(super) fn write_to(mut self, output: impl Write) -> Result<()> {
+        let path = Path::new(STREAM);
+        require_little_endian(path)?;
+        let mut checksum = crc32fast::Hasher::new();
+        self.emit(&mut |bytes| {
+            checksum.update(bytes);
+            Ok(())
+        })?;
+        self.header.checksum = Some(checksum.finalize());
+        let header = self.header.encode().map_err(|cause| cause.at(path))?;
+
+        let failed = |source| write_error(path, source);
+        let mut output = BufWriter::with_capacity(64 << 10, output);
+        output.write_all(&header).map_err(failed)?;
+        self.emit(&mut |bytes| output.write_all(bytes).map_err(failed))?;
+        output.flush().map_err(failed)
     }
 
     /// Whether the file at `path` is intact, and holds exactly this. It reads no further than the

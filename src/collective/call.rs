@@ -30,7 +30,7 @@ use super::round::Round;
 use super::shared::Shared;
 use super::tally::Place;
 use super::wire::{Stop, Wire};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::sync::Ordering::Relaxed;
 
 const OPEN: Place = Place { index: 0, tells: false };
@@ -39,6 +39,12 @@ const COMMIT: Place = Place { index: 1, tells: true };
 /// The value of `Desk::waiting` that is no `Caller::mark`. Every access is relaxed, since no
 /// outcome depends on it.
 const BUSY: u64 = 0;
+
+/// How an attempt ended that every member saw through. All of them get the same.
+enum Verdict {
+    Completed,
+    Refused(CollectiveError),
+}
 
 /// A member's side of its collectives.
 pub(super) struct Caller<T> {
@@ -104,7 +110,8 @@ impl<T> Caller<T> {
                 false => self.attempt(shared, operation, values, &mut patience),
             };
             let cause = match attempt {
-                Ok(verdict) => return verdict.map_err(Error::from),
+                Ok(Verdict::Completed) => return Ok(()),
+                Ok(Verdict::Refused(cause)) => return Err(cause.into()),
                 Err(Stop::Halt(Halt::Sealed)) => None,
                 Err(Stop::Halt(Halt::Late(ranks))) => {
                     let at = Operation::describe((operation.pack(), values.len() as u64));
@@ -131,7 +138,7 @@ impl<T> Caller<T> {
         operation: Operation,
         values: &mut [f32],
         patience: &mut Patience,
-    ) -> Result<Result<(), CollectiveError>, Stop> {
+    ) -> Result<Verdict, Stop> {
         let (me, turn) = (self.cursor.position, self.openings % 2);
         let Roster { notices, plan, .. } = &self.cursor.epoch.value;
         notices[me][turn].post((operation.pack(), values.len() as u64));
@@ -149,7 +156,7 @@ impl<T> Caller<T> {
         let verdict = match judge(&self.cursor, turn, operation) {
             Ok(_) if direct => {
                 self.direct.finish(&wire, values, divisor);
-                return Ok(Ok(()));
+                return Ok(Verdict::Completed);
             }
             Ok((plan, source)) => {
                 let route = plan.route(values.len(), source);
@@ -159,17 +166,17 @@ impl<T> Caller<T> {
                 let missing = self.missing();
                 let exchange = Exchange { wire, route, source, divisor };
                 exchange.run(&mut self.workspace, values, patience, show, missing)?;
-                Ok(())
+                Verdict::Completed
             }
             Err(cause) => {
                 // Offers for a direct all-reduce. No more can come before the commit.
                 wire.epoch.value.empty_inbox(me);
-                Err(cause)
+                Verdict::Refused(cause)
             }
         };
 
         self.meet(shared, COMMIT, patience)?;
-        if verdict.is_ok() && operation != Operation::Broadcast(self.rank) {
+        if matches!(verdict, Verdict::Completed) && operation != Operation::Broadcast(self.rank) {
             self.workspace.deliver(me, values);
         }
         Ok(verdict)

@@ -38,9 +38,3 @@ impl fmt::Display for ClusterError {
 }
 
 impl std::error::Error for ClusterError {}
-
-impl From<ClusterError> for super::Error {
-    fn from(cause: ClusterError) -> Self {
-        Self::Cluster(cause)
-    }
-}

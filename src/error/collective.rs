@@ -146,9 +146,3 @@ impl fmt::Display for CollectiveError {
 }
 
 impl std::error::Error for CollectiveError {}
-
-impl From<CollectiveError> for super::Error {
-    fn from(cause: CollectiveError) -> Self {
-        Self::Collective(cause)
-    }
-}

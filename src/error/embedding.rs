@@ -65,9 +65,3 @@ impl fmt::Display for EmbeddingError {
 }
 
 impl std::error::Error for EmbeddingError {}
-
-impl From<EmbeddingError> for super::Error {
-    fn from(cause: EmbeddingError) -> Self {
-        Self::Embedding(cause)
-    }
-}

@@ -129,9 +129,3 @@ fn causes(f: &mut fmt::Formatter<'_>, first: &str, last: &str) -> fmt::Result {
 }
 
 impl std::error::Error for PodError {}
-
-impl From<PodError> for super::Error {
-    fn from(cause: PodError) -> Self {
-        Self::Pod(cause)
-    }
-}

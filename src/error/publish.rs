@@ -60,10 +60,6 @@ impl PublishError {
     pub(crate) fn damaged(detail: impl ToString) -> Self {
         Self::Damaged { detail: detail.to_string() }
     }
-
-    pub(crate) fn at(self, segment: &std::path::Path) -> super::Error {
-        super::Error::Publish { segment: segment.into(), cause: self }
-    }
 }
 
 impl fmt::Display for PublishError {

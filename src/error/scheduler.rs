@@ -97,9 +97,3 @@ impl fmt::Display for Misfit {
 }
 
 impl std::error::Error for SchedulerError {}
-
-impl From<SchedulerError> for super::Error {
-    fn from(cause: SchedulerError) -> Self {
-        Self::Scheduler(cause)
-    }
-}

@@ -59,9 +59,3 @@ impl fmt::Display for ShardsError {
 }
 
 impl std::error::Error for ShardsError {}
-
-impl From<ShardsError> for super::Error {
-    fn from(cause: ShardsError) -> Self {
-        Self::Shards(cause)
-    }
-}

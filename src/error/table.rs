@@ -68,9 +68,3 @@ impl fmt::Display for TableError {
 }
 
 impl std::error::Error for TableError {}
-
-impl From<TableError> for super::Error {
-    fn from(cause: TableError) -> Self {
-        Self::Table(cause)
-    }
-}

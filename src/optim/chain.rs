@@ -9,13 +9,13 @@
 
 use super::format::MomentFormat;
 use super::formula::Formula;
-use super::gradient::{CHUNK, Gradient, STAGED, Squares, Term, all_finite};
+use super::gradient::{CHUNK, Gradient, STAGED, Squares, Term};
 use super::optimizer::{Optimizer, Rule};
 use super::place::Places;
 use super::recipe::{Mode, Recipe, Update};
 use super::rewrite::Rewrite;
 use super::step::{Step, total};
-use crate::simd::{Isa, Kernel, MAX_LANES, Values, WritePrefetch, dispatch};
+use crate::simd::{Isa, Kernel, MAX_LANES, Values, WritePrefetch, all_finite, dispatch};
 use crate::sync::Pass;
 
 impl Optimizer {

@@ -10,10 +10,9 @@ use super::arithmetic::Arithmetic;
 use super::encoding::{self, Code, Dither, SCALED};
 use super::format::{MomentFormat, WeightFormat};
 use super::formula::Kind;
-use super::gradient::Finite;
 use super::place::{Place, Places};
 use super::recipe::{Mode, Recipe, Update};
-use crate::simd::{Doubled, Float, Isa, Kernel, Lanes, Values, prefetch};
+use crate::simd::{Doubled, Float, Isa, Kernel, Lanes, Values, all_finite_on, prefetch};
 
 /// Blocks in a round. With two, the scales of one are worked out while the other computes.
 const BLOCKS: usize = 2;
@@ -199,7 +198,8 @@ impl CompactSpan<'_, '_> {
                 }
                 if mode != Mode::InPlace {
                     // A mean that is not finite makes its weight so too.
-                    finite &= isa.call(Finite(cast_slice(w))) & isa.call(Finite(&new.moments[1].0));
+                    finite &=
+                        all_finite_on(isa, cast_slice(w)) & all_finite_on(isa, &new.moments[1].0);
                 }
             }
         }

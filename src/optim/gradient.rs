@@ -299,22 +299,3 @@ fn wide_squares(block: &[impl Float]) -> f64 {
     }
     columns.iter().sum()
 }
-
-/// Whether no value is a NaN or an infinity.
-pub(crate) fn all_finite(values: &[f32]) -> bool {
-    dispatch(Finite(values))
-}
-
-/// [`all_finite`], for a kernel to call.
-pub(super) struct Finite<'a>(pub(super) &'a [f32]);
-
-impl Kernel for Finite<'_> {
-    type Output = bool;
-
-    #[inline(always)]
-    fn run<I: Isa>(self, _: I) -> bool {
-        // No early exit, so that it vectorises.
-        let largest = self.0.iter().fold(0, |most, value| value.abs().to_bits().max(most));
-        largest < f32::INFINITY.to_bits()
-    }
-}

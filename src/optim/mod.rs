@@ -56,7 +56,7 @@ pub use step::Step;
 pub(crate) use chain::Follower;
 pub(crate) use clip::check_scale;
 pub(crate) use column::Role;
-pub(crate) use gradient::{Gradient, Term, all_finite, block_squares};
+pub(crate) use gradient::{Gradient, Term, block_squares};
 pub(crate) use optimizer::{Rule, check_rate};
 pub(crate) use packed::Packing;
 pub(crate) use rewrite::{Refusal, Rewrite};

@@ -7,11 +7,11 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::column::MOMENTS;
 use super::encoding::{self, Dither, SCALED, decode, encode};
 use super::format::{MomentFormat, WeightFormat};
-use super::gradient::{Finite, STAGED};
+use super::gradient::STAGED;
 use super::pipeline::{IN_PLACE, Span};
 use super::place::{Formats, Place, Places};
 use super::recipe::{Mode, Recipe, Update};
-use crate::simd::{Isa, Kernel, Lanes, MAX_LANES, Values, ValuesMut, prefetch};
+use crate::simd::{Isa, Kernel, Lanes, MAX_LANES, Values, ValuesMut, all_finite_on, prefetch};
 
 /// The weights, their moments and their average.
 #[repr(align(64))]
@@ -89,10 +89,10 @@ impl Stage {
         let mut finite = true;
         if mode != Mode::InPlace {
             for place in &places[..=count] {
-                finite &= isa.call(Finite(place.to));
+                finite &= all_finite_on(isa, place.to);
             }
             if averaged {
-                finite &= isa.call(Finite(places[1 + MOMENTS].to));
+                finite &= all_finite_on(isa, places[1 + MOMENTS].to);
             }
         }
         if let Some(copy) = copy {

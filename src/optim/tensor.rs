@@ -96,7 +96,7 @@ impl TensorState {
         for ((values, kind), (column, _)) in moments.iter().zip(kinds).zip(self.packing.columns()) {
             let what = || describe(&format!("moment {:?}", column.name()), label);
             require_len(values.len(), self.packing.len, what)?;
-            if !super::all_finite(values) {
+            if !crate::simd::all_finite(values) {
                 return Err(Error::NonFinite { what: what() });
             }
             if let Some(negative) = values.iter().find(|&&value| kind.is_square && value < 0.0) {

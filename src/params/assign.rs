@@ -4,7 +4,7 @@ use super::layout::{DataType, TensorInfo, TensorKey};
 use super::push::{Edit, Push};
 use super::root::{Progress, Root, Value};
 use crate::error::{Error, Result, require_len};
-use crate::optim::all_finite;
+use crate::simd::all_finite;
 use crate::sync::Arc;
 
 impl<'a> Push<'a> {

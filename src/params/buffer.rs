@@ -5,7 +5,7 @@ use std::sync::Arc as Shared;
 
 use crate::simd::Buffer;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{Arc, AtomicCell, LOOM, Statistic};
+use crate::sync::{Arc, InlineSpares, LOOM, Statistic};
 
 /// The most spare buffers of one kind for one tensor. They fill only if that many were in use.
 pub(super) const SPARES: usize = if LOOM { 1 } else { 3 };
@@ -49,13 +49,4 @@ impl Drop for Held {
 }
 
 /// Unshared buffers of one size.
-#[derive(Default)]
-pub(super) struct Spares(pub(super) [AtomicCell<Option<Arc<Held>>>; SPARES]);
-
-const _: () = assert!(AtomicCell::<Option<Arc<Held>>>::is_lock_free());
-
-impl std::fmt::Debug for Spares {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Spares")
-    }
-}
+pub(super) type SpareBuffers = InlineSpares<Arc<Held>, SPARES>;

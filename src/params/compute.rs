@@ -22,7 +22,8 @@ use super::wait::Courtesy;
 use super::write::Write;
 use crate::error::{Error, Result};
 use crate::ledger::Ledger;
-use crate::optim::{Gradient, Refusal, Rewrite, Step, Term, all_finite, first_non_finite, total};
+use crate::optim::{Gradient, Refusal, Rewrite, Step, Term, first_non_finite, total};
+use crate::simd::all_finite;
 use crate::sync::{Arc, LOOM, Swap};
 
 /// Above this many values a tensor, holding each by itself costs little beside its pass.

@@ -8,7 +8,8 @@ use super::pool::Pool;
 use super::root::{Progress, Root, Value};
 use super::settings::GroupSettings;
 use crate::error::{Error, Result, require_len};
-use crate::optim::{Optimizer, Packing, all_finite};
+use crate::optim::{Optimizer, Packing};
+use crate::simd::all_finite;
 use crate::sync::Arc;
 
 /// A tensor that is not in a store.

@@ -55,9 +55,9 @@ mod snapshot;
 mod stage;
 mod stats;
 mod store;
+mod tensor_map;
 #[cfg(all(test, not(paceline_loom)))]
 mod tests;
-mod tree;
 mod wait;
 mod worker;
 mod write;

@@ -11,7 +11,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc as Shared;
 
-use super::buffer::{Held, SPARES, Spares};
+use super::buffer::{Held, SPARES, SpareBuffers};
 use super::root::{Root, Slot, Weights};
 use crate::error::Result;
 use crate::simd::Buffer;
@@ -39,7 +39,7 @@ pub(super) struct Pool {
     /// About how many values are retired. It spares most writes a look at the list.
     retired_count: Statistic,
     /// A buffer for each copy of a gradient.
-    pub(super) copies: [Spares; COPIES],
+    pub(super) copies: [SpareBuffers; COPIES],
     /// Bytes in all buffers of this store, and in its spares. The second can dip below zero, while
     /// a buffer that one writer has yet to count is taken by another.
     held: Shared<Statistic>,
@@ -97,7 +97,7 @@ impl Visit<'_> {
     pub(super) fn fill<'b>(
         &mut self,
         buffer: &'b mut Option<Arc<Held>>,
-        spares: &Spares,
+        spares: &SpareBuffers,
         len: usize,
     ) -> Result<&'b mut [f32]> {
         let filled = match buffer.take().or_else(|| self.take_spare(spares)) {
@@ -109,32 +109,31 @@ impl Visit<'_> {
     }
 
     #[inline]
-    fn take_spare(&mut self, spares: &Spares) -> Option<Arc<Held>> {
-        let buffer = spares.0.iter().find_map(|slot| slot.swap(None))?;
+    fn take_spare(&mut self, spares: &SpareBuffers) -> Option<Arc<Held>> {
+        let buffer = spares.take()?;
         self.added = self.added.wrapping_sub(buffer.bytes() as u64);
         Some(buffer)
     }
 
     /// Keeps `buffer` for reuse, if it is unshared and there is room.
     #[inline]
-    pub(super) fn give(&mut self, spares: &Spares, buffer: Arc<Held>) {
+    pub(super) fn give(&mut self, spares: &SpareBuffers, buffer: Arc<Held>) {
         // Nobody can raise a count of one but its owner.
         if Arc::strong_count(&buffer) == 1 {
             self.added = self.added.wrapping_add(buffer.bytes() as u64);
-            let displaced =
-                spares.0.iter().try_fold(buffer, |buffer, slot| slot.swap(Some(buffer)));
+            let displaced = spares.give(buffer);
             self.added = self.added.wrapping_sub(displaced.map_or(0, |it| it.bytes() as u64));
         }
     }
 
     /// A buffer of `len` values with any contents, from `spares` if that has one of the length.
-    pub(super) fn take(&mut self, spares: &Spares, len: usize) -> Result<Arc<Held>> {
+    pub(super) fn take(&mut self, spares: &SpareBuffers, len: usize) -> Result<Arc<Held>> {
         let spare = self.take_spare(spares).filter(|spare| spare.len() == len);
         spare.map_or_else(|| self.pool.zeroed(len), Ok)
     }
 
     /// Makes sure of a spare of `len` values, with its pages mapped. It does without if memory is short.
-    pub(super) fn reserve(&mut self, spares: &Spares, len: usize) {
+    pub(super) fn reserve(&mut self, spares: &SpareBuffers, len: usize) {
         let pool = self.pool;
         let fresh = || {
             let mut fresh = pool.zeroed(len).ok()?;

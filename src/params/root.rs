@@ -2,12 +2,12 @@
 
 use std::sync::Arc as Shared;
 
-use super::buffer::{Held, Spares};
+use super::buffer::{Held, SpareBuffers};
 use super::claim::Claim;
 use super::history::History;
 use super::layout::Layout;
 use super::settings::Settings;
-use super::tree::Tree;
+use super::tensor_map::TensorMap;
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::optim::{Optimizer, check_rate};
@@ -18,7 +18,7 @@ use crate::sync::{Arc, AtomicU64};
 pub(super) struct Root {
     /// What a snapshot pins. No two roots share one, so that its count tells when readers are done.
     pub(super) weights: Arc<Weights>,
-    pub(super) progress: Tree<Progress>,
+    pub(super) progress: TensorMap<Progress>,
     pub(super) model: Shared<Model>,
     /// The pushes that have stepped any tensor.
     pub(super) global_step: u64,
@@ -48,7 +48,7 @@ pub(super) struct Weights {
     pub(super) version: u64,
     pub(super) incarnation: u64,
     pub(super) layout: Shared<Layout>,
-    pub(super) values: Tree<Value>,
+    pub(super) values: TensorMap<Value>,
     pub(super) ledger: Ledger,
 }
 
@@ -87,9 +87,9 @@ pub(super) struct Model {
 #[derive(Debug, Default)]
 pub(super) struct Slot {
     pub(super) claim: Claim,
-    pub(super) weights: Spares,
-    pub(super) averages: Spares,
-    pub(super) moments: Spares,
+    pub(super) weights: SpareBuffers,
+    pub(super) averages: SpareBuffers,
+    pub(super) moments: SpareBuffers,
 }
 
 impl Root {

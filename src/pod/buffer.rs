@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use super::extras::Extras;
 use crate::error::{Error, Result};
 use crate::params::{Gradients, Snapshot, TensorId};
-use crate::simd::{Isa, Kernel, dispatch};
-use crate::sync::AtomicCell;
+use crate::simd::largest_magnitude;
 
 /// All that one commit carries.
 pub(super) struct Buffer {
@@ -66,7 +65,7 @@ impl Buffer {
         self.check_extras()?;
         let mut peak = 0;
         for (id, values) in self.covered() {
-            peak = peak.max(dispatch(Peak(values)));
+            peak = peak.max(largest_magnitude(values));
             if peak >= f32::INFINITY.to_bits() {
                 let name = snapshot.info(id).map_or("a new tensor", |tensor| tensor.name());
                 return Err(Error::NonFinite { what: format!("gradient for {name:?}") });
@@ -88,17 +87,6 @@ impl Buffer {
     }
 }
 
-struct Peak<'a>(&'a [f32]);
-
-impl Kernel for Peak<'_> {
-    type Output = u32;
-
-    #[inline(always)]
-    fn run<I: Isa>(self, _: I) -> u32 {
-        self.0.iter().map(|value| value.abs().to_bits()).fold(0, u32::max)
-    }
-}
-
 /// A worker's own spare buffers: one for a batch, and one for the mean that it accumulates.
 #[derive(Default)]
 pub(super) struct Own([Option<Box<Buffer>>; 2]);
@@ -113,22 +101,5 @@ impl Own {
     pub(super) fn give(&mut self, buffer: Box<Buffer>) {
         let at = usize::from(self.0[0].is_some());
         self.0[at] = Some(buffer);
-    }
-}
-
-/// Buffers that steps have finished with.
-pub(super) struct Spares(Box<[AtomicCell<Option<Box<Buffer>>>]>);
-
-impl Spares {
-    pub(super) fn new(capacity: usize) -> Self {
-        Self((0..capacity).map(|_| AtomicCell::default()).collect())
-    }
-
-    pub(super) fn take(&self) -> Option<Box<Buffer>> {
-        self.0.iter().find_map(|cell| cell.swap(None))
-    }
-
-    pub(super) fn give(&self, buffer: Box<Buffer>) {
-        self.0.iter().try_fold(buffer, |buffer, cell| cell.swap(Some(buffer)));
     }
 }

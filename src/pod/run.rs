@@ -21,6 +21,13 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// A thread, and whether it has come out of the caller's closure.
 struct Thread(thread::JoinHandle<()>, Arc<AtomicBool>);
 
+/// What ends a wait of [`Pod::run`].
+enum Action {
+    /// Start a thread for each of these ranks.
+    Start(Vec<usize>),
+    Return,
+}
+
 impl Pod {
     /// Calls `work` on a thread for each worker whose rank is free, and again for each restart and
     /// spare. It returns when they have all ended, after a [shutdown](Self::shutdown) if the run is
@@ -41,11 +48,16 @@ impl Pod {
                 self.stop();
                 break Err(error);
             }
-            let next = || self.next_ranks(&shared.control.crew.load(), run);
-            let wait = || shared.control.changed.wait(Deadline::after(LOOK_EVERY), next);
-            ranks = std::iter::repeat_with(wait).flatten().next().unwrap_or_default();
-            if ranks.is_empty() {
-                break Ok(());
+            let poll = || self.next_action(&shared.control.crew.load(), run);
+            let action = loop {
+                if let Some(action) = shared.control.changed.wait(Deadline::after(LOOK_EVERY), poll)
+                {
+                    break action;
+                }
+            };
+            match action {
+                Action::Start(vacancies) => ranks = vacancies,
+                Action::Return => break Ok(()),
             }
         };
         // Relaxed: the crew, which a worker leaves after setting it, orders it.
@@ -57,15 +69,15 @@ impl Pod {
         started.and(shared.control.check()).and(ended)
     }
 
-    /// The ranks to start next, none once the call is over, or `None` to go on waiting.
-    fn next_ranks(&self, crew: &Crew, run: u64) -> Option<Vec<usize>> {
+    /// What the call numbered `run` should do next, unless it should go on waiting.
+    fn next_action(&self, crew: &Crew, run: u64) -> Option<Action> {
         let goes_on = self.shared.goes_on() && crew.error.is_none();
         if goes_on && !crew.vacancies.is_empty() {
-            return Some(crew.vacancies.keys().copied().collect());
+            return Some(Action::Start(crew.vacancies.keys().copied().collect()));
         }
         let working = crew.present().any(|member| member.run == run);
         let may_recover = goes_on && crew.deserted.is_some();
-        (!working && !may_recover).then(Vec::new)
+        (!working && !may_recover).then_some(Action::Return)
     }
 
     fn start(

@@ -4,11 +4,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::buffer::{Buffer, Spares};
+use super::buffer::Buffer;
 use crate::clock::Time;
 use crate::params::Snapshot;
 use crate::shards::{Limit, Plan, Row};
-use crate::sync::unique;
+use crate::sync::{Spares, unique};
 
 /// A worker's claim on a slot, or on closing the step. It is advice: it only saves work.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +29,7 @@ impl Hold {
 pub(super) struct Offer {
     /// Taken only by the drop.
     pub(super) buffer: Option<Box<Buffer>>,
-    pub(super) spares: Arc<Spares>,
+    pub(super) spares: Arc<Spares<Box<Buffer>>>,
     pub(super) peak: u32,
     /// Who is credited with it.
     pub(super) row: Arc<Row>,

@@ -9,18 +9,19 @@
 
 use std::sync::Arc;
 
-use super::buffer::Spares;
+use super::buffer::Buffer;
 use super::state::RunState;
 use super::step::{Hold, Shape, Step};
 use crate::clock::Time;
 use crate::params::{self, Snapshot};
-use crate::sync::{self, Swap};
+use crate::sync::{self, Spares, Swap};
 
 pub(super) struct Steps {
     pub(super) current: Swap<Step>,
     pub(super) shape: Shape,
     state: Arc<RunState>,
-    pub(super) spares: Arc<Spares>,
+    /// Buffers that steps have finished with.
+    pub(super) spares: Arc<Spares<Box<Buffer>>>,
 }
 
 impl Steps {

@@ -26,6 +26,16 @@ pub(super) struct Turn<'a> {
     pub(super) reader: &'a mut params::Worker,
 }
 
+/// What came of filling a slot.
+enum Fill {
+    /// The step, with the slot in it.
+    Accepted(sync::Arc<Step>),
+    /// Another worker has filled the slot, or the batch is done.
+    Duplicate,
+    /// The step is full or over without the batch.
+    TooLate,
+}
+
 impl Turn<'_> {
     /// Claims a slot. On the way it closes a full step whose closer has stalled or gone.
     pub(super) fn take(&mut self, now: Time) -> Result<Taken> {
@@ -74,8 +84,9 @@ impl Turn<'_> {
         };
         let skipped = matches!(slot, Slot::Skipped);
         let step = match self.fill(&claim, id, slot, now) {
-            Ok(step) => step,
-            Err(commit) => return Ok(commit),
+            Fill::Accepted(step) => step,
+            Fill::Duplicate => return Ok(Commit::Duplicate),
+            Fill::TooLate => return Ok(Commit::Redo),
         };
         claim.settle();
         let closed = if step.is_full() { self.close(step)? } else { Commit::Held };
@@ -87,26 +98,20 @@ impl Turn<'_> {
         Slot::Offered(Arc::new(Offer { buffer: Some(buffer), spares, peak, row }))
     }
 
-    /// The step with `slot` in it, or why it is not wanted.
-    fn fill(
-        &self,
-        claim: &Claim,
-        id: u64,
-        slot: Slot,
-        now: Time,
-    ) -> Result<sync::Arc<Step>, Commit> {
+    /// Puts `slot` into the current step, if that is still step `id` and wants the batch.
+    fn fill(&self, claim: &Claim, id: u64, slot: Slot, now: Time) -> Fill {
         loop {
             let step = self.steps.current.load_full();
             if step.id != id || step.is_full() || step.has_filled(claim.number) {
                 let key = self.shared.dealer.plan.key(claim.number);
                 let done = self.shared.state.store.snapshot().ledger().contains(key);
                 let beaten = done || step.has_filled(claim.number);
-                return Err(if beaten { Commit::Duplicate } else { Commit::Redo });
+                return if beaten { Fill::Duplicate } else { Fill::TooLate };
             }
             let mut next = step.with(claim.number, slot.clone());
             next.closer = next.is_full().then(|| self.hold(now));
             if let Some(step) = self.steps.replace(&step, next) {
-                return Ok(step);
+                return Fill::Accepted(step);
             }
         }
     }

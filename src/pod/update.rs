@@ -6,9 +6,8 @@ use super::buffer::Buffer;
 use super::extras::{Assignment, Extras, try_copy};
 use super::state::RunState;
 use crate::error::{Error, Result, require_len};
-use crate::optim::all_finite;
 use crate::params::{Bags, DataType, Snapshot, TensorInfo, TensorKey};
-use crate::simd::{self, Values};
+use crate::simd::{self, Values, all_finite};
 
 /// What a [lease](super::Lease::split) will commit. All of it counts once, or none of it does.
 ///

@@ -32,6 +32,7 @@ mod order;
 mod plan;
 mod progress;
 mod row;
+mod take;
 mod worker;
 
 pub use crate::error::shards::ShardsError;

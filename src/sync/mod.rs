@@ -10,6 +10,7 @@ mod backend;
 mod background;
 mod fork;
 mod signal;
+mod spares;
 mod threads;
 
 pub(crate) use average::Average;
@@ -18,6 +19,7 @@ pub use background::Background;
 pub(crate) use crossbeam::utils::CachePadded;
 pub(crate) use fork::{CloseOnFork, ForkGuard, Process};
 pub use signal::{Deadline, Signal};
+pub(crate) use spares::{InlineSpares, Spares};
 pub(crate) use std::sync::atomic::Ordering;
 pub use threads::{Pass, Threads};
 

@@ -33,7 +33,6 @@ mod roster;
 mod row;
 mod series;
 mod storage;
-mod tree;
 mod value;
 
 use std::fmt;

@@ -5,7 +5,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use super::tree::Tree;
+use crate::sync::Arc;
+use crate::trie::Trie;
 
 /// The mean number of names in a bucket, above which one is split.
 const LOAD: usize = 64;
@@ -19,14 +20,14 @@ struct Name {
 #[derive(Clone)]
 pub(super) struct Names {
     hasher: RandomState,
-    buckets: Tree<Vec<Name>>,
+    buckets: Trie<Arc<Vec<Name>>>,
     bucket_count: usize,
     len: usize,
 }
 
 impl Names {
     pub(super) fn new() -> Self {
-        Self { hasher: RandomState::new(), buckets: Tree::new(), bucket_count: 1, len: 0 }
+        Self { hasher: RandomState::new(), buckets: Trie::new(), bucket_count: 1, len: 0 }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -43,7 +44,8 @@ impl Names {
     pub(super) fn with(&self, name: &str, row: usize) -> Self {
         let name = Name { hash: self.hash(name), row: row as u32 };
         let home = self.home(name.hash);
-        let buckets = self.buckets.with(home, Some([self.bucket(home), &[name]].concat()));
+        let buckets =
+            self.buckets.with(home, Some(Arc::new([self.bucket(home), &[name]].concat())));
         let mut next = Self { buckets, len: self.len + 1, ..self.clone() };
         if next.len > next.bucket_count * LOAD {
             next.split();
@@ -54,7 +56,8 @@ impl Names {
     pub(super) fn without(&self, name: &str, row: usize) -> Self {
         let home = self.home(self.hash(name));
         let rest = self.bucket(home).iter().filter(|it| it.row as usize != row).copied().collect();
-        Self { buckets: self.buckets.with(home, Some(rest)), len: self.len - 1, ..self.clone() }
+        let buckets = self.buckets.with(home, Some(Arc::new(rest)));
+        Self { buckets, len: self.len - 1, ..self.clone() }
     }
 
     fn split(&mut self) {
@@ -62,7 +65,7 @@ impl Names {
         let old = new - (1 << new.ilog2());
         self.bucket_count += 1;
         let (stay, go) = self.bucket(old).iter().partition(|it| self.home(it.hash) == old);
-        self.buckets = self.buckets.with(old, Some(stay)).with(new, Some(go));
+        self.buckets = self.buckets.with(old, Some(Arc::new(stay))).with(new, Some(Arc::new(go)));
     }
 
     fn hash(&self, name: &str) -> u32 {
@@ -77,6 +80,6 @@ impl Names {
     }
 
     fn bucket(&self, index: usize) -> &[Name] {
-        self.buckets.get(index).map_or(&[], Vec::as_slice)
+        self.buckets.get(index).map_or(&[], |names| names)
     }
 }

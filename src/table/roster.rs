@@ -7,12 +7,12 @@ use super::names::Names;
 use super::pages::BLOCK;
 use super::series::Selection;
 use super::storage::{Cell, Cells};
-use super::tree::Tree;
 use crate::sync::{Arc, LOOM};
+use crate::trie::Trie;
 
 /// The mask of a block with no gap.
 const FULL: u64 = u64::MAX >> (64 - BLOCK);
-/// The masks in one leaf of their tree.
+/// The masks in one item of their trie.
 const MASKS: usize = if LOOM { 2 } else { 64 };
 
 /// The members among `BLOCK` neighbouring slots.
@@ -21,10 +21,10 @@ type Block<D> = [Option<Row<D>>; BLOCK];
 /// The value that a table swaps.
 pub(super) struct Members<D> {
     table: u64,
-    blocks: Tree<Block<D>>,
+    blocks: Trie<Arc<Block<D>>>,
     /// For each block, a bit for each member. Apart from the blocks, because a scan needs nothing
     /// else, and would otherwise miss the cache once a block.
-    masks: Tree<[u64; MASKS]>,
+    masks: Trie<Arc<[u64; MASKS]>>,
     /// No block at or after this index has a member.
     end: usize,
     names: Names,
@@ -32,7 +32,7 @@ pub(super) struct Members<D> {
 
 impl<D> Members<D> {
     pub(super) fn new(table: u64) -> Self {
-        Self { table, blocks: Tree::new(), masks: Tree::new(), end: 0, names: Names::new() }
+        Self { table, blocks: Trie::new(), masks: Trie::new(), end: 0, names: Names::new() }
     }
 
     pub(super) fn find(&self, name: &str) -> Option<&Row<D>> {
@@ -54,15 +54,15 @@ impl<D> Members<D> {
 
     fn changed(&self, index: usize, row: Option<Row<D>>, names: Names) -> Self {
         let (at, offset) = (index / BLOCK, index % BLOCK);
-        let mut masks = self.masks.get(at / MASKS).copied().unwrap_or([0; MASKS]);
+        let mut masks = self.masks.get(at / MASKS).map_or([0; MASKS], |masks| **masks);
         let mask = &mut masks[at % MASKS];
         *mask = *mask & !(1 << offset) | u64::from(row.is_some()) << offset;
-        let mut block = self.blocks.get(at).cloned().unwrap_or([const { None }; BLOCK]);
+        let mut block = self.blocks.get(at).map_or([const { None }; BLOCK], |it| Block::clone(it));
         block[offset] = row;
         Self {
             table: self.table,
-            blocks: self.blocks.with(at, (*mask != 0).then_some(block)),
-            masks: self.masks.with(at / MASKS, Some(masks)),
+            blocks: self.blocks.with(at, (*mask != 0).then(|| Arc::new(block))),
+            masks: self.masks.with(at / MASKS, Some(Arc::new(masks))),
             end: self.end.max(at + 1),
             names,
         }
@@ -96,7 +96,9 @@ impl<D> Roster<D> {
 
     /// The rows, in the order in which scans give their values.
     pub fn iter(&self) -> impl Iterator<Item = &Row<D>> {
-        (0..self.0.end).filter_map(|at| self.0.blocks.get(at)).flatten().flatten()
+        (0..self.0.end)
+            .filter_map(|at| self.0.blocks.get(at))
+            .flat_map(|block| block.iter().flatten())
     }
 
     /// The rows at the positions in `selection`, which comes from a series over this roster.
@@ -124,7 +126,8 @@ impl<D> Roster<D> {
     #[inline]
     pub(super) fn masks(&self) -> impl Iterator<Item = (usize, u64)> {
         let (masks, end) = (&self.0.masks, self.0.end);
-        let leaves = (0..end.div_ceil(MASKS)).filter_map(|at| Some((at * MASKS, masks.get(at)?)));
+        let leaves =
+            (0..end.div_ceil(MASKS)).filter_map(|at| Some((at * MASKS, &**masks.get(at)?)));
         let all = leaves.flat_map(move |(first, leaf)| (first..end.min(first + MASKS)).zip(leaf));
         all.filter(|(_, mask)| **mask != 0).map(|(at, mask)| (at * BLOCK, *mask))
     }

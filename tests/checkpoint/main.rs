@@ -15,6 +15,7 @@ mod index;
 mod resume;
 mod sequences;
 mod settings;
+mod streams;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -36,7 +36,7 @@ impl<'w> Replica<'w> {
     /// settings, version and ledger. Collective.
     ///
     /// Only rank 0 calls `first`, so only it needs to see a checkpoint; if that fails, every rank
-    /// gets the error. The copy passes through a file in each rank's temporary folder.
+    /// gets the error. Rank 0 holds the bytes of a checkpoint in memory while it broadcasts them.
     pub fn new<E>(world: &'w World, first: impl FnOnce() -> Result<Store, E>) -> Result<Self>
     where
         E: Into<Box<dyn std::error::Error + Send + Sync>>,

@@ -1,10 +1,8 @@
 //! Copying rank 0's store to every rank, as the bytes of a checkpoint.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io::{self, Cursor, Read, Write};
 
-use paceline::checkpoint;
+use paceline::checkpoint::Checkpoint;
 use paceline::params::{Gradients, Store, StoreBuilder};
 
 use crate::error::{Error, Result};
@@ -22,45 +20,76 @@ pub(crate) fn copy(
     first: impl FnOnce() -> Result<Store, BoxError>,
     adjust: impl FnOnce(StoreBuilder) -> StoreBuilder,
 ) -> Result<(Store, Gradients)> {
-    let opened = || -> Result<_, BoxError> {
-        let folder = tempfile::Builder::new().prefix("paceline-mpi-").tempdir()?;
-        let path = folder.path().join("store.safetensors");
-        let file = if world.rank() == 0 {
-            checkpoint::save(&first()?, &path)?;
-            File::open(&path)?
-        } else {
-            File::create(&path)?
-        };
-        let len = file.metadata()?.len();
-        Ok(((folder, path, file), len))
+    let write = || -> Result<_, BoxError> {
+        let mut bytes = FallibleVec(Vec::new());
+        if world.rank() == 0 {
+            Checkpoint::new().store(&first()?).write_to(&mut bytes)?;
+        }
+        let len = bytes.0.len() as u64;
+        Ok((bytes.0, len))
     };
-    let ((_folder, path, file), len) = agree(world, opened())?;
-    let moved = transfer(world, file, len).map_err(|error| describe(&path, &error));
-    agree(world, moved.map(|()| ((), 0)))?;
-    let built = checkpoint::load(&path).and_then(|builder| adjust(builder).build());
+    let (bytes, len) = agree(world, write())?;
+    let mut stream = Broadcast { world, bytes, len, sent: 0, chunk: Cursor::default() };
+    let loaded = Checkpoint::read_from(&mut stream);
+    stream.finish();
+    let built = loaded.and_then(|mut checkpoint| adjust(checkpoint.take_store()?).build());
     // Nothing that can fail may follow the last agreement.
     let built = built.and_then(|store| store.new_gradients().map(|gradients| (store, gradients)));
     Ok(agree(world, built.map(|both| (both, 0)).map_err(BoxError::from))?.0)
 }
 
-fn describe(path: &Path, error: &io::Error) -> BoxError {
-    format!("cannot pass the store through {}: {error}", path.display()).into()
+/// Bytes in memory. Running out of memory is an error to tell the other ranks, and not an abort.
+struct FallibleVec(Vec<u8>);
+
+impl Write for FallibleVec {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.try_reserve(bytes.len()).or_else(|_| self.0.try_reserve_exact(bytes.len()))?;
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
-/// Copies `len` bytes from rank 0's file to the others'. A rank that fails still takes part.
-fn transfer(world: &World, mut file: File, len: u64) -> io::Result<()> {
-    let (mut buffer, mut result) = (vec![0; len.min(CHUNK as u64) as usize], Ok(()));
-    for start in (0..len).step_by(CHUNK) {
-        let chunk = &mut buffer[..(len - start).min(CHUNK as u64) as usize];
-        if world.rank() == 0 {
-            result = result.and_then(|()| file.read_exact(chunk));
+/// Rank 0's bytes, as a stream on every rank. Reading it is collective, a chunk at a time.
+struct Broadcast<'w> {
+    world: &'w World,
+    /// Empty on the other ranks.
+    bytes: Vec<u8>,
+    len: u64,
+    sent: u64,
+    chunk: Cursor<Vec<u8>>,
+}
+
+impl Broadcast<'_> {
+    fn next_chunk(&mut self) {
+        let (len, chunk) =
+            ((self.len - self.sent).min(CHUNK as u64) as usize, self.chunk.get_mut());
+        chunk.resize(len, 0);
+        if self.world.rank() == 0 {
+            chunk.copy_from_slice(&self.bytes[self.sent as usize..][..len]);
         }
-        world.broadcast(0, chunk);
-        if world.rank() != 0 {
-            result = result.and_then(|()| file.write_all(chunk));
+        self.world.broadcast(0, chunk);
+        self.sent += len as u64;
+        self.chunk.set_position(0);
+    }
+
+    /// Takes part in the broadcasts that are left, as a rank that has failed to read them must.
+    fn finish(mut self) {
+        while self.sent < self.len {
+            self.next_chunk();
         }
     }
-    result
+}
+
+impl Read for Broadcast<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        if self.chunk.position() == self.chunk.get_ref().len() as u64 && self.sent < self.len {
+            self.next_chunk();
+        }
+        self.chunk.read(into)
+    }
 }
 
 /// Gives this rank's value with rank 0's number, or on all ranks the lowest rank's error.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::handle::{Embedding, Inner};
 use super::step;
 use crate::error::{Error, Result, require, require_len};
-use crate::optim::{Optimizer, Sgd, all_finite};
-use crate::simd::{Buffer, InstructionSet};
+use crate::optim::{Optimizer, Sgd};
+use crate::simd::{Buffer, InstructionSet, all_finite};
 use crate::sync::AtomicU64;
 
 /// Sets up an [`Embedding`]. From [`Embedding::builder`].
@@ -81,6 +81,14 @@ impl Embedding {
         InstructionSet::active()?;
         require(width > 0, "width", width, "at least 1")?;
         step::check(optimizer)
+    }
+
+    /// A table with this one's settings and values, in memory of its own.
+    pub(crate) fn deep_copy(&self) -> Result<Self> {
+        let [weights, accumulators] = self.cells().map(|cells| Buffer::zeroed(cells.len()));
+        let copy = Self::assemble(self.width(), self.optimizer(), weights?, accumulators?)?;
+        copy.copy_from(self);
+        Ok(copy)
     }
 
     /// Turns buffers into a table, with no copy. The settings and the lengths have been checked.

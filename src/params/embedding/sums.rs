@@ -8,8 +8,8 @@ use std::cell::Cell;
 use super::Bags;
 use super::step::Step;
 use crate::error::{Error, Result};
-use crate::optim::{all_finite, block_squares};
-use crate::simd::{Isa, Kernel, dispatch};
+use crate::optim::block_squares;
+use crate::simd::{Isa, Kernel, all_finite, dispatch};
 
 /// A thread keeps its working memory for the next push, unless it is more bytes than this.
 const KEPT: usize = 16 << 20;

@@ -1,5 +1,7 @@
 //! The repository keeps the shape that its docs describe.
 
+mod circles;
+
 use std::fs::{read_dir, read_to_string};
 use std::path::{Path, PathBuf};
 
