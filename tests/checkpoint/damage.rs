@@ -155,6 +155,7 @@ fn fuzzed_headers_never_panic() {
     let rounds = std::env::var("FUZZ_ROUNDS").map_or(5000, |rounds| rounds.parse().unwrap());
     let (scratch, mut loaded) = (Scratch::new(), 0);
     let files = ours(&scratch);
+    let (mut stepped, mut pushed) = (0, 0);
     for seed in 0..rounds {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (header, data) = parts(&files[usize::from(seed % 4 == 0)]);
@@ -180,14 +181,16 @@ fn fuzzed_headers_never_panic() {
             checkpoint.save(scratch.path("again")).unwrap();
         }
         if let Ok(mut state) = checkpoint.take_state("s") {
-            let _ = state.step(&mut [0.0; 2], &[1.0; 2]);
+            stepped += u64::from(state.step(&mut [0.0; 2], &[1.0; 2]).is_ok());
         }
         if let Ok(store) = checkpoint.take_store().and_then(|builder| builder.build()) {
-            let _ =
-                store.prepare().gradients(&store.new_gradients().unwrap()).keys([(0, 9)]).commit();
+            let gradients = store.new_gradients().unwrap();
+            pushed +=
+                u64::from(store.prepare().gradients(&gradients).keys([(0, 9)]).commit().is_ok());
         }
     }
     assert!(loaded > rounds / 20 && loaded < rounds * 3 / 4, "{loaded} of {rounds} loaded");
+    assert!(stepped > 0 && pushed > 0, "{stepped} steps and {pushed} pushes");
 }
 
 #[test]

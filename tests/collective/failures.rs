@@ -253,7 +253,16 @@ fn interruptions_midway_give_everyone_the_same_outcome_and_never_a_wrong_sum() {
                 }
                 if rng.bool() {
                     // It may have left already.
-                    let _ = group.evict(3);
+                    let error = group.evict(3).err();
+                    assert!(
+                        matches!(
+                            error,
+                            None | Some(paceline::Error::Collective(
+                                CollectiveError::RankVacant { .. }
+                            ))
+                        ),
+                        "{error:?}"
+                    );
                 }
                 visit.join().unwrap();
             }

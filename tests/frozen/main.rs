@@ -10,5 +10,7 @@ mod harness;
 mod monitor;
 mod params;
 mod pod;
+#[cfg(feature = "publish")]
+mod publish;
 mod scheduler;
 mod table;

@@ -1,10 +1,11 @@
 //! The store, helper threads and embeddings.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-use paceline::optim::{Adagrad, Sgd};
+use paceline::optim::{Adagrad, Adam, MomentFormat, Optimizer, Sgd};
 use paceline::params::{Applier, Bags, Embedding, Snapshot, Store, StoreBuilder};
-use paceline::{Threads, checkpoint};
+use paceline::{Error, Threads, checkpoint};
 
 use crate::harness::{FROZEN, never_held_up};
 
@@ -57,6 +58,23 @@ fn pushes_that_are_combined() {
             round();
         }
     });
+    assert_eq!(store.version(), pushes.into_inner());
+}
+
+#[test]
+fn pushes_with_compact_moments_and_averages() {
+    let optimizer = Optimizer::from(Adam::new(0.1)).with_moment_format(MomentFormat::Bits8);
+    let (ones, pushes) = ([1.0; 300], AtomicU64::new(0));
+    let store = builder(ones.len()).optimizer(optimizer.with_average_decay(0.5)).build().unwrap();
+    let round = || {
+        store.push([("a", &ones)]).unwrap();
+        pushes.fetch_add(1, Relaxed);
+        let snapshot = store.snapshot();
+        let [weights, averages] =
+            [&snapshot, &snapshot.averaged()].map(|it| it.get("a").unwrap()[0]);
+        assert!(weights < 0.0 && averages < 0.0);
+    };
+    never_held_up(|_| &round);
     assert_eq!(store.version(), pushes.into_inner());
 }
 
@@ -125,8 +143,27 @@ fn statistics_captures_and_workers() {
 fn submissions_to_an_applier() {
     let store = builder(1).build().unwrap();
     let applier = Applier::with_capacity(&store, 64).unwrap();
-    let round = || drop(applier.submit(store.new_gradients().unwrap()));
-    never_held_up(|_| &round);
+    let accepted = &[0, 0].map(AtomicU64::new);
+    never_held_up(|thread| {
+        let (store, applier) = (&store, &applier);
+        move || {
+            // The frozen thread submits nonstop, and would otherwise leave the other no room.
+            while thread == FROZEN && applier.in_flight() >= 8 {
+                std::thread::yield_now();
+            }
+            let mut gradients = store.new_gradients().unwrap();
+            gradients.as_mut_slice().fill(1.0);
+            match applier.submit(gradients) {
+                Ok(_) => _ = accepted[thread].fetch_add(1, Relaxed),
+                Err(refused) => assert!(matches!(refused.error, Error::ApplierFull { .. })),
+            }
+        }
+    });
+    applier.flush(Duration::from_secs(60)).unwrap();
+    let accepted = accepted.each_ref().map(|count| count.load(Relaxed));
+    assert!(accepted.iter().all(|&count| count >= 20), "{accepted:?}");
+    assert_eq!(store.version(), accepted[0] + accepted[1]);
+    assert_whole(&store.snapshot());
 }
 
 #[test]

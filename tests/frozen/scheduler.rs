@@ -39,4 +39,5 @@ fn submissions_takes_and_finishes() {
     };
     never_held_up(|_| &round);
     assert!(scheduler.stats().finished > 0 && scheduler.try_take().is_none());
+    assert!(scheduler.stats().cancelled > 0);
 }

@@ -53,7 +53,7 @@ fn a_stalled_version_refused_pushes_and_a_large_gradient() {
             .rule(Rule::above("refused", Metric::RefusedPushes, 1.0).per_second())
             .rule(Rule::above("exploding", Metric::GradNorm, 100.0)),
     );
-    let push = |value: f32| _ = store.push([("w", &[value; 2])]);
+    let push = |value: f32| assert_eq!(store.push([("w", &[value; 2])]).is_ok(), value.is_finite());
     push(1.0);
     assert_eq!(rig.news(), NOTHING);
     (0..2).for_each(|_| push(f32::NAN));

@@ -130,10 +130,15 @@ fn moments_are_stored_to_their_precision_and_none_becomes_infinite() {
         let mut state =
             one_tensor(Sgd::new(0.0).momentum(1.0).moment_format(format), 200, WeightFormat::F32);
         state.set_moments(0, &[[3.0e38; 200]]).unwrap();
+        let mut taken = 0;
         for _ in 0..40 {
-            _ = state.step([(0, Buffers::new(&mut [0.0; 200], &[1e37; 200]))]);
+            match state.step([(0, Buffers::new(&mut [0.0; 200], &[1e37; 200]))]) {
+                Ok(_) => taken += 1,
+                Err(error) => assert!(matches!(error, paceline::Error::Overflow { .. }), "{error}"),
+            }
             assert!(state.moments(0).unwrap()[0].iter().all(|it| (2.9e38..=f32::MAX).contains(it)));
         }
+        assert!(taken > 0, "{format:?}");
     }
 }
 

@@ -60,7 +60,8 @@ fn a_bad_assignment_or_increment_leaves_no_trace() {
 #[test]
 fn increments_that_overlap_lose_no_count() {
     let store = store();
-    let add = || (0..500).for_each(|_| _ = store.prepare().increment([("count", 1)]).commit());
+    let add =
+        || (0..500).for_each(|_| _ = store.prepare().increment([("count", 1)]).commit().unwrap());
     std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(add)));
     assert_eq!(count(&store), 2000);
 }

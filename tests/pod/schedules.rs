@@ -90,8 +90,8 @@ impl Schedule {
             2 => ("join", &|this, pod| this.join(pod, round % 12)),
             3 => ("leave", &|this, _| drop(this.actors.swap_remove(at))),
             4 => ("dropped lease", &|this, _| this.actors[at].lease = None),
-            5 => ("hardware", &|_, pod| _ = pod.fail(rank, FailureKind::Hardware, "")),
-            6 => ("rollback", &|_, pod| _ = pod.fail(rank, FailureKind::Memory, "")),
+            5 => ("hardware", &|_, pod| fail(pod, rank, FailureKind::Hardware)),
+            6 => ("rollback", &|_, pod| fail(pod, rank, FailureKind::Memory)),
             7 => ("save", &|_, pod| _ = pod.save().unwrap()),
             8 => ("crash and resume", &|this, pod| *pod = this.start()),
             _ => ("stop and resume", &|this, pod| {
@@ -140,6 +140,19 @@ fn draw(seed: u64, samples: std::ops::Range<usize>, epochs: usize) -> (Rng, Run,
         if seed.is_multiple_of(2) { Mode::sync(size) } else { others[seed as usize / 2 % 4] };
     println!("seed {seed}: {mode:?}, {run:?}");
     (rng, run, mode)
+}
+
+/// Reports a failure, which is refused only for a worker that has gone already.
+fn fail(pod: &Pod, rank: usize, kind: FailureKind) {
+    let is_active =
+        |it: &paceline::pod::WorkerStats| it.shard.status == paceline::shards::WorkerStatus::Active;
+    let was_active = pod.workers().iter().any(|it| it.shard.rank == rank && is_active(it));
+    let reported = pod.fail(rank, kind, "");
+    if was_active {
+        reported.unwrap();
+    } else if reported.is_err() {
+        assert!(matches!(cause(reported), PodError::UnknownWorker { .. }));
+    }
 }
 
 #[test]

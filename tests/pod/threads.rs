@@ -18,7 +18,15 @@ fn with_panics_and_a_late_joiner_every_sample_counts_once_and_sync_keeps_its_bit
         let joiner = pod.clone();
         let joiner = std::thread::spawn(move || {
             let _ = joiner.store().wait_newer(&joiner.store().snapshot(), SECOND / 10);
-            joiner.join(77).map_or(Ok(()), |mut worker| RUN.train(&mut worker)).unwrap_or_default();
+            // It may come too late, or be training when the run ends. Nothing else may stop it.
+            let trained = joiner.join(77).map_err(Into::into).and_then(|mut it| RUN.train(&mut it));
+            if let Err(error) = trained {
+                let shut_down = matches!(
+                    error.downcast_ref(),
+                    Some(paceline::Error::Pod(paceline::pod::PodError::ShutDown))
+                );
+                assert!(shut_down, "{error}");
+            }
         });
         let result = pod.run(move |worker| {
             while let Some(mut lease) = worker.take()? {

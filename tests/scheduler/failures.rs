@@ -76,7 +76,7 @@ fn the_job_of_a_lost_device_goes_to_another_once() {
         let hung = scheduler.try_take_on(&lost).unwrap();
         match loss {
             0 => assert!(fleet.remove("0")),
-            1 => drop(fleet.register("0", DeviceSpec::new().weight(0.0))),
+            1 => drop(fleet.register("0", DeviceSpec::new().weight(0.0)).unwrap()),
             2 => lost.set_status(DeviceStatus::Error).unwrap(),
             3 => lost.set_status(DeviceStatus::Offline).unwrap(),
             _ => {
@@ -147,7 +147,7 @@ fn a_job_fails_once_the_device_that_it_requires_is_gone_for_good() {
         let _hung = scheduler.try_take().unwrap();
         match loss {
             0 => assert!(fleet.remove("0")),
-            1 => drop(fleet.register("0", DeviceSpec::new())),
+            1 => drop(fleet.register("0", DeviceSpec::new()).unwrap()),
             2 => _ = cluster.remove("node"),
             _ => assert!(node.fail().is_ok()),
         }

@@ -63,7 +63,7 @@ fn every_job_ends_once_among_takers_cancels_and_losses() {
         let submit = |number| {
             let ticket = scheduler.submit(Job::new(Default::default())).unwrap();
             match number % 10 {
-                0 => drop(fleet.register("0", spec())),
+                0 => drop(fleet.register("0", spec()).unwrap()),
                 1 => _ = ticket.cancel(),
                 2 => _ = ticket.wait(ms(60_000)).unwrap(),
                 _ => {}
