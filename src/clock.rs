@@ -65,10 +65,10 @@ pub(crate) fn nanos(duration: Duration) -> u64 {
 
 /// A source of [`Time`]: the system's monotonic clock (the default), or a [`ManualClock`].
 #[derive(Clone, Debug)]
-pub struct Clock(Source);
+pub struct Clock(TimeSource);
 
 #[derive(Clone, Debug)]
-enum Source {
+enum TimeSource {
     System { origin: u64 },
     Manual(ManualClock),
 }
@@ -77,16 +77,16 @@ impl Clock {
     /// The system's monotonic clock.
     pub fn system() -> Self {
         static ORIGIN: OnceLock<u64> = OnceLock::new();
-        Self(Source::System { origin: *ORIGIN.get_or_init(monotonic_nanos) })
+        Self(TimeSource::System { origin: *ORIGIN.get_or_init(monotonic_nanos) })
     }
 
     /// The current time. It never goes back.
     #[inline]
     pub fn now(&self) -> Time {
         Time::from_nanos(match &self.0 {
-            Source::System { origin } => monotonic_nanos().saturating_sub(*origin),
+            TimeSource::System { origin } => monotonic_nanos().saturating_sub(*origin),
             // Acquire: pairs with the release in `ManualClock::advance`.
-            Source::Manual(manual) => manual.nanos.load(Ordering::Acquire),
+            TimeSource::Manual(manual) => manual.nanos.load(Ordering::Acquire),
         })
     }
 }
@@ -128,7 +128,7 @@ impl ManualClock {
 
     /// A [`Clock`] that reads this time.
     pub fn clock(&self) -> Clock {
-        Clock(Source::Manual(self.clone()))
+        Clock(TimeSource::Manual(self.clone()))
     }
 
     /// Moves the time forward.

@@ -1,5 +1,5 @@
-// `cargo test --doc` ignores `doctest = false` in `loom-tests`, where no example can run. This comes
-// first, so that it hides the crate's own example too.
+// `cargo test --doc` ignores `doctest = false` in `loom-tests`, where no example can run. This
+// comes first, so that it hides the crate's own example too.
 #![cfg(not(all(doctest, paceline_loom)))]
 //! Shared state for multi-threaded trainers, without a lock.
 //!
@@ -20,13 +20,14 @@
 //!
 //! Start with [`params`], or with [`pod`] for a whole training run. Each module is useful alone.
 //!
-//! Bad input gets an [`Error`] that names the cause, and changes nothing. Waits have a deadline, and
-//! the library's threads stop with their handles; `docs/guarantees.md` lists the few exceptions.
+//! Bad input gets an [`Error`] that names the cause, and changes nothing. Waits have a deadline,
+//! and the library's threads stop with their handles; `docs/guarantees.md` lists the few
+//! exceptions.
 //! "Lock-free" means apart from the system allocator.
 //!
 //! The feature `zstd` adds compressed checkpoints, `prometheus` serves the metrics of a
-//! [`monitor`], `alertmanager` sends its alerts to an Alertmanager, and `publish` shares weights with
-//! other processes.
+//! [`monitor`], `alertmanager` sends its alerts to an Alertmanager, and `publish` shares weights
+//! with other processes.
 
 mod compute_type;
 mod error;

@@ -2,7 +2,7 @@
 
 use safetensors::Dtype;
 
-use super::reader::{Claim, Destination, Reader};
+use super::reader::{Destination, Reader, TensorClaim};
 use super::writer::Writer;
 use crate::error::Result;
 use crate::optim::{Column, ColumnType, Packing, Role};
@@ -39,7 +39,7 @@ pub(super) fn write<'a>(
 
 /// Columns that are claimed and allocated, and still to be read.
 pub(super) struct LoadingColumns {
-    claims: Vec<Claim>,
+    claims: Vec<TensorClaim>,
     pub(super) packing: Packing,
     pub(super) buffer: Buffer,
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::header::OURS;
 use super::optimizer::OptimizerRecord;
-use super::reader::{Claim, Destination, PIECE_BYTES, Reader};
+use super::reader::{Destination, PIECE_BYTES, Reader, TensorClaim};
 use super::writer::{Emit, Writer};
 use crate::error::{Error, Result};
 use crate::optim::Optimizer;
@@ -60,7 +60,7 @@ fn emit_cells(cells: &[AtomicF32], emit: Emit<'_>) -> Result<()> {
 pub(super) struct LoadingEmbedding {
     width: usize,
     optimizer: Optimizer,
-    claims: Vec<Claim>,
+    claims: Vec<TensorClaim>,
     /// For the weights and the accumulators. They become the table's own memory.
     buffers: [Buffer; 2],
 }
@@ -76,7 +76,7 @@ impl LoadingEmbedding {
             .decode()
             .and_then(|it| Embedding::check_settings(width, &it).map(|()| it))
             .map_err(|error| malformed(reader, name, error))?;
-        let claims: Vec<Claim> = tensors(name, [rows, width], &optimizer)
+        let claims: Vec<TensorClaim> = tensors(name, [rows, width], &optimizer)
             .map(|(name, shape)| reader.claim_floats(&name, &shape))
             .collect::<Result<_>>()?;
         let buffer = |part: usize| Buffer::zeroed(claims.get(part).map_or(0, |it| it.elements));

@@ -38,7 +38,7 @@ pub fn export(snapshot: &Snapshot, path: impl AsRef<Path>) -> Result<()> {
 /// attention mask, it becomes an infinity, and a warning on standard error names the tensor. An
 /// [`Export`] refuses both.
 pub fn export_as(snapshot: &Snapshot, path: impl AsRef<Path>, precision: Precision) -> Result<()> {
-    let export = Export::unchecked(Destination::File(path.as_ref().into())).precision(precision);
+    let export = Export::unchecked(ExportTarget::File(path.as_ref().into())).precision(precision);
     Export { on_frozen_overflow: OnOverflow::Warn, ..export }.write(snapshot)
 }
 
@@ -63,7 +63,7 @@ pub fn export_as(snapshot: &Snapshot, path: impl AsRef<Path>, precision: Precisi
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Export {
-    destination: Destination,
+    destination: ExportTarget,
     precision: Option<Precision>,
     original: Original,
     /// Each second name, with the tensor that it stands for.
@@ -72,7 +72,7 @@ pub struct Export {
 }
 
 #[derive(Clone, Debug)]
-enum Destination {
+enum ExportTarget {
     File(PathBuf),
     Folder(PathBuf),
 }
@@ -88,26 +88,26 @@ struct Original {
 }
 
 /// A tensor to be written.
-struct Entry<'a> {
+struct ExportEntry<'a> {
     name: &'a str,
     tensor: &'a TensorInfo,
     dtype: Dtype,
 }
 
 impl Export {
-    /// An export to the file `path`, or into it if it is a folder. It is refused unless this process
-    /// can write there now, and stays there wherever the working directory moves.
+    /// An export to the file `path`, or into it if it is a folder. It is refused unless this
+    /// process can write there now, and stays there wherever the working directory moves.
     pub fn new(path: impl AsRef<Path>) -> Result<Self> {
         let given = path.as_ref();
         require(!is_index(given), "an export's path", given, "the index's folder, or a file")?;
         let path = std::path::absolute(given).map_err(|source| write_error(given, source))?;
         let destination =
-            if path.is_dir() { Destination::Folder(path) } else { Destination::File(path) };
+            if path.is_dir() { ExportTarget::Folder(path) } else { ExportTarget::File(path) };
         let this = Self::unchecked(destination);
         check_writable(&this.main_file()).map(|()| this)
     }
 
-    fn unchecked(destination: Destination) -> Self {
+    fn unchecked(destination: ExportTarget) -> Self {
         let (precision, original, ties) = Default::default();
         Self { destination, precision, original, ties, on_frozen_overflow: OnOverflow::Refuse }
     }
@@ -196,8 +196,8 @@ impl Export {
     /// The one file, or the index.
     fn main_file(&self) -> PathBuf {
         match &self.destination {
-            Destination::File(path) => path.clone(),
-            Destination::Folder(folder) => {
+            ExportTarget::File(path) => path.clone(),
+            ExportTarget::Folder(folder) => {
                 folder.join(self.original.file_name.as_deref().unwrap_or(SINGLE_FILE.as_ref()))
             }
         }
@@ -205,8 +205,8 @@ impl Export {
 
     fn sharded(&self) -> Option<(&Path, &Index)> {
         match &self.destination {
-            Destination::File(_) => None,
-            Destination::Folder(folder) => Some((folder, self.original.index.as_ref()?)),
+            ExportTarget::File(_) => None,
+            ExportTarget::Folder(folder) => Some((folder, self.original.index.as_ref()?)),
         }
     }
 
@@ -221,7 +221,7 @@ impl Export {
         require(!hidden, "an export's folder", folder, expected)
     }
 
-    fn entries<'a>(&'a self, snapshot: &'a Snapshot) -> Result<Vec<Entry<'a>>> {
+    fn entries<'a>(&'a self, snapshot: &'a Snapshot) -> Result<Vec<ExportEntry<'a>>> {
         let mut named: Vec<_> = snapshot.tensors().iter().map(|it| (it.name(), it)).collect();
         for (alias, tensor) in &self.ties {
             if snapshot.info(alias).is_ok() {
@@ -232,7 +232,7 @@ impl Export {
         let entry = |(name, tensor)| {
             let expected = "one that safetensors does not reserve";
             require(name != METADATA, "a tensor's name", name, expected)?;
-            Ok(Entry { name, tensor, dtype: self.dtype(name, tensor) })
+            Ok(ExportEntry { name, tensor, dtype: self.dtype(name, tensor) })
         };
         named.into_iter().map(entry).collect()
     }
@@ -248,12 +248,16 @@ impl Export {
         }
     }
 
-    fn writer<'a>(&self, snapshot: &'a Snapshot, entries: &[Entry<'a>]) -> Result<Writer<'a>> {
+    fn writer<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+        entries: &[ExportEntry<'a>],
+    ) -> Result<Writer<'a>> {
         let mut writer = Writer::default();
         writer.metadata = self.original.metadata.clone();
         // The `transformers` library looks for this.
         writer.metadata.entry("format".into()).or_insert("pt".into());
-        for &Entry { name, tensor, dtype: exported } in entries {
+        for &ExportEntry { name, tensor, dtype: exported } in entries {
             if exported == dtype(tensor.data_type()) {
                 let bytes = snapshot.tensor_bytes(tensor.id())?;
                 writer.bytes(name.into(), exported, tensor.shape(), bytes);

@@ -117,9 +117,9 @@ impl Folder {
         Self { clock, ..self }
     }
 
-    /// Takes the folder for a run: checks the settings, creates the folder, tries writing in it, and
-    /// keeps other processes from saving there until the result is dropped. If another has it, the
-    /// cause is [`CheckpointError::InUse`].
+    /// Takes the folder for a run: checks the settings, creates the folder, tries writing in it,
+    /// and keeps other processes from saving there until the result is dropped. If another has it,
+    /// the cause is [`CheckpointError::InUse`].
     ///
     /// A [`Saver`](super::Saver) and a pod hold such a lock themselves, and so does each save while
     /// it writes. Locks within one process do not exclude each other.
@@ -186,7 +186,8 @@ impl Folder {
     /// Loads the newest intact checkpoint, or gives `None` if the folder has none at all.
     ///
     /// Damaged files are skipped and reported. If all are damaged that is an error, and so is a
-    /// file that the system or this build cannot read: going on from an older state would lose work.
+    /// file that the system or this build cannot read: going on from an older state would lose
+    /// work.
     pub fn resume(&self) -> Result<Option<Resumed>> {
         let mut skipped = Vec::new();
         for (_, path) in self.files()? {

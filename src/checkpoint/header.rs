@@ -29,7 +29,8 @@ const SEAL: &str = r#"{"__metadata__":{"paceline.checksum":""#;
 
 type Result<T> = std::result::Result<T, CheckpointError>;
 
-/// A file is written in the first format that can hold it, so that older releases read all they can.
+/// A file is written in the first format that can hold it, so that older releases read all they
+/// can.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Format {
     #[default]

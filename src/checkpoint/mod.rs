@@ -52,7 +52,7 @@ pub use export::{Export, Precision, export, export_as};
 pub use folder::{Folder, Resumed};
 pub use lock::FolderLock;
 pub use saver::Saver;
-pub(crate) use saver::Write;
+pub(crate) use saver::WriteFn;
 pub use sections::Checkpoint;
 
 use crate::error::Result;

@@ -6,7 +6,7 @@ use super::index::{Index, is_index};
 use super::reader::{Reader, read_error};
 use super::store::LoadingStore;
 use crate::error::{CheckpointError, Result};
-use crate::params::{Saved, StoreBuilder};
+use crate::params::{SavedStore, StoreBuilder};
 
 pub(super) const SINGLE_FILE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
@@ -55,5 +55,5 @@ pub(super) fn load_shards(path: &Path) -> Result<StoreBuilder> {
     let mut tensors = Vec::new();
     let add = |shard| read(shard).map(|model| tensors.extend(model.tensors));
     Index::read(path)?.for_each_shard(path, add)?;
-    Ok(StoreBuilder::from_parts(tensors, Saved::default()))
+    Ok(StoreBuilder::from_parts(tensors, SavedStore::default()))
 }

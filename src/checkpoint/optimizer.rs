@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::optim::{MomentFormat, Optimizer, Rule};
+use crate::optim::{MomentFormat, Optimizer, UpdateRule};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct OptimizerRecord {
@@ -35,7 +35,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Defines the stored form of each [`Rule`]. The fields after a semicolon came with format 2.
+/// Defines the stored form of each [`UpdateRule`]. The fields after a semicolon came with format 2.
 macro_rules! rules {
     ($($rule:ident { $($field:ident: $type:ty),* $(; $($later:ident: $later_type:ty),*)? })*) => {
         #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -48,18 +48,18 @@ macro_rules! rules {
         )*}
 
         impl RuleRecord {
-            fn new(rule: Rule) -> Self {
+            fn new(rule: UpdateRule) -> Self {
                 match rule {$(
-                    Rule::$rule { $($field,)* $($($later,)*)? } => {
+                    UpdateRule::$rule { $($field,)* $($($later,)*)? } => {
                         Self::$rule { $($field,)* $($($later,)*)? }
                     }
                 )*}
             }
 
-            fn decode(self) -> Rule {
+            fn decode(self) -> UpdateRule {
                 match self {$(
                     Self::$rule { $($field,)* $($($later,)*)? } => {
-                        Rule::$rule { $($field,)* $($($later,)*)? }
+                        UpdateRule::$rule { $($field,)* $($($later,)*)? }
                     }
                 )*}
             }

@@ -36,7 +36,7 @@ pub(super) struct Reader<'a> {
 }
 
 /// A tensor that is checked and still to be read.
-pub(super) struct Claim {
+pub(super) struct TensorClaim {
     pub(super) dtype: Dtype,
     pub(super) shape: Vec<usize>,
     pub(super) elements: usize,
@@ -47,7 +47,7 @@ pub(super) struct Claim {
 
 /// Memory that a claim is read into. Floats of any precision become `f32`; other types fill it
 /// with their bytes.
-pub(super) type Destination<'a> = (&'a Claim, &'a mut [f32]);
+pub(super) type Destination<'a> = (&'a TensorClaim, &'a mut [f32]);
 
 impl<'a> Reader<'a> {
     /// Reads and checks the header of a file.
@@ -125,21 +125,32 @@ impl<'a> Reader<'a> {
         self.error(CheckpointError::malformed(detail))
     }
 
-    pub(super) fn claim(&mut self, name: &str) -> Result<Claim> {
+    pub(super) fn claim(&mut self, name: &str) -> Result<TensorClaim> {
         let Some(index) = self.unclaimed.remove(name) else {
             return Err(self.malformed(format!("tensor {name:?} is missing, or is listed twice")));
         };
         let TensorInfo { dtype, shape, data_offsets } = self.header.tensors[index].1.clone();
-        Ok(Claim { dtype, elements: shape.iter().product(), shape, offsets: data_offsets, index })
+        Ok(TensorClaim {
+            dtype,
+            elements: shape.iter().product(),
+            shape,
+            offsets: data_offsets,
+            index,
+        })
     }
 
     /// Claims a tensor that must be `F32` of this shape.
-    pub(super) fn claim_floats(&mut self, name: &str, shape: &[usize]) -> Result<Claim> {
+    pub(super) fn claim_floats(&mut self, name: &str, shape: &[usize]) -> Result<TensorClaim> {
         self.claim_as(name, Dtype::F32, shape)
     }
 
     /// Claims a tensor that must be of this type and shape.
-    pub(super) fn claim_as(&mut self, name: &str, dtype: Dtype, shape: &[usize]) -> Result<Claim> {
+    pub(super) fn claim_as(
+        &mut self,
+        name: &str,
+        dtype: Dtype,
+        shape: &[usize],
+    ) -> Result<TensorClaim> {
         let claim = self.claim(name)?;
         if claim.dtype != dtype || claim.shape != shape {
             return Err(self.malformed(format!("tensor {name:?} is not {dtype} {shape:?}")));
@@ -189,7 +200,12 @@ impl<'a> Reader<'a> {
         starts.try_for_each(|start| self.read(&mut piece[..(bytes - start).min(PIECE_BYTES)]))
     }
 
-    fn convert(&mut self, claim: &Claim, values: &mut [f32], stage: &mut Vec<f64>) -> Result<()> {
+    fn convert(
+        &mut self,
+        claim: &TensorClaim,
+        values: &mut [f32],
+        stage: &mut Vec<f64>,
+    ) -> Result<()> {
         let (dtype, mut too_large) = (claim.dtype, None);
         stage.resize(PIECE_BYTES / size_of::<f64>(), 0.0);
         for values in values.chunks_mut(stage.len()) {

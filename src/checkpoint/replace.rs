@@ -62,7 +62,7 @@ impl Replacement {
 
 impl Drop for Replacement {
     fn drop(&mut self) {
-        // After a commit it is gone already.
+        // After a commit the temporary file is gone already.
         let _ = fs::remove_file(&self.temporary);
     }
 }

@@ -21,25 +21,27 @@ const LOOK_EVERY: Duration = Duration::from_millis(25);
 const NAME: &str = "the saver";
 
 /// Saves a checkpoint unless it has nothing new, and gives the file that holds it.
-pub(crate) type Write<'a> = &'a dyn Fn(&Checkpoint<'_>) -> Result<PathBuf>;
-type Save = dyn Fn(Write<'_>) -> Result<PathBuf> + Send + Sync;
+pub(crate) type WriteFn<'a> = &'a dyn Fn(&Checkpoint<'_>) -> Result<PathBuf>;
+type Save = dyn Fn(WriteFn<'_>) -> Result<PathBuf> + Send + Sync;
 
 /// A thread that saves a store into a [`Folder`], from [`Folder::start_saver`].
 ///
-/// It holds the folder's [lock](Folder::lock). A save that has [nothing new](Folder::save_if_changed)
-/// adds no file, and gives the newest. A forked child gets [`Error::Forked`].
+/// It holds the folder's [lock](Folder::lock). A save that has [nothing
+/// new](Folder::save_if_changed) adds no file, and gives the newest. A forked child gets
+/// [`Error::Forked`].
 ///
 /// After a failed save it tries again when the next one is due, and keeps the error for
 /// [`check`](Self::check), [`wait`](Self::wait) or [`finish`](Self::finish). Dropping the saver
 /// stops the thread without a last save, and prints an error that nobody took to standard error.
 #[must_use = "dropping a saver stops it"]
 pub struct Saver {
-    // First, so that the thread has ended before `Job` looks for an unreported failure.
+    // This field drops first, so that the thread has ended before `SaverTask` looks for an
+    // unreported failure.
     thread: Background,
-    job: Arc<Job>,
+    job: Arc<SaverTask>,
 }
 
-struct Job {
+struct SaverTask {
     folder: Folder,
     store: Store,
     save: Box<Save>,
@@ -81,20 +83,21 @@ impl Folder {
         })
     }
 
-    /// Starts a saver whose checkpoints `save` makes, in the folder's turn, and hands to its argument.
+    /// Starts a saver whose checkpoints `save` makes, in the folder's turn, and hands to its
+    /// argument.
     pub(crate) fn start_saver_by(
         &self,
         store: &Store,
-        save: impl Fn(Write<'_>) -> Result<PathBuf> + Send + Sync + 'static,
+        save: impl Fn(WriteFn<'_>) -> Result<PathBuf> + Send + Sync + 'static,
     ) -> Result<Saver> {
         let (_lock, folder, store, save) =
             (self.lock()?, self.clone(), store.clone(), Box::new(save));
         let (mut since, mut version) = (folder.clock.now(), store.version());
         let (news, ended) = (Mutex::default(), Signal::new());
-        let job = Arc::new(Job { folder, store, save, _lock, news, ended });
+        let job = Arc::new(SaverTask { folder, store, save, _lock, news, ended });
         let theirs = job.clone();
         let thread = Background::spawn("saver", move |control| {
-            let Job { folder, store, ended, .. } = &*theirs;
+            let SaverTask { folder, store, ended, .. } = &*theirs;
             loop {
                 control.wait(Deadline::after(LOOK_EVERY.min(folder.interval)), || None::<()>);
                 if control.stopping() {
@@ -158,9 +161,10 @@ impl Saver {
     }
 }
 
-impl Job {
+impl SaverTask {
     fn save(&self) -> Result<PathBuf> {
-        // The version is taken in the folder's turn, so that a later file never holds an earlier one.
+        // The version is taken in the folder's turn, so that a later file never holds an earlier
+        // one.
         let save = || (self.save)(&|checkpoint| self.folder.write(checkpoint, Duplicate::Skip));
         let saved = catch_unwind(AssertUnwindSafe(|| self.folder.in_turn(save)));
         saved.unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
@@ -175,7 +179,7 @@ impl Job {
     }
 }
 
-impl Drop for Job {
+impl Drop for SaverTask {
     fn drop(&mut self) {
         if let Err(error) = self.check() {
             // Nobody is left to return it to.

@@ -130,14 +130,14 @@ impl<'a> Checkpoint<'a> {
         Self { format: Format::Two, ..self }
     }
 
-    /// Writes the file atomically and durably: whatever happens, `path` is the old file or the whole
-    /// new one. With the feature `zstd`, a name that ends in `.zst` is compressed.
+    /// Writes the file atomically and durably: whatever happens, `path` is the old file or the
+    /// whole new one. With the feature `zstd`, a name that ends in `.zst` is compressed.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.writer().write(path.as_ref())
     }
 
-    /// Writes to `output` the bytes that [`save`](Self::save) would put in a plain file, and flushes
-    /// it. Each embedding table is copied first, since the checksum goes ahead of the data.
+    /// Writes to `output` the bytes that [`save`](Self::save) would put in a plain file, and
+    /// flushes it. Each embedding table is copied first, since the checksum goes ahead of the data.
     ///
     /// ```
     /// use paceline::checkpoint::Checkpoint;
@@ -200,11 +200,11 @@ impl<'a> Checkpoint<'a> {
         }
     }
 
-    /// As [`load`](Self::load), for the bytes of one file. It reads `input` to its end, which must be
-    /// the checkpoint's. Errors have `<stream>` for a path.
+    /// As [`load`](Self::load), for the bytes of one file. It reads `input` to its end, which must
+    /// be the checkpoint's. Errors have `<stream>` for a path.
     ///
-    /// A stream has no length to check the header against, so memory for the tensors that the header
-    /// describes is reserved before their data arrives.
+    /// A stream has no length to check the header against, so memory for the tensors that the
+    /// header describes is reserved before their data arrives.
     pub fn read_from(input: impl Read) -> Result<Self> {
         Self::read(Reader::from_stream(input)?)
     }
@@ -248,7 +248,7 @@ impl<'a> Checkpoint<'a> {
         let Some(manifest) = metadata.get(manifest::KEY).filter(|_| reader.is_ours()) else {
             return Ok(Self { store: Some(model::read(reader)?), metadata, ..Self::default() });
         };
-        // It has passed its checksum, so it is as some release wrote it.
+        // The manifest has passed the header's checksum, so it is as some release wrote it.
         let manifest: Manifest = serde_json::from_str(manifest).map_err(|error| {
             let detail =
                 format!("this release cannot read its manifest ({error}): upgrade paceline");

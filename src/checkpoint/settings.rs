@@ -10,7 +10,7 @@ use super::optimizer::OptimizerRecord;
 use super::records::{ClipRecord, ScheduleRecord};
 use crate::error::{Result, require};
 use crate::optim::Optimizer;
-use crate::params::{Draft, Saved, Settings};
+use crate::params::{SavedStore, Settings, TensorDraft};
 
 pub(super) const KEY: &str = "paceline.settings";
 
@@ -44,7 +44,7 @@ pub(super) struct Encoded {
     pub(super) history: Option<String>,
 }
 
-pub(super) fn encode(saved: &Saved, tensors: &[Draft]) -> Encoded {
+pub(super) fn encode(saved: &SavedStore, tensors: &[TensorDraft]) -> Encoded {
     let Settings { groups, clip, schedule } = &saved.settings;
     let initial: Vec<_> = groups.iter().map(|it| it.optimizer.initial).collect();
     let gives_all = |rate: &Option<f64>| {

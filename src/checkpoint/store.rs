@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use super::columns::{self, LoadingColumns};
 use super::header::{Format, OURS, escape};
 use super::optimizer::OptimizerRecord;
-use super::reader::{Claim, Destination, Reader};
+use super::reader::{Destination, Reader, TensorClaim};
 use super::records::{ClipRecord, LedgerRecord, ScheduleRecord};
 use super::settings::{self, Encoded, HistoryRecord};
 use super::writer::Writer;
 use crate::error::{CheckpointError, Result, require};
 use crate::optim::{Optimizer, Packing};
-use crate::params::{DataType, Draft, Freezing, Saved, Settings, StoreBuilder, Trained};
+use crate::params::{DataType, Freezing, SavedStore, Settings, StoreBuilder, TensorDraft, Trained};
 use crate::simd::Buffer;
 use crate::sync::Arc;
 
@@ -60,7 +60,7 @@ fn column_name(tensor: &str) -> impl Fn(&str) -> String {
 
 pub(super) fn write<'a>(store: &'a StoreBuilder, writer: &mut Writer<'a>) -> StoreRecord {
     let (mut tensors, mut averaged) = (Vec::with_capacity(store.tensors.len()), Vec::new());
-    for tensor @ Draft { name, shape, trained, .. } in &store.tensors {
+    for tensor @ TensorDraft { name, shape, trained, .. } in &store.tensors {
         writer.bytes(escape(name), dtype(tensor.data_type), shape, tensor.bytes());
         if let Some(Trained { optimizer, moments: Some(moments), .. }) = trained {
             let packing = Packing::without_average(optimizer, tensor.elements());
@@ -72,7 +72,8 @@ pub(super) fn write<'a>(store: &'a StoreBuilder, writer: &mut Writer<'a>) -> Sto
         }
         tensors.push((name.to_string(), tensor.group, trained.as_ref().map(|it| it.steps)));
     }
-    let Saved { version, ledger, settings: Settings { clip, schedule, .. }, .. } = &store.saved;
+    let SavedStore { version, ledger, settings: Settings { clip, schedule, .. }, .. } =
+        &store.saved;
     let Encoded { groups, rate, history } = settings::encode(&store.saved, &store.tensors);
     writer.metadata.extend(history.map(|history| (settings::KEY.into(), history)));
     let record = StoreRecord {
@@ -95,18 +96,18 @@ pub(super) fn write<'a>(store: &'a StoreBuilder, writer: &mut Writer<'a>) -> Sto
 /// A store whose tensors are claimed and allocated, and still to be read.
 pub(super) struct LoadingStore {
     tensors: Vec<LoadingTensor>,
-    saved: Saved,
+    saved: SavedStore,
 }
 
 struct LoadingTensor {
     name: String,
-    claim: Claim,
+    claim: TensorClaim,
     data_type: DataType,
     values: Buffer,
     group: Option<usize>,
     freezing: Freezing,
     trained: Option<(Optimizer, u64, LoadingColumns)>,
-    average: Option<(Claim, Buffer)>,
+    average: Option<(TensorClaim, Buffer)>,
 }
 
 impl LoadingStore {
@@ -114,7 +115,7 @@ impl LoadingStore {
     pub(super) fn model(reader: &mut Reader<'_>) -> Result<Self> {
         let names = reader.names().into_iter();
         let tensors = names.map(|name| LoadingTensor::new(reader, &name.clone(), name));
-        Ok(Self { tensors: tensors.collect::<Result<_>>()?, saved: Saved::default() })
+        Ok(Self { tensors: tensors.collect::<Result<_>>()?, saved: SavedStore::default() })
     }
 
     /// `history` is the value of [`settings::KEY`], if the file has one.
@@ -180,7 +181,7 @@ impl LoadingStore {
 
     pub(super) fn finish(self) -> StoreBuilder {
         let shared = |buffer: Buffer| Arc::new(buffer.into());
-        let tensors = self.tensors.into_iter().map(|tensor| Draft {
+        let tensors = self.tensors.into_iter().map(|tensor| TensorDraft {
             name: tensor.name.into(),
             shape: tensor.claim.shape.into(),
             data_type: tensor.data_type,
@@ -232,7 +233,7 @@ impl StoreRecord {
             || !(self.frozen.is_empty() && self.averaged.is_empty())
     }
 
-    fn saved(&self, history: &HistoryRecord) -> Result<Saved> {
+    fn saved(&self, history: &HistoryRecord) -> Result<SavedStore> {
         require(self.version < 1 << 63, "the version", self.version, "room to count on")?;
         require(!self.groups.is_empty(), "the count of groups", 0, "at least the default one")?;
         let groups = self.groups.iter().map(|group| group.decode()).collect::<Result<Vec<_>>>()?;
@@ -241,7 +242,7 @@ impl StoreRecord {
         self.rate.map_or(Ok(()), |rate| settings.set_learning_rate(rate))?;
         history.complete(&mut settings)?;
         let most_steps = self.tensors.iter().filter_map(|(.., steps)| *steps).max();
-        Ok(Saved {
+        Ok(SavedStore {
             version: self.version,
             global_step: history.global_step.or(most_steps).unwrap_or(0),
             ledger: self.ledger.decode()?,

@@ -15,13 +15,13 @@ use crate::error::{Error, Result};
 
 /// Takes the next bytes of a tensor.
 pub(super) type Emit<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
-type Source<'a> = Box<dyn Fn(Emit<'_>) -> Result<()> + 'a>;
+type TensorSource<'a> = Box<dyn Fn(Emit<'_>) -> Result<()> + 'a>;
 
 /// The contents of a file to be. It holds no tensor's data, only where to get it.
 #[derive(Default)]
 pub(super) struct Writer<'a> {
     tensors: Vec<(String, TensorInfo)>,
-    sources: Vec<Source<'a>>,
+    sources: Vec<TensorSource<'a>>,
     pub(super) metadata: BTreeMap<String, String>,
     /// Raised by each section that writes what an earlier format does not have.
     pub(super) format: Format,
@@ -83,7 +83,7 @@ impl<'a> Writer<'a> {
 /// A file to be, whose header lacks only its checksum.
 pub(super) struct Contents<'a> {
     header: Header,
-    sources: Vec<Source<'a>>,
+    sources: Vec<TensorSource<'a>>,
     /// The indices of the sources, in the order of the data.
     order: Vec<usize>,
 }

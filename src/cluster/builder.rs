@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::handle::Cluster;
-use super::judge::Limits;
+use super::judge::HealthLimits;
 use super::phi::Phi;
 use super::settings::Settings;
 use crate::clock::Clock;
@@ -37,10 +37,10 @@ impl ClusterBuilder {
         self
     }
 
-    /// Fails nodes by phi accrual: each is allowed a silence that follows the mean and spread of its
-    /// own heartbeat intervals. A node fails when a live one would be this late once in
-    /// 10<sup>threshold</sup> intervals. The threshold is from 1 to 100, and 8 is usual. The default
-    /// is `None`, which leaves it off.
+    /// Fails nodes by phi accrual: each is allowed a silence that follows the mean and spread of
+    /// its own heartbeat intervals. A node fails when a live one would be this late once in
+    /// 10<sup>threshold</sup> intervals. The threshold is from 1 to 100, and 8 is usual. The
+    /// default is `None`, which leaves it off.
     ///
     /// The heartbeat timeout still applies to a node's first four intervals, and a node with a
     /// timeout of its own keeps it.
@@ -107,7 +107,7 @@ impl ClusterBuilder {
     /// The cluster, or an error that names a setting outside its range.
     pub fn build(self) -> Result<Cluster> {
         let Self { mut settings, phi_threshold } = self;
-        let Limits { latency, delivery, silence, hysteresis } = settings.limits;
+        let HealthLimits { latency, delivery, silence, hysteresis } = settings.limits;
         for (name, duration) in [
             ("heartbeat_timeout", Some(settings.timeout)),
             ("sweep_interval", settings.sweep_interval),

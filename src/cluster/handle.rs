@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::census::{Census, ClusterMemory};
 use super::health::Health;
 use super::journal::Journal;
-use super::pauses::Pauses;
+use super::pauses::SweeperPauses;
 use super::settings::Settings;
 use super::spec::NodeSpec;
 use super::view::View;
@@ -17,14 +17,14 @@ use crate::table::{Column, Roster, Table, Value};
 
 /// A set of nodes and their health. Clones share it.
 #[derive(Clone)]
-pub struct Cluster(pub(super) Arc<Shared>);
+pub struct Cluster(pub(super) Arc<ClusterInner>);
 
-pub(super) struct Shared {
+pub(super) struct ClusterInner {
     pub(super) settings: Settings,
     pub(super) table: Table<NodeSpec>,
     pub(super) health: Health,
     pub(super) journal: Journal,
-    pub(super) pauses: Swap<Pauses>,
+    pub(super) pauses: Swap<SweeperPauses>,
     /// The background sweepers that are running.
     pub(super) sweepers: AtomicUsize,
     pub(super) view: Swap<View>,
@@ -39,9 +39,9 @@ impl Cluster {
     pub(super) fn with(settings: Settings) -> Self {
         let (table, now) = (Table::new(), settings.clock.now());
         let health = Health::new(&table, settings.quantiles);
-        Self(Arc::new(Shared {
+        Self(Arc::new(ClusterInner {
             journal: Journal::new(settings.event_capacity),
-            pauses: Swap::new(Pauses::new(now)),
+            pauses: Swap::new(SweeperPauses::new(now)),
             sweepers: AtomicUsize::new(0),
             view: Swap::new(View::of(&table, &health, now)),
             settings,

@@ -15,7 +15,7 @@
 
 use super::event::NodeStatus;
 use super::histogram::Histogram;
-use super::judge::State;
+use super::judge::NodeState;
 use super::latency::LatencyCell;
 use super::settings::Settings;
 use super::spec::NodeSpec;
@@ -23,7 +23,7 @@ use super::tally;
 use crate::clock::{Time, nanos};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, Average};
-use crate::table::{Cell, Cells, Row, Slot, Table, Value};
+use crate::table::{Cell, Cells, Row, RowSlot, Table, Value};
 
 const RETIRED: u64 = 1;
 const MARKED: u64 = 2;
@@ -58,9 +58,9 @@ impl Beat {
 /// What a sample needs of the cluster's settings: the smoothing, negated if there are quantiles or
 /// intervals to keep as well.
 #[derive(Clone, Copy)]
-pub(super) struct Mode(f64);
+pub(super) struct SampleMode(f64);
 
-impl Mode {
+impl SampleMode {
     fn of(Settings { smoothing, phi, quantiles, .. }: &Settings) -> Self {
         Self(if phi.is_some() || *quantiles { -smoothing } else { *smoothing })
     }
@@ -104,9 +104,9 @@ impl Pulse {
     }
 
     #[inline]
-    pub(super) fn mode(&self) -> Mode {
-        // Relaxed: it never changes once the row is published.
-        Mode(f64::from_bits(self.mode.load(Relaxed)))
+    pub(super) fn mode(&self) -> SampleMode {
+        // Relaxed: the mode never changes once the row is published.
+        SampleMode(f64::from_bits(self.mode.load(Relaxed)))
     }
 
     /// One try at [`advance`](Self::advance), which fails also if the beat is marked.
@@ -114,7 +114,7 @@ impl Pulse {
     pub(super) fn try_advance(&self, time: Time) -> bool {
         // Relaxed: as in `advance`.
         let (old, new) = (self.beat.load(Relaxed), Beat::at(time).0);
-        // Rotated, either flag is above every time.
+        // The rotation puts either flag above every time, so a flagged beat fails the comparison.
         old.rotate_right(2) < new >> 2
             && self.beat.compare_exchange(old, new, Relaxed, Relaxed).is_ok()
     }
@@ -170,7 +170,7 @@ impl Health {
     pub(super) fn start(&self, draft: &Row<NodeSpec>, settings: &Settings) {
         let (slot, spec) = (draft.slot(), draft.data());
         self.pulse.at(slot).beat.store(Beat::at(settings.clock.now()).0, Relaxed);
-        self.pulse.at(slot).mode.store(Mode::of(settings).0.to_bits(), Relaxed);
+        self.pulse.at(slot).mode.store(SampleMode::of(settings).0.to_bits(), Relaxed);
         self.tally.at(slot).store(tally::pack(NodeStatus::Active, spec.gpu_memory_bytes), Relaxed);
         self.gpu_total.at(slot).store(spec.gpu_memory_bytes, Relaxed);
         self.system_total.at(slot).store(spec.system_memory_bytes, Relaxed);
@@ -178,19 +178,19 @@ impl Health {
     }
 
     /// Makes the node's handles refuse samples.
-    pub(super) fn retire(&self, slot: Slot) {
+    pub(super) fn retire(&self, slot: RowSlot) {
         // Relaxed: advice only. A write that misses it lands in a row that no new roster names.
         self.pulse.at(slot).beat.fetch_or(RETIRED, Relaxed);
     }
 
     #[inline]
-    pub(super) fn state(&self, slot: Slot) -> State {
+    pub(super) fn state(&self, slot: RowSlot) -> NodeState {
         // Acquire: pairs with `apply`, so the mark behind a `Silent` verdict is seen.
-        State::unpack(self.verdict.at(slot).load(Acquire))
+        NodeState::unpack(self.verdict.at(slot).load(Acquire))
     }
 
     /// Marks the node as silent, unless it has beaten or left since `judged` was read.
-    pub(super) fn mark(&self, slot: Slot, judged: Beat) -> bool {
+    pub(super) fn mark(&self, slot: RowSlot, judged: Beat) -> bool {
         let (beat, marked) = (&self.pulse.at(slot).beat, judged.0 | MARKED);
         // Relaxed: the refresh, the commit and the verdict that follow publish it.
         let found = beat.compare_exchange(judged.0, marked, Relaxed, Relaxed);
@@ -203,26 +203,26 @@ impl Health {
     }
 
     /// Stores the verdict of journal commit number `commit`, unless a later one is there.
-    pub(super) fn apply(&self, slot: Slot, commit: u64, state: State) {
+    pub(super) fn apply(&self, slot: RowSlot, commit: u64, state: NodeState) {
         // Release: pairs with `state`.
         self.verdict.at(slot).fetch_max(commit << 2 | state as u64, Release);
         self.refresh(slot);
     }
 
     #[inline]
-    pub(super) fn status(&self, slot: Slot) -> NodeStatus {
+    pub(super) fn status(&self, slot: RowSlot) -> NodeStatus {
         match self.state(slot) {
-            State::Silent if !self.pulse.at(slot).beat().marked() => NodeStatus::Active,
+            NodeState::Silent if !self.pulse.at(slot).beat().marked() => NodeStatus::Active,
             state => state.status(),
         }
     }
 
-    pub(super) fn gpu_free(&self, slot: Slot) -> u64 {
+    pub(super) fn gpu_free(&self, slot: RowSlot) -> u64 {
         self.gpu_total.at(slot).load(Relaxed) - self.gpu_used.at(slot).load(Relaxed)
     }
 
     /// Brings the tally up to date with its inputs.
-    pub(super) fn refresh(&self, slot: Slot) {
+    pub(super) fn refresh(&self, slot: RowSlot) {
         let derive = || tally::pack(self.status(slot), self.gpu_free(slot));
         let word = self.tally.at(slot);
         loop {

@@ -8,7 +8,7 @@
 
 use super::event::{Cause, Event};
 use super::health::Health;
-use super::judge::State;
+use super::judge::NodeState;
 use super::spec::NodeSpec;
 use crate::clock::Time;
 use crate::sync::{Arc, AtomicBool, Ordering, Signal, Swap};
@@ -18,13 +18,19 @@ use crate::table::Row;
 pub(super) struct Changes {
     time: Time,
     /// The rows are held so that a late helper cannot write to a reused one.
-    verdicts: Vec<(Row<NodeSpec>, State)>,
+    verdicts: Vec<(Row<NodeSpec>, NodeState)>,
     events: Vec<Event>,
 }
 
 impl Changes {
     /// Takes `row` from `from` to `to`.
-    pub(super) fn add(&mut self, row: &Row<NodeSpec>, from: State, to: State, cause: Cause) {
+    pub(super) fn add(
+        &mut self,
+        row: &Row<NodeSpec>,
+        from: NodeState,
+        to: NodeState,
+        cause: Cause,
+    ) {
         // Two verdicts of one commit would have no order.
         self.verdicts.pop_if(|(last, _)| last == row);
         self.verdicts.push((row.clone(), to));
@@ -37,28 +43,28 @@ impl Changes {
 }
 
 #[derive(Clone)]
-struct Batch {
+struct EventBatch {
     /// The number of its first event.
     first: u64,
     events: std::sync::Arc<[Event]>,
 }
 
-impl Batch {
+impl EventBatch {
     fn end(&self) -> u64 {
         self.first + self.events.len() as u64
     }
 }
 
 #[derive(Default)]
-struct Commit {
+struct JournalCommit {
     number: u64,
-    verdicts: Vec<(Row<NodeSpec>, State)>,
+    verdicts: Vec<(Row<NodeSpec>, NodeState)>,
     applied: AtomicBool,
     /// The recent events, oldest first.
-    batches: Vec<Batch>,
+    batches: Vec<EventBatch>,
 }
 
-impl Commit {
+impl JournalCommit {
     fn apply(&self, health: &Health) {
         // Acquire and release: whoever skips the work sees it done.
         if !self.applied.load(Ordering::Acquire) {
@@ -70,14 +76,14 @@ impl Commit {
     }
 
     fn end(&self) -> u64 {
-        self.batches.last().map_or(0, Batch::end)
+        self.batches.last().map_or(0, EventBatch::end)
     }
 
     /// Batches are kept whole, so one sweep's events are never lost to each other.
     fn then(&self, changes: &Changes, capacity: u64) -> Self {
-        let new = Batch { first: self.end(), events: changes.events.as_slice().into() };
-        let recent = |batch: &&Batch| new.end() - batch.end() < capacity;
-        let mut batches: Vec<Batch> = self.batches.iter().filter(recent).cloned().collect();
+        let new = EventBatch { first: self.end(), events: changes.events.as_slice().into() };
+        let recent = |batch: &&EventBatch| new.end() - batch.end() < capacity;
+        let mut batches: Vec<EventBatch> = self.batches.iter().filter(recent).cloned().collect();
         batches.extend(Some(new).filter(|new| !new.events.is_empty()));
         let verdicts = changes.verdicts.clone();
         Self { number: self.number + 1, verdicts, applied: AtomicBool::new(false), batches }
@@ -85,14 +91,14 @@ impl Commit {
 }
 
 pub(super) struct Journal {
-    last: Swap<Commit>,
+    last: Swap<JournalCommit>,
     capacity: u64,
     pub(super) signal: Signal,
 }
 
 impl Journal {
     pub(super) fn new(capacity: usize) -> Self {
-        let last = Swap::new(Commit::default());
+        let last = Swap::new(JournalCommit::default());
         Self { last, capacity: capacity as u64, signal: Signal::new() }
     }
 

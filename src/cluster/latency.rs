@@ -67,7 +67,7 @@ impl LatencyCell {
 
     #[inline]
     pub(super) fn average_nanos(&self) -> Option<f64> {
-        // Relaxed: it stands alone.
+        // Relaxed: nothing else is read on the strength of the average.
         average(self.average.load(Relaxed))
     }
 

@@ -8,7 +8,7 @@ use super::ClusterError;
 use super::event::{Cause, NodeStatus};
 use super::handle::Cluster;
 use super::health::{Health, Pulse};
-use super::judge::State;
+use super::judge::NodeState;
 use super::latency::Latency;
 use super::phi::Intervals;
 use super::sample::Sample;
@@ -130,7 +130,7 @@ impl Node {
 
     /// Fails the node until [`recover`](Self::recover) is called, whatever its heartbeats say.
     pub fn fail(&self) -> Result<()> {
-        self.by_hand(|state| (state != State::FailedByHand).then_some(State::FailedByHand))
+        self.by_hand(|state| (state != NodeState::FailedByHand).then_some(NodeState::FailedByHand))
     }
 
     /// Makes a failed node active. That counts as a heartbeat, so it gets a full timeout to show
@@ -139,7 +139,7 @@ impl Node {
         self.by_hand(|state| {
             (state.status() == NodeStatus::Failed).then(|| {
                 let _ = self.pulse().advance(self.cluster().clock().now());
-                State::Active
+                NodeState::Active
             })
         })
     }
@@ -248,7 +248,7 @@ impl Node {
         true
     }
 
-    fn by_hand(&self, next: impl Fn(State) -> Option<State>) -> Result<()> {
+    fn by_hand(&self, next: impl Fn(NodeState) -> Option<NodeState>) -> Result<()> {
         let mut registered = false;
         self.cluster().0.journal.commit(self.health(), self.cluster().clock().now(), |changes| {
             let state = settle(self.health(), self.row(), changes).map(|(state, _)| state);

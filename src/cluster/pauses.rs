@@ -12,7 +12,7 @@ use crate::clock::Time;
 const REMEMBERED: usize = 64;
 
 #[derive(Clone, Copy)]
-struct Pause {
+struct SweeperPause {
     start: Time,
     end: Time,
     /// The most of it that counts as silence.
@@ -20,13 +20,13 @@ struct Pause {
 }
 
 #[derive(Clone)]
-pub(super) struct Pauses {
+pub(super) struct SweeperPauses {
     last_sweep: Time,
     /// Oldest first.
-    pauses: Vec<Pause>,
+    pauses: Vec<SweeperPause>,
 }
 
-impl Pauses {
+impl SweeperPauses {
     pub(super) fn new(now: Time) -> Self {
         Self { last_sweep: now, pauses: Vec::new() }
     }
@@ -37,7 +37,7 @@ impl Pauses {
         if let Some(interval) = interval.filter(|it| now.since(start) > it.saturating_mul(2)) {
             let previous = pauses.last().filter(|pause| pause.end == start);
             let charge = previous.map_or(interval, |pause| pause.charge.saturating_mul(2));
-            pauses.push(Pause { start, end: now, charge });
+            pauses.push(SweeperPause { start, end: now, charge });
             pauses.drain(..pauses.len().saturating_sub(REMEMBERED));
         }
         Self { last_sweep: start.max(now), pauses }

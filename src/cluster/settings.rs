@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::judge::Limits;
+use super::judge::HealthLimits;
 use super::phi::Phi;
 use crate::clock::Clock;
 
@@ -13,7 +13,7 @@ pub(super) struct Settings {
     pub(super) phi: Option<Phi>,
     pub(super) sweep_interval: Option<Duration>,
     pub(super) smoothing: f64,
-    pub(super) limits: Limits,
+    pub(super) limits: HealthLimits,
     pub(super) quantiles: bool,
     pub(super) event_capacity: usize,
 }
@@ -26,7 +26,7 @@ impl Default for Settings {
             phi: None,
             sweep_interval: None,
             smoothing: 0.1,
-            limits: Limits { latency: None, delivery: None, silence: None, hysteresis: 0.2 },
+            limits: HealthLimits { latency: None, delivery: None, silence: None, hysteresis: 0.2 },
             quantiles: false,
             event_capacity: 1024,
         }

@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use super::event::{Cause, Event};
-use super::handle::{Cluster, Shared};
+use super::handle::{Cluster, ClusterInner};
 use super::health::{Beat, Health};
 use super::journal::Changes;
-use super::judge::{Reading, State};
-use super::pauses::Pauses;
+use super::judge::{NodeReading, NodeState};
+use super::pauses::SweeperPauses;
 use super::phi::Intervals;
 use super::spec::NodeSpec;
 use crate::clock::Time;
 use crate::error::Result;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Background, Deadline};
-use crate::table::{Row, Slot};
+use crate::table::{Row, RowSlot};
 
 /// A thread that sweeps a cluster. Dropping it stops the thread. A forked child does not have the
 /// thread: it can drop this, and start a sweeper of its own.
@@ -44,9 +44,10 @@ impl Cluster {
         events
     }
 
-    /// Starts a thread that sweeps at the [declared interval](super::ClusterBuilder::sweep_interval)
-    /// of real time. With none declared that is a fifth of the heartbeat timeout, from 1 ms to 1 s.
-    /// While it runs, calls of [`sweep`](Self::sweep) allow for pauses by that interval too.
+    /// Starts a thread that sweeps at the [declared
+    /// interval](super::ClusterBuilder::sweep_interval) of real time. With none declared that is a
+    /// fifth of the heartbeat timeout, from 1 ms to 1 s. While it runs, calls of
+    /// [`sweep`](Self::sweep) allow for pauses by that interval too.
     pub fn start_sweeper(&self) -> Result<Sweeper> {
         let (paced, cluster, interval) = (Paced::new(self), self.clone(), self.sweep_interval());
         let thread = Background::spawn("sweeper", move |control| {
@@ -85,14 +86,14 @@ impl Drop for Paced {
 }
 
 struct Sweep<'a> {
-    shared: &'a Shared,
-    pauses: &'a Pauses,
+    shared: &'a ClusterInner,
+    pauses: &'a SweeperPauses,
     now: Time,
 }
 
 impl Sweep<'_> {
     #[inline]
-    fn is_due(&self, slot: Slot) -> bool {
+    fn is_due(&self, slot: RowSlot) -> bool {
         let health = &self.shared.health;
         let (state, beat) = (health.state(slot), health.pulse.at(slot).beat());
         has_returned(state, beat) || self.judge(slot, state, beat).is_some()
@@ -104,19 +105,19 @@ impl Sweep<'_> {
         if let Some((next, cause)) = self.judge(row.slot(), state, beat) {
             // A node that returned in this commit is not marked before that return is on record.
             let silence = || health.state(row.slot()) == state && health.mark(row.slot(), beat);
-            if next != State::Silent || silence() {
+            if next != NodeState::Silent || silence() {
                 changes.add(row, state, next, cause);
             }
         }
     }
 
     #[inline]
-    fn judge(&self, slot: Slot, state: State, beat: Beat) -> Option<(State, Cause)> {
-        let Shared { settings, health, .. } = self.shared;
+    fn judge(&self, slot: RowSlot, state: NodeState, beat: Beat) -> Option<(NodeState, Cause)> {
+        let ClusterInner { settings, health, .. } = self.shared;
         let pulse = health.pulse.at(slot);
         // Relaxed: metrics, as `health` explains.
         let by_phi = || settings.phi?.allowed_silence(Intervals(pulse.intervals.load(Relaxed)));
-        let reading = Reading {
+        let reading = NodeReading {
             silence: self.pauses.silence(beat.time(), self.now),
             allowed_silence: match health.timeout.at(slot).load(Relaxed) {
                 0 => by_phi().unwrap_or(settings.timeout),
@@ -130,8 +131,8 @@ impl Sweep<'_> {
 }
 
 /// Whether a heartbeat has ended a silence that is still on record.
-fn has_returned(state: State, beat: Beat) -> bool {
-    state == State::Silent && !beat.marked()
+fn has_returned(state: NodeState, beat: Beat) -> bool {
+    state == NodeState::Silent && !beat.marked()
 }
 
 /// The state and beat of a node that is still registered, after adding its return if that is due.
@@ -139,14 +140,14 @@ pub(super) fn settle(
     health: &Health,
     row: &Row<NodeSpec>,
     changes: &mut Changes,
-) -> Option<(State, Beat)> {
+) -> Option<(NodeState, Beat)> {
     let (state, beat) = (health.state(row.slot()), health.pulse.at(row.slot()).beat());
     if beat.retired() {
         return None;
     }
     if has_returned(state, beat) {
-        changes.add(row, state, State::Active, Cause::Heartbeat);
-        return Some((State::Active, beat));
+        changes.add(row, state, NodeState::Active, Cause::Heartbeat);
+        return Some((NodeState::Active, beat));
     }
     Some((state, beat))
 }

@@ -140,7 +140,7 @@ impl fmt::Display for View {
             let value = |metric| Some(self.series(metric).values()[at]).filter(|it| !it.is_nan());
             let statuses = [NodeStatus::Active, NodeStatus::Degraded, NodeStatus::Failed];
             let status = statuses[self.0.status.values()[at] as usize];
-            // Escaped, so that no name can add a line or a terminal command.
+            // Names are escaped, so that none can add a line or a terminal command.
             write!(f, "\n  {}: {status}", row.name().escape_debug())?;
             if !row.data().gpu_name.is_empty() {
                 write!(f, ", {}", row.data().gpu_name.escape_debug())?;

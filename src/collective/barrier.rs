@@ -7,8 +7,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::gate::{Cursor, Gate, Halt, Members, Patience};
-use super::tally::{FIELD, Place};
+use super::gate::{Cursor, EpochGate, Halt, Members, Patience};
+use super::tally::{FIELD, MeetingPoint};
 use super::{CollectiveError, Round};
 use crate::error::{Result, require};
 use crate::sync::{AtomicU64, CachePadded, Ordering};
@@ -44,22 +44,22 @@ const _: () = assert!(2 * MAX_SEATS + SPARE_NAMES < FIELD);
 /// # Ok::<(), paceline::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Barriers(Arc<Shared>);
+pub struct Barriers(Arc<BarriersInner>);
 
-struct Shared {
-    gate: Gate<Presence, Arc<Names>>,
+struct BarriersInner {
+    gate: EpochGate<Presence, Arc<BarrierNames>>,
     /// The waits that have timed out: a clock that orders them against the starts of others.
     timeouts: AtomicU64,
 }
 
 /// The names used lately. Each keeps its index until the oldest must make room.
 #[derive(Clone, Debug, Default)]
-struct Names {
+struct BarrierNames {
     list: Vec<Arc<str>>,
     oldest: usize,
 }
 
-impl Names {
+impl BarrierNames {
     fn index(&self, name: &str) -> Option<usize> {
         self.list.iter().position(|it| **it == *name)
     }
@@ -85,7 +85,7 @@ impl Names {
 struct Presence {
     /// The `mark` of the round and name at which it waits, or 0.
     at: CachePadded<AtomicU64>,
-    /// The `mark` of `Shared::timeouts` and the name when it last timed out, or 0.
+    /// The `mark` of `BarriersInner::timeouts` and the name when it last timed out, or 0.
     gave_up: AtomicU64,
 }
 
@@ -109,7 +109,7 @@ impl Presence {
     }
 
     fn gave_up_since(&self, timeouts: u64, name: usize) -> bool {
-        // Relaxed: `waits_at` comes first and orders it.
+        // Relaxed: the acquire in `waits_at` comes first and orders this load.
         let last = unmark(self.gave_up.load(Ordering::Relaxed));
         last.is_some_and(|(when, at)| when >= timeouts && at == name)
     }
@@ -118,8 +118,8 @@ impl Presence {
 impl Barriers {
     /// Barriers with no members yet.
     pub fn new() -> Self {
-        let gate = Gate::new(Members::numbered(Vec::new()), Arc::default());
-        Self(Arc::new(Shared { gate, timeouts: AtomicU64::new(0) }))
+        let gate = EpochGate::new(Members::numbered(Vec::new()), Arc::default());
+        Self(Arc::new(BarriersInner { gate, timeouts: AtomicU64::new(0) }))
     }
 
     /// Takes a seat under any `rank` that is free. From now on no barrier passes without it, not
@@ -196,7 +196,7 @@ pub struct Seat {
     barriers: Barriers,
     rank: usize,
     presence: Arc<Presence>,
-    cursor: Cursor<Presence, Arc<Names>>,
+    cursor: Cursor<Presence, Arc<BarrierNames>>,
 }
 
 impl Seat {
@@ -219,7 +219,7 @@ impl Seat {
 
     fn pass(&mut self, name: &str, timeout: Duration) -> Result<()> {
         let Self { barriers, rank, presence, cursor } = self;
-        let Shared { gate, timeouts } = &*barriers.0;
+        let BarriersInner { gate, timeouts } = &*barriers.0;
         // Relaxed, here and below: only the order of this one counter matters.
         let start = timeouts.load(Ordering::Relaxed);
         let mut patience = Patience::new(timeout);
@@ -238,7 +238,7 @@ impl Seat {
             }
             if let Some(index) = index {
                 let waiting = || presence.show(mark(round.into(), index));
-                let place = Place { index, tells: true };
+                let place = MeetingPoint { index, tells: true };
                 match cursor.meet(gate, place, &mut patience, waiting, missing) {
                     Ok(()) => return Ok(()),
                     Err(Halt::Sealed) => {}
@@ -255,7 +255,7 @@ impl Seat {
         };
         if let Some(index) = index {
             let now = timeouts.fetch_add(1, Ordering::Relaxed);
-            // Relaxed: the next `show` publishes it.
+            // Relaxed: the release in the next `show` publishes this store.
             presence.gave_up.store(mark(now, index), Ordering::Relaxed);
         }
         let at = format!("barrier {name:?}");
@@ -265,7 +265,7 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        // It fails only if the seat was evicted, which leaves nothing to give back.
+        // The change fails only if the seat was evicted, which leaves nothing to give back.
         let _ = self.barriers.0.gate.change(|epoch| {
             Ok((epoch.members.dropping(self.rank, &self.presence)?, Arc::clone(&epoch.value)))
         });

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::desk::Desk;
-use super::gate::{Gate, Members};
+use super::gate::{EpochGate, Members};
 use super::group::Group;
 use super::link::LinkTable;
 use super::mailbox::Mailbox;
 use super::member::Member;
 use super::plan::Algorithm;
-use super::roster::Roster;
+use super::roster::GroupRoster;
 use super::settings::Settings;
-use super::shared::Shared;
+use super::shared::GroupInner;
 use super::topology::Topology;
 use crate::clock::Clock;
 use crate::error::{Result, require, require_memory};
@@ -101,9 +101,9 @@ impl<T> GroupBuilder<T> {
 
         let desks = Vec::from_iter((0..settings.topology.size()).map(|_| Desk::new(capacity)));
         let (members, links) = (Members::numbered(desks.clone()), LinkTable::new());
-        let gate = Roster::new(&settings, &links, &members.ranks, None)
-            .map(|it| Gate::new(members, it))?;
-        let group = Group(Arc::new(Shared { gate, links, settings }));
+        let gate = GroupRoster::new(&settings, &links, &members.ranks, None)
+            .map(|it| EpochGate::new(members, it))?;
+        let group = Group(Arc::new(GroupInner { gate, links, settings }));
         let member = |(rank, desk)| Member::new(group.clone(), rank, desk, 0);
         let members = desks.into_iter().enumerate().map(member).collect::<Result<_>>()?;
         Ok((group, members))

@@ -20,28 +20,28 @@ use std::time::Duration;
 
 use super::CollectiveError;
 use super::desk::Desk;
-use super::direct::Direct;
+use super::direct::DirectAllReduce;
 use super::exchange::{Exchange, Workspace};
 use super::gate::{Cursor, Halt, Members, Patience};
-use super::operation::{Abandoned, Cause, Operation, Reduce};
-use super::plan::Plan;
-use super::roster::Roster;
+use super::operation::{AbandonCause, Abandoned, Operation, Reduce};
+use super::plan::RoutePlan;
+use super::roster::GroupRoster;
 use super::round::Round;
-use super::shared::Shared;
-use super::tally::Place;
+use super::shared::GroupInner;
+use super::tally::MeetingPoint;
 use super::wire::{Stop, Wire};
 use crate::error::Result;
 use crate::sync::Ordering::Relaxed;
 
-const OPEN: Place = Place { index: 0, tells: false };
-const COMMIT: Place = Place { index: 1, tells: true };
+const OPEN: MeetingPoint = MeetingPoint { index: 0, tells: false };
+const COMMIT: MeetingPoint = MeetingPoint { index: 1, tells: true };
 
 /// The value of `Desk::waiting` that is no `Caller::mark`. Every access is relaxed, since no
 /// outcome depends on it.
 const BUSY: u64 = 0;
 
 /// How an attempt ended that every member saw through. All of them get the same.
-enum Verdict {
+enum CallVerdict {
     Completed,
     Refused(CollectiveError),
 }
@@ -50,18 +50,18 @@ enum Verdict {
 pub(super) struct Caller<T> {
     pub(super) rank: usize,
     pub(super) desk: Arc<Desk<T>>,
-    cursor: Cursor<Desk<T>, Roster>,
+    cursor: Cursor<Desk<T>, GroupRoster>,
     /// The group's abandoned calls that it has failed, or that came before its join.
     abandoned: u64,
     /// The opening rounds that it has passed in this epoch.
     openings: usize,
     workspace: Workspace,
-    direct: Direct,
+    direct: DirectAllReduce,
 }
 
 impl<T> Caller<T> {
     pub(super) fn new(
-        shared: &Shared<T>,
+        shared: &GroupInner<T>,
         rank: usize,
         desk: Arc<Desk<T>>,
         abandoned: u64,
@@ -73,7 +73,7 @@ impl<T> Caller<T> {
 
     pub(super) fn call(
         &mut self,
-        shared: &Shared<T>,
+        shared: &GroupInner<T>,
         operation: Operation,
         values: &mut [f32],
         timeout: Duration,
@@ -87,7 +87,7 @@ impl<T> Caller<T> {
     /// Makes attempts until one commits, or the call is abandoned.
     fn settle(
         &mut self,
-        shared: &Shared<T>,
+        shared: &GroupInner<T>,
         operation: Operation,
         values: &mut [f32],
         mut patience: Patience,
@@ -110,15 +110,15 @@ impl<T> Caller<T> {
                 false => self.attempt(shared, operation, values, &mut patience),
             };
             let cause = match attempt {
-                Ok(Verdict::Completed) => return Ok(()),
-                Ok(Verdict::Refused(cause)) => return Err(cause.into()),
+                Ok(CallVerdict::Completed) => return Ok(()),
+                Ok(CallVerdict::Refused(cause)) => return Err(cause.into()),
                 Err(Stop::Halt(Halt::Sealed)) => None,
                 Err(Stop::Halt(Halt::Late(ranks))) => {
                     let at = Operation::describe((operation.pack(), values.len() as u64));
                     let after = patience.timeout;
-                    Some(Cause::Missing(CollectiveError::Missing { at, ranks, after }))
+                    Some(AbandonCause::Missing(CollectiveError::Missing { at, ranks, after }))
                 }
-                Err(Stop::OutOfMemory { bytes }) => Some(Cause::OutOfMemory { bytes }),
+                Err(Stop::OutOfMemory { bytes }) => Some(AbandonCause::OutOfMemory { bytes }),
             };
             self.workspace.release();
             let Some(cause) = cause else {
@@ -134,13 +134,13 @@ impl<T> Caller<T> {
     /// Opens, exchanges and commits within one epoch, and gives the verdict.
     fn attempt(
         &mut self,
-        shared: &Shared<T>,
+        shared: &GroupInner<T>,
         operation: Operation,
         values: &mut [f32],
         patience: &mut Patience,
-    ) -> Result<Verdict, Stop> {
+    ) -> Result<CallVerdict, Stop> {
         let (me, turn) = (self.cursor.position, self.openings % 2);
-        let Roster { notices, plan, .. } = &self.cursor.epoch.value;
+        let GroupRoster { notices, plan, .. } = &self.cursor.epoch.value;
         notices[me][turn].post((operation.pack(), values.len() as u64));
         let direct = matches!(operation, Operation::AllReduce(_))
             && plan.as_ref().is_ok_and(|plan| plan.direct(values.len()));
@@ -156,7 +156,7 @@ impl<T> Caller<T> {
         let verdict = match judge(&self.cursor, turn, operation) {
             Ok(_) if direct => {
                 self.direct.finish(&wire, values, divisor);
-                return Ok(Verdict::Completed);
+                return Ok(CallVerdict::Completed);
             }
             Ok((plan, source)) => {
                 let route = plan.route(values.len(), source);
@@ -166,23 +166,29 @@ impl<T> Caller<T> {
                 let missing = self.missing();
                 let exchange = Exchange { wire, route, source, divisor };
                 exchange.run(&mut self.workspace, values, patience, show, missing)?;
-                Verdict::Completed
+                CallVerdict::Completed
             }
             Err(cause) => {
                 // Offers for a direct all-reduce. No more can come before the commit.
                 wire.epoch.value.empty_inbox(me);
-                Verdict::Refused(cause)
+                CallVerdict::Refused(cause)
             }
         };
 
         self.meet(shared, COMMIT, patience)?;
-        if matches!(verdict, Verdict::Completed) && operation != Operation::Broadcast(self.rank) {
+        if matches!(verdict, CallVerdict::Completed) && operation != Operation::Broadcast(self.rank)
+        {
             self.workspace.deliver(me, values);
         }
         Ok(verdict)
     }
 
-    fn meet(&mut self, shared: &Shared<T>, at: Place, patience: &mut Patience) -> Result<(), Halt> {
+    fn meet(
+        &mut self,
+        shared: &GroupInner<T>,
+        at: MeetingPoint,
+        patience: &mut Patience,
+    ) -> Result<(), Halt> {
         let (mark, missing) = (self.mark(), self.missing());
         let waiting = || self.desk.waiting.store(mark, Relaxed);
         self.cursor.meet(&shared.gate, at, patience, waiting, missing)
@@ -207,14 +213,14 @@ impl<T> Caller<T> {
 /// The verdict after an opening round, which is the same for every member: the plan to follow, and
 /// the position of a broadcast's root.
 fn judge<T>(
-    cursor: &Cursor<Desk<T>, Roster>,
+    cursor: &Cursor<Desk<T>, GroupRoster>,
     turn: usize,
     operation: Operation,
-) -> Result<(&Plan, Option<usize>), CollectiveError> {
+) -> Result<(&RoutePlan, Option<usize>), CollectiveError> {
     if !cursor.news().is_empty() {
         return Err(CollectiveError::Departed { departures: cursor.news().to_vec() });
     }
-    let (members, Roster { notices, plan, .. }) = (&cursor.epoch.members, &cursor.epoch.value);
+    let (members, GroupRoster { notices, plan, .. }) = (&cursor.epoch.members, &cursor.epoch.value);
     let request = |member: usize| notices[member][turn].request();
     if let Some(other) = (1..notices.len()).find(|&other| request(other) != request(0)) {
         return Err(CollectiveError::Mismatch {
@@ -241,7 +247,7 @@ mod tests {
         let (group, _members) = Group::builder(Topology::mesh(2).unwrap()).build().unwrap();
         let before = group.0.gate.epoch.load_full();
         let [first, second] = [0, 1].map(|rank| {
-            let call = Abandoned { count: 1, cause: Cause::OutOfMemory { bytes: rank } };
+            let call = Abandoned { count: 1, cause: AbandonCause::OutOfMemory { bytes: rank } };
             group.0.abandon(rank, &before.members.each[rank], &call).unwrap();
             group.0.gate.epoch.load_full()
         });

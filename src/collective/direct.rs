@@ -4,7 +4,7 @@
 //! holds everything and can no longer fail, so it is also the commit. Everybody then adds in rank
 //! order, which gives the bits of a central sum.
 
-use super::inbox::Buffer;
+use super::inbox::ParcelBuffer;
 use super::sum::Sum;
 use super::wire::{Stop, Wire, writable};
 use crate::simd::dispatch;
@@ -14,9 +14,9 @@ use crate::simd::dispatch;
 /// Every receiver gets a copy of its own and keeps it to send in the next call: reading it has
 /// just brought it into that core's cache.
 #[derive(Debug, Default)]
-pub(super) struct Direct(Vec<(usize, Buffer)>);
+pub(super) struct DirectAllReduce(Vec<(usize, ParcelBuffer)>);
 
-impl Direct {
+impl DirectAllReduce {
     /// Sends `values` to every other member, and keeps a copy.
     pub(super) fn offer<T>(&mut self, wire: &Wire<'_, T>, values: &[f32]) -> Result<(), Stop> {
         self.0.resize_with(wire.epoch.members.ranks.len(), Default::default);

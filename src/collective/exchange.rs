@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::desk::Desk;
 use super::gate::{Halt, Members, Patience};
-use super::inbox::{Buffer, Parcel};
+use super::inbox::{Parcel, ParcelBuffer};
 use super::plan::Route;
 use super::sum::Sum;
 use super::wire::{Stop, Wire, writable};
@@ -18,11 +18,11 @@ use crate::simd::dispatch;
 #[derive(Debug, Default)]
 struct Part {
     /// What this member contributes. It is kept for the next call.
-    own: Option<Buffer>,
+    own: Option<ParcelBuffer>,
     /// The children's sums so far, with their positions.
-    inputs: Vec<(usize, Buffer)>,
+    inputs: Vec<(usize, ParcelBuffer)>,
     /// The final values, and where they belong.
-    result: Option<(Buffer, Range<usize>)>,
+    result: Option<(ParcelBuffer, Range<usize>)>,
 }
 
 /// A member's buffers.
@@ -140,14 +140,14 @@ impl<T> Exchange<'_, T> {
         Ok(())
     }
 
-    fn pass_up(&self, segment: usize, part: &mut Part, buffer: Buffer) {
+    fn pass_up(&self, segment: usize, part: &mut Part, buffer: ParcelBuffer) {
         match self.route.tree(segment).parent[self.wire.me] {
             Some(parent) => self.send(parent, segment, buffer),
             None => self.pass_down(segment, part, buffer),
         }
     }
 
-    fn pass_down(&self, segment: usize, part: &mut Part, buffer: Buffer) {
+    fn pass_down(&self, segment: usize, part: &mut Part, buffer: ParcelBuffer) {
         let (me, tree) = (self.wire.me, self.route.tree(segment));
         for &child in &tree.children[me] {
             self.send(child, segment, Arc::clone(&buffer));
@@ -158,7 +158,7 @@ impl<T> Exchange<'_, T> {
         part.result = Some((buffer, self.route.range(segment)));
     }
 
-    fn send(&self, to: usize, segment: usize, buffer: Buffer) {
+    fn send(&self, to: usize, segment: usize, buffer: ParcelBuffer) {
         self.wire.send(to, segment, buffer);
         self.wire.epoch.members.each[to].signal.notify();
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::thread::available_parallelism;
 use std::time::Duration;
 
-use super::tally::{Arrival, Count, Place, Tally};
+use super::tally::{Arrival, MeetingPoint, Tally, TallyReading};
 use super::{CollectiveError, Departure, Exit};
 use crate::error::Result;
 use crate::sync::{self, Deadline, LOOM, Signal, Swap};
@@ -91,7 +91,7 @@ impl<M> Members<M> {
 
 /// What had happened when an epoch began.
 #[derive(Debug, Default)]
-struct History {
+struct EpochHistory {
     /// Rounds passed, wrapping.
     rounds: u32,
     /// Departures that no round has reported.
@@ -104,7 +104,7 @@ pub(super) struct Epoch<M, T> {
     pub(super) members: Members<M>,
     pub(super) value: T,
     tally: Arc<Tally>,
-    previous: Option<(Arc<Tally>, History)>,
+    previous: Option<(Arc<Tally>, EpochHistory)>,
 }
 
 impl<M, T> Epoch<M, T> {
@@ -120,27 +120,27 @@ impl<M, T> Epoch<M, T> {
     }
 
     /// Seals the previous epoch. Every call gives the same answer.
-    fn history(&self) -> History {
-        let Some((tally, before)) = &self.previous else { return History::default() };
+    fn history(&self) -> EpochHistory {
+        let Some((tally, before)) = &self.previous else { return EpochHistory::default() };
         let end = tally.seal();
         let mut untold = if end.told() { Vec::new() } else { before.untold.clone() };
         untold.extend(self.members.departure);
         let kept = if self.members.ranks.is_empty() { 0 } else { MAX_DEPARTURES };
         untold.drain(..untold.len().saturating_sub(kept));
-        History { rounds: before.rounds.wrapping_add(end.round()), untold }
+        EpochHistory { rounds: before.rounds.wrapping_add(end.round()), untold }
     }
 }
 
 /// The newest epoch, and the signal that its waiters sleep on.
 #[derive(Debug)]
-pub(super) struct Gate<M, T> {
+pub(super) struct EpochGate<M, T> {
     pub(super) epoch: Swap<Epoch<M, T>>,
     signal: Signal,
     /// More members than this do not spin.
     cores: usize,
 }
 
-impl<M, T> Gate<M, T> {
+impl<M, T> EpochGate<M, T> {
     pub(super) fn new(members: Members<M>, value: T) -> Self {
         let epoch = Epoch { members, value, tally: Arc::default(), previous: None };
         // Nothing spins under loom, where reading the system's limits would only cost time.
@@ -207,7 +207,7 @@ pub(super) struct Cursor<M, T> {
     pub(super) epoch: sync::Arc<Epoch<M, T>>,
     /// Where the member stands among the epoch's.
     pub(super) position: usize,
-    history: History,
+    history: EpochHistory,
     /// The tally's round. None passes without this member, so it starts at 0.
     round: u32,
     /// Rounds passed that report departures, saturating.
@@ -216,7 +216,7 @@ pub(super) struct Cursor<M, T> {
 
 impl<M, T> Cursor<M, T> {
     /// Enters the newest epoch, unless `member` has lost `rank`.
-    pub(super) fn enter(gate: &Gate<M, T>, rank: usize, member: &Arc<M>) -> Result<Self> {
+    pub(super) fn enter(gate: &EpochGate<M, T>, rank: usize, member: &Arc<M>) -> Result<Self> {
         let epoch = gate.epoch.load_full();
         let history = epoch.history();
         let position = epoch.members.find(rank, member)?;
@@ -243,8 +243,8 @@ impl<M, T> Cursor<M, T> {
     #[inline]
     pub(super) fn meet(
         &mut self,
-        gate: &Gate<M, T>,
-        place: Place,
+        gate: &EpochGate<M, T>,
+        place: MeetingPoint,
         patience: &mut Patience,
         waiting: impl Fn(),
         missing: impl Fn(&Members<M>) -> Vec<usize>,
@@ -256,8 +256,8 @@ impl<M, T> Cursor<M, T> {
                 arrival => arrival == Arrival::Counted,
             };
             waiting();
-            let passed = |count: Count| count.round() != self.round;
-            let news = |count: &Count| {
+            let passed = |count: TallyReading| count.round() != self.round;
+            let news = |count: &TallyReading| {
                 count.sealed() || if counted { passed(*count) } else { count.admits(place) }
             };
             let poll = || Some(tally.read()).filter(news);

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::gate::Epoch;
 use super::link::{Link, LinkStatus};
-use super::roster::Roster;
-use super::shared::Shared;
+use super::roster::GroupRoster;
+use super::shared::GroupInner;
 use super::topology::Topology;
 use crate::error::Result;
 
 /// Members on a [`Topology`], whose messages carry a `T`. This handle watches and changes the
 /// group; each [`Member`] takes part in it. Clones share the group.
-pub struct Group<T = ()>(pub(super) Arc<Shared<T>>);
+pub struct Group<T = ()>(pub(super) Arc<GroupInner<T>>);
 
 impl<T> Group<T> {
     /// The topology that it was built with.
@@ -33,9 +33,9 @@ impl<T> Group<T> {
 
     /// Every link, in order of sender and then of receiver.
     pub fn links(&self) -> Vec<Link> {
-        let Shared { gate, links, settings } = &*self.0;
+        let GroupInner { gate, links, settings } = &*self.0;
         let (epoch, now) = (gate.epoch.load_full(), settings.clock.now());
-        let Epoch { members, value: Roster { wiring, .. }, .. } = &*epoch;
+        let Epoch { members, value: GroupRoster { wiring, .. }, .. } = &*epoch;
         let status = |&(from, to): &(usize, usize)| {
             let set = wiring.pair(from, to).map_or(LinkStatus::Failed, |pair| links.status(pair));
             match members.get(from).and(members.get(to)) {

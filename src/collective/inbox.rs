@@ -16,33 +16,33 @@ use crate::sync::{AtomicCell, AtomicU64, CachePadded, Statistic};
 
 const EMPTY: u64 = 0;
 
-const _: () = assert!(AtomicCell::<Option<Buffer>>::is_lock_free());
+const _: () = assert!(AtomicCell::<Option<ParcelBuffer>>::is_lock_free());
 
 /// It may be longer than what it carries.
-pub(super) type Buffer = Arc<Vec<f32>>;
+pub(super) type ParcelBuffer = Arc<Vec<f32>>;
 
 /// A segment on its way over one link.
 #[derive(Debug)]
 pub(super) struct Parcel {
     pub(super) segment: usize,
     pub(super) from: usize,
-    pub(super) buffer: Buffer,
+    pub(super) buffer: ParcelBuffer,
     pub(super) sent: Time,
 }
 
 #[derive(Default)]
-struct Slot {
+struct InboxSlot {
     /// `EMPTY`, or `segment << 32 | from + 1`.
     label: AtomicU64,
     sent: Statistic,
-    buffer: AtomicCell<Option<Buffer>>,
+    buffer: AtomicCell<Option<ParcelBuffer>>,
 }
 
-impl Slot {
+impl InboxSlot {
     fn fill(&self, Parcel { segment, from, buffer, sent }: Parcel) {
         let unread = self.buffer.swap(Some(buffer));
         debug_assert!(unread.is_none(), "an inbox has room for every parcel that can be under way");
-        // Relaxed: the label publishes it.
+        // Relaxed: the release of the label publishes the time.
         self.sent.store(nanos(sent.since(Time::default())), Relaxed);
         // Release: pairs with the acquire in `take`.
         self.label.store((segment as u64) << 32 | (from as u64 + 1), Release);
@@ -51,7 +51,7 @@ impl Slot {
     fn take(&self) -> Option<Parcel> {
         // Acquire: pairs with the release in `fill`, and so orders the load of `sent`.
         let label = Some(self.label.load(Acquire)).filter(|label| *label != EMPTY)?;
-        // Relaxed: a round orders it before the next `fill`.
+        // Relaxed: a round orders this store before the next `fill`.
         self.label.store(EMPTY, Relaxed);
         Some(Parcel {
             segment: (label >> 32) as usize,
@@ -66,14 +66,14 @@ pub(super) struct Inbox {
     claimed: CachePadded<AtomicU64>,
     /// Only the receiver touches it.
     taken: CachePadded<AtomicU64>,
-    slots: Box<[Slot]>,
+    slots: Box<[InboxSlot]>,
 }
 
 impl Inbox {
     /// `capacity` must be at least 1.
     pub(super) fn new(capacity: usize) -> Self {
         let (claimed, taken) = Default::default();
-        Self { claimed, taken, slots: (0..capacity).map(|_| Slot::default()).collect() }
+        Self { claimed, taken, slots: (0..capacity).map(|_| InboxSlot::default()).collect() }
     }
 
     pub(super) fn push(&self, parcel: Parcel) {
@@ -82,19 +82,19 @@ impl Inbox {
 
     /// The oldest parcel, if it has arrived whole. Only the inbox's member may call it.
     pub(super) fn pop(&self) -> Option<Parcel> {
-        // Relaxed, here and below: no other thread reads it.
+        // Relaxed, here and below: no other thread reads `taken`.
         let taken = self.taken.load(Relaxed);
         let parcel = self.slot(taken).take()?;
         self.taken.store(taken + 1, Relaxed);
         Some(parcel)
     }
 
-    fn claim(&self) -> &Slot {
+    fn claim(&self) -> &InboxSlot {
         // Relaxed: only the order of this one counter matters.
         self.slot(self.claimed.fetch_add(1, Relaxed))
     }
 
-    fn slot(&self, number: u64) -> &Slot {
+    fn slot(&self, number: u64) -> &InboxSlot {
         &self.slots[(number % self.slots.len() as u64) as usize]
     }
 }

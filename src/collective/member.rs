@@ -13,9 +13,9 @@ use super::link::LinkStatus;
 use super::mailbox::{Envelope, Mailbox};
 use super::message::{Message, Received};
 use super::operation::{Operation, Reduce};
-use super::roster::Roster;
+use super::roster::GroupRoster;
 use super::round::Round;
-use super::shared::Shared;
+use super::shared::GroupInner;
 use crate::error::{Error, Refused, Result, require, require_memory};
 use crate::sync::Deadline;
 
@@ -117,7 +117,7 @@ impl<T> Member<T> {
 
     /// Puts `message` in the mailbox of the neighbour `to`, or hands it back at once.
     pub fn try_send(&self, to: usize, message: Message<T>) -> Result<(), Refused<Message<T>>> {
-        let Shared { gate, settings, .. } = &*self.group.0;
+        let GroupInner { gate, settings, .. } = &*self.group.0;
         let epoch = gate.epoch.load();
         let desk = match self.reach(&epoch, to) {
             Ok(desk) => desk,
@@ -136,7 +136,8 @@ impl<T> Member<T> {
     pub fn send(&self, to: usize, mut message: Message<T>) -> Result<(), Refused<Message<T>>> {
         let mut deadline = None;
         loop {
-            // Loaded first, so that any change that `try_send` misses seals it and wakes its desks.
+            // Load the epoch first: any change that `try_send` misses then seals this epoch and
+            // wakes its desks.
             let epoch = self.group.0.gate.epoch.load();
             let desk = match (self.try_send(to, message), epoch.members.get(to)) {
                 (Err(Refused { value: back, error }), desk) if is_full(&error) => {
@@ -162,7 +163,7 @@ impl<T> Member<T> {
     ///
     /// An evicted member still gets the messages that it had, and then an error.
     pub fn try_receive(&self) -> Result<Option<Received<T>>> {
-        let Shared { gate, links, settings } = &*self.group.0;
+        let GroupInner { gate, links, settings } = &*self.group.0;
         let (desk, epoch) = (&self.caller.desk, gate.epoch.load());
         let Some(Envelope { from, sent, message }) = desk.mailbox.take() else {
             return epoch.members.find(self.rank(), desk).map(|_| None);
@@ -186,7 +187,7 @@ impl<T> Member<T> {
     }
 
     /// The desk of `to`, if this member may send there.
-    fn reach<'a>(&self, epoch: &'a Epoch<Desk<T>, Roster>, to: usize) -> Result<&'a Desk<T>> {
+    fn reach<'a>(&self, epoch: &'a Epoch<Desk<T>, GroupRoster>, to: usize) -> Result<&'a Desk<T>> {
         let from = self.rank();
         epoch.members.find(from, &self.caller.desk)?;
         let pair = epoch.value.wiring.pair(from, to)?;
@@ -204,7 +205,7 @@ fn is_full(error: &Error) -> bool {
 
 impl<T> Drop for Member<T> {
     fn drop(&mut self) {
-        // It fails only if the member was evicted, which leaves nothing to give back.
+        // The change fails only if the member was evicted, which leaves nothing to give back.
         let _ = self.group.0.change(|members| members.dropping(self.rank(), &self.caller.desk));
     }
 }

@@ -70,20 +70,20 @@ impl Notice {
 pub(super) struct Abandoned {
     /// The calls given up so far, with this one.
     pub(super) count: u64,
-    pub(super) cause: Cause,
+    pub(super) cause: AbandonCause,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Cause {
+pub(super) enum AbandonCause {
     Missing(CollectiveError),
     OutOfMemory { bytes: usize },
 }
 
-impl From<Cause> for Error {
-    fn from(cause: Cause) -> Self {
+impl From<AbandonCause> for Error {
+    fn from(cause: AbandonCause) -> Self {
         match cause {
-            Cause::Missing(missing) => missing.into(),
-            Cause::OutOfMemory { bytes } => Self::OutOfMemory { bytes },
+            AbandonCause::Missing(missing) => missing.into(),
+            AbandonCause::OutOfMemory { bytes } => Self::OutOfMemory { bytes },
         }
     }
 }

@@ -38,7 +38,7 @@ pub enum Algorithm {
 
 /// A spanning tree.
 #[derive(Debug)]
-pub(super) struct Tree {
+pub(super) struct SpanningTree {
     /// `None` for the root.
     pub(super) parent: Vec<Option<usize>>,
     pub(super) children: Vec<Vec<usize>>,
@@ -47,7 +47,7 @@ pub(super) struct Tree {
     height: usize,
 }
 
-impl Tree {
+impl SpanningTree {
     /// Grows breadth first, and crosses to another block only when no edge within one is left.
     fn grow(graph: &Graph, root: usize, block: impl Fn(usize) -> usize) -> Self {
         let size = graph.size();
@@ -85,19 +85,19 @@ impl Tree {
 
 /// A tree from every member, each grown at its first use. A change of members so pays for none, and
 /// members that need them at the same moment share the work.
-pub(super) struct Plan {
+pub(super) struct RoutePlan {
     algorithm: Algorithm,
     graph: Graph,
     /// The block of each member.
     blocks: Vec<usize>,
-    trees: Vec<Memo<Tree>>,
+    trees: Vec<Memo<SpanningTree>>,
     /// The root of the lowest tree.
     centre: Memo<usize>,
     /// Whether every member is linked to every other.
     mesh: bool,
 }
 
-impl Plan {
+impl RoutePlan {
     /// `graph` must be connected, and `ranks` gives the rank at each position.
     pub(super) fn new(algorithm: Algorithm, graph: Graph, ranks: &[usize]) -> Self {
         let block = |rank: &usize| match algorithm {
@@ -110,8 +110,9 @@ impl Plan {
         Self { algorithm, graph, blocks, trees, centre: Memo::new(), mesh }
     }
 
-    fn tree(&self, root: usize) -> &Tree {
-        self.trees[root].get_or_init(|| Tree::grow(&self.graph, root, |it| self.blocks[it]).into())
+    fn tree(&self, root: usize) -> &SpanningTree {
+        self.trees[root]
+            .get_or_init(|| SpanningTree::grow(&self.graph, root, |it| self.blocks[it]).into())
     }
 
     fn centre(&self) -> usize {
@@ -149,7 +150,7 @@ impl Plan {
 /// The segments of one collective.
 #[derive(Clone, Copy)]
 pub(super) struct Route<'a> {
-    plan: &'a Plan,
+    plan: &'a RoutePlan,
     /// The root of the first segment's tree. Those of the others follow it.
     first_root: usize,
     pub(super) segments: usize,
@@ -158,7 +159,7 @@ pub(super) struct Route<'a> {
 }
 
 impl Route<'_> {
-    pub(super) fn tree(&self, segment: usize) -> &Tree {
+    pub(super) fn tree(&self, segment: usize) -> &SpanningTree {
         self.plan.tree(self.first_root + segment)
     }
 

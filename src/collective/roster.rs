@@ -9,7 +9,7 @@ use super::CollectiveError;
 use super::inbox::Inbox;
 use super::link::{LinkRow, LinkStatus, LinkTable};
 use super::operation::{Abandoned, Notice};
-use super::plan::Plan;
+use super::plan::RoutePlan;
 use super::settings::Settings;
 use super::topology::{Graph, Topology};
 use crate::error::Result;
@@ -50,10 +50,10 @@ impl Wiring {
 }
 
 /// A group's part of an epoch. Its lists are in the order of the members.
-pub(super) struct Roster {
+pub(super) struct GroupRoster {
     pub(super) wiring: Arc<Wiring>,
     /// How data moves, or why it cannot.
-    pub(super) plan: Result<Arc<Plan>, CollectiveError>,
+    pub(super) plan: Result<Arc<RoutePlan>, CollectiveError>,
     /// Calls take turns, since a member may post the next while another still reads the last.
     pub(super) notices: Vec<CachePadded<[Notice; 2]>>,
     /// Made at their first use, since their sizes take every tree of the plan.
@@ -61,7 +61,7 @@ pub(super) struct Roster {
     pub(super) abandoned: Option<Abandoned>,
 }
 
-impl Roster {
+impl GroupRoster {
     /// The roster for `ranks` and the links' present statuses.
     pub(super) fn new(
         settings: &Settings,
@@ -86,8 +86,9 @@ impl Roster {
                 }
             }
         }
-        let plan =
-            usable.require_connected(ranks).map(|()| Plan::new(settings.algorithm, usable, ranks));
+        let plan = usable
+            .require_connected(ranks)
+            .map(|()| RoutePlan::new(settings.algorithm, usable, ranks));
         let abandoned = previous.and_then(|it| it.abandoned.clone());
         Ok(Self::empty(ranks.len(), wiring, plan.map(Arc::new), abandoned))
     }
@@ -115,7 +116,7 @@ impl Roster {
     fn empty(
         members: usize,
         wiring: Arc<Wiring>,
-        plan: Result<Arc<Plan>, CollectiveError>,
+        plan: Result<Arc<RoutePlan>, CollectiveError>,
         abandoned: Option<Abandoned>,
     ) -> Self {
         let inboxes = (0..members).map(|_| Memo::new()).collect();

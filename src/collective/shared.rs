@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use super::desk::Desk;
-use super::gate::{Epoch, Gate, Members};
+use super::gate::{Epoch, EpochGate, Members};
 use super::link::LinkTable;
 use super::operation::Abandoned;
-use super::roster::Roster;
+use super::roster::GroupRoster;
 use super::settings::Settings;
 use crate::error::Result;
 
-pub(super) struct Shared<T> {
-    pub(super) gate: Gate<Desk<T>, Roster>,
+pub(super) struct GroupInner<T> {
+    pub(super) gate: EpochGate<Desk<T>, GroupRoster>,
     pub(super) links: LinkTable,
     pub(super) settings: Settings,
 }
 
-impl<T> Shared<T> {
+impl<T> GroupInner<T> {
     /// Begins an epoch with the members that `next` gives, and wakes whoever waited in the last.
     /// Gives the number of calls abandoned before it.
     pub(super) fn change(
@@ -25,7 +25,8 @@ impl<T> Shared<T> {
     ) -> Result<u64> {
         let ended = self.gate.change(|Epoch { members, value, .. }| {
             let members = next(members)?;
-            let roster = Roster::new(&self.settings, &self.links, &members.ranks, Some(value))?;
+            let roster =
+                GroupRoster::new(&self.settings, &self.links, &members.ranks, Some(value))?;
             Ok((members, roster))
         })?;
         ended.members.wake();

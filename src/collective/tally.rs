@@ -22,7 +22,7 @@ const ROUND_SHIFT: u32 = 32;
 
 /// Where a member waits. Only members at the same place are counted together.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Place {
+pub(super) struct MeetingPoint {
     pub(super) index: usize,
     /// Whether a round here reports departures.
     pub(super) tells: bool,
@@ -30,9 +30,9 @@ pub(super) struct Place {
 
 /// A reading of a [`Tally`].
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Count(u64);
+pub(super) struct TallyReading(u64);
 
-impl Count {
+impl TallyReading {
     pub(super) fn round(self) -> u32 {
         (self.0 >> ROUND_SHIFT) as u32
     }
@@ -46,7 +46,7 @@ impl Count {
     }
 
     /// Whether an arrival at `place` would be counted, but for the seal.
-    pub(super) fn admits(self, place: Place) -> bool {
+    pub(super) fn admits(self, place: MeetingPoint) -> bool {
         self.arrived() == 0 || (self.0 >> PLACE_SHIFT) as usize % FIELD == place.index
     }
 
@@ -55,7 +55,7 @@ impl Count {
     }
 
     /// The count after one more of `members` has arrived at `place`.
-    fn plus_one(self, place: Place, members: usize) -> Option<Self> {
+    fn plus_one(self, place: MeetingPoint, members: usize) -> Option<Self> {
         if self.sealed() || !self.admits(place) {
             return None;
         }
@@ -86,20 +86,20 @@ pub(super) struct Tally(CachePadded<AtomicU64>);
 
 impl Tally {
     #[inline]
-    pub(super) fn read(&self) -> Count {
+    pub(super) fn read(&self) -> TallyReading {
         // Acquire: pairs with the releases in `arrive` and `seal`.
-        Count(self.0.load(Ordering::Acquire))
+        TallyReading(self.0.load(Ordering::Acquire))
     }
 
     #[inline]
-    pub(super) fn arrive(&self, place: Place, members: usize) -> Arrival {
+    pub(super) fn arrive(&self, place: MeetingPoint, members: usize) -> Arrival {
         // AcqRel: pairs with `read` and with other arrivals, so that whoever passes a round sees
         // what every member did before it arrived. After a refusal the caller goes through `read`.
         let before = self.0.fetch_update(Ordering::AcqRel, Ordering::Relaxed, |word| {
-            Count(word).plus_one(place, members).map(|count| count.0)
+            TallyReading(word).plus_one(place, members).map(|count| count.0)
         });
         match before {
-            Ok(word) if Count(word).arrived() + 1 == members => Arrival::Last,
+            Ok(word) if TallyReading(word).arrived() + 1 == members => Arrival::Last,
             Ok(_) => Arrival::Counted,
             Err(_) => Arrival::Refused,
         }
@@ -107,20 +107,21 @@ impl Tally {
 
     /// Takes back a counted arrival in `round`, unless that has passed or the tally is sealed.
     pub(super) fn withdraw(&self, round: u32) -> bool {
-        let open = |count: Count| count.round() == round && !count.sealed();
-        // Relaxed: it publishes nothing, and after a refusal the caller goes through `read`.
+        let open = |count: TallyReading| count.round() == round && !count.sealed();
+        // Relaxed: a withdrawal publishes nothing, and after a refusal the caller goes through
+        // `read`.
         self.0
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |word| {
-                open(Count(word)).then(|| word - 1)
+                open(TallyReading(word)).then(|| word - 1)
             })
             .is_ok()
     }
 
     /// Ends the tally, and gives its final count. Any number of threads may do so.
-    pub(super) fn seal(&self) -> Count {
+    pub(super) fn seal(&self) -> TallyReading {
         // AcqRel: pairs with `read` and `arrive`, so that whoever sees the seal finds the epoch
         // that was published before it.
-        Count(self.0.fetch_or(SEALED, Ordering::AcqRel) | SEALED)
+        TallyReading(self.0.fetch_or(SEALED, Ordering::AcqRel) | SEALED)
     }
 }
 
@@ -132,9 +133,9 @@ mod tests {
     fn the_round_wraps_without_touching_the_other_fields() {
         let last = u64::from(u32::MAX) << ROUND_SHIFT;
         let tally = Tally(AtomicU64::new(last).into());
-        let place = Place { index: FIELD - 1, tells: false };
+        let place = MeetingPoint { index: FIELD - 1, tells: false };
         assert_eq!(tally.arrive(place, 2), Arrival::Counted);
-        assert_eq!(tally.arrive(Place { index: 0, ..place }, 2), Arrival::Refused);
+        assert_eq!(tally.arrive(MeetingPoint { index: 0, ..place }, 2), Arrival::Refused);
         assert_eq!(tally.arrive(place, 2), Arrival::Last);
         assert!(!tally.withdraw(u32::MAX));
         assert_eq!(tally.read().0, 0);

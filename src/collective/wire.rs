@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use super::desk::Desk;
 use super::gate::{Epoch, Halt};
-use super::inbox::{Buffer, Parcel};
-use super::roster::Roster;
-use super::shared::Shared;
+use super::inbox::{Parcel, ParcelBuffer};
+use super::roster::GroupRoster;
+use super::shared::GroupInner;
 
 /// Why an attempt at a collective ended early.
 #[derive(Debug)]
@@ -26,10 +26,10 @@ impl From<Halt> for Stop {
 }
 
 /// Makes `buffer` the caller's alone, with at least `len` values, and gives those.
-pub(super) fn writable(buffer: &mut Buffer, len: usize) -> Result<&mut [f32], Stop> {
+pub(super) fn writable(buffer: &mut ParcelBuffer, len: usize) -> Result<&mut [f32], Stop> {
     // A stalled or evicted member may still hold the old one.
     if Arc::get_mut(buffer).is_none_or(|old| old.len() < len) {
-        *buffer = Buffer::default();
+        *buffer = ParcelBuffer::default();
         let refused = |()| Stop::OutOfMemory { bytes: len.saturating_mul(size_of::<f32>()) };
         *buffer = Arc::new(bytemuck::allocation::try_zeroed_vec(len).map_err(refused)?);
     }
@@ -38,14 +38,14 @@ pub(super) fn writable(buffer: &mut Buffer, len: usize) -> Result<&mut [f32], St
 
 /// One member's links during an epoch that has a plan. Members are numbered by position here.
 pub(super) struct Wire<'a, T> {
-    pub(super) shared: &'a Shared<T>,
-    pub(super) epoch: &'a Epoch<Desk<T>, Roster>,
+    pub(super) shared: &'a GroupInner<T>,
+    pub(super) epoch: &'a Epoch<Desk<T>, GroupRoster>,
     pub(super) me: usize,
 }
 
 impl<T> Wire<'_, T> {
     /// It wakes nobody.
-    pub(super) fn send(&self, to: usize, segment: usize, buffer: Buffer) {
+    pub(super) fn send(&self, to: usize, segment: usize, buffer: ParcelBuffer) {
         let parcel =
             Parcel { segment, from: self.me, buffer, sent: self.shared.settings.clock.now() };
         self.epoch.value.inbox(to).push(parcel);
@@ -70,7 +70,7 @@ mod tests {
 
     #[test]
     fn a_buffer_is_reused_unless_somebody_still_reads_it() {
-        let mut buffer = Buffer::default();
+        let mut buffer = ParcelBuffer::default();
         writable(&mut buffer, 4).unwrap().fill(1.0);
         assert_eq!(writable(&mut buffer, 2).unwrap(), [1.0; 2]);
         let held = Arc::clone(&buffer);

@@ -60,7 +60,7 @@ impl fmt::Display for Alert {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { rule, severity, metric, subject, value, resolved, .. } = self;
         let (state, verb) = if *resolved { ("resolved", "was") } else { ("firing", "is") };
-        // Quoted and escaped, so that no name can add a line or a terminal command.
+        // Names are quoted and escaped, so that none can add a line or a terminal command.
         write!(f, "{severity} {rule:?} {state}: {metric}")?;
         if !subject.is_empty() {
             write!(f, " of {subject:?}")?;

@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use super::metric::Labels;
-use super::reminders::Notice;
+use super::reminders::Notification;
 use crate::error::{Result, require};
 
 const TIMEOUT_SECONDS: u64 = 5;
@@ -30,7 +30,7 @@ impl Alertmanager {
     }
 
     /// Says whether the alerts were accepted, and logs why if not.
-    pub(super) fn post(&self, alerts: &[Notice]) -> bool {
+    pub(super) fn post(&self, alerts: &[Notification]) -> bool {
         let body: Value = alerts.iter().map(|alert| self.encode(alert)).collect();
         let answer = minreq::post(&self.endpoint)
             .with_header("Content-Type", "application/json")
@@ -51,7 +51,7 @@ impl Alertmanager {
     }
 
     /// The labels identify an alert, so they hold nothing that changes while it fires.
-    fn encode(&self, Notice { alert, fired_at, raised_at, .. }: &Notice) -> Value {
+    fn encode(&self, Notification { alert, fired_at, raised_at, .. }: &Notification) -> Value {
         let mut labels = json!({ "alertname": alert.rule, "severity": alert.severity });
         if !alert.subject.is_empty() {
             labels["subject"] = json!(alert.subject);

@@ -14,7 +14,7 @@ use crate::clock::Time;
 use crate::error::{Result, require};
 
 /// What a record takes beside its values. The queue may have room for twice its records.
-const OVERHEAD: usize = 2 * size_of::<Record>();
+const OVERHEAD: usize = 2 * size_of::<ArchivedFrame>();
 /// One part in this many of the cap is set aside for the subjects' names.
 const NAMES_PART: usize = 16;
 
@@ -26,19 +26,19 @@ pub(super) struct Archive {
     max_bytes: usize,
     /// The values of single subjects that a record has room for.
     room: usize,
-    shapes: Vec<Shape>,
-    records: VecDeque<Record>,
+    shapes: Vec<SectionShape>,
+    records: VecDeque<ArchivedFrame>,
     bytes: usize,
 }
 
 /// What is the same in one section of every record.
-struct Shape {
+struct SectionShape {
     metrics: Vec<Metric>,
     /// The values in a summary: the mean, and the extremes unless there is only ever one subject.
     summary: usize,
 }
 
-struct Record {
+struct ArchivedFrame {
     time: Time,
     /// Shared with the neighbours that have the same, and counted once for all of them.
     kept: Kept,
@@ -54,7 +54,7 @@ impl Archive {
         retention: Duration,
         max_bytes: usize,
     ) -> Result<Self> {
-        let shapes = frame.sections.iter().map(|section| Shape {
+        let shapes = frame.sections.iter().map(|section| SectionShape {
             metrics: section.columns.iter().map(|(metric, _)| *metric).collect(),
             summary: if section.label.is_some() { 3 } else { 1 },
         });
@@ -97,7 +97,7 @@ impl Archive {
             }
         }
         self.bytes += OVERHEAD + size_of_val(&values[..]);
-        self.records.push_back(Record { time: frame.time, kept, values: values.into() });
+        self.records.push_back(ArchivedFrame { time: frame.time, kept, values: values.into() });
         self.forget(frame.time);
     }
 
@@ -125,7 +125,7 @@ impl Archive {
         subject: Option<&str>,
         range: &impl RangeBounds<Time>,
     ) -> Result<History> {
-        let find = |(section, shape): (usize, &Shape)| {
+        let find = |(section, shape): (usize, &SectionShape)| {
             Some((section, shape.metrics.iter().position(|it| *it == metric)?, shape.summary))
         };
         let found = self.shapes.iter().enumerate().find_map(find);
@@ -143,7 +143,7 @@ impl Archive {
             }
         };
         let (mut points, mut located, mut places) = (Vec::new(), None, None);
-        for Record { time, kept, values } in &self.records {
+        for ArchivedFrame { time, kept, values } in &self.records {
             if !range.contains(time) {
                 continue;
             }

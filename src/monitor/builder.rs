@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::archive::Archive;
 use super::frame::Frame;
-use super::handle::{Monitor, Shared, State, own_section};
+use super::handle::{Monitor, MonitorInner, SamplerState, own_section};
 use super::metric::Labels;
 use super::rule::{Rule, Watch};
 use super::sink::{Outlets, Sink};
@@ -178,7 +178,8 @@ impl MonitorBuilder {
     }
 
     /// The most series that are exported: at least 100, and 10,000 by default. Beyond it the last
-    /// subjects of the largest kinds are left out, and counted in `paceline_monitor_omitted_series`.
+    /// subjects of the largest kinds are left out, and counted in
+    /// `paceline_monitor_omitted_series`.
     #[cfg(feature = "prometheus")]
     pub fn max_series(self, max_series: usize) -> Self {
         Self { max_series, ..self }
@@ -200,19 +201,19 @@ impl MonitorBuilder {
         let interval = self.interval.unwrap_or(SECOND);
         let archive = Archive::new(&frame, interval, self.retention, self.max_history_bytes)?;
         let watches = self.rules.into_iter().map(Watch::new).collect();
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(MonitorInner {
             process: (self.interval.is_some() || !self.sinks.is_empty()).then(Process::current),
             outlets: Outlets::start(self.sinks, &self.labels, now)?,
             clock: self.clock,
             min_span: self.interval.unwrap_or_default(),
             #[cfg(feature = "prometheus")]
-            export: super::export::Settings {
+            export: super::export::ExportSettings {
                 labels: self.labels,
                 helps: self.helps.into(),
                 max_series: self.max_series,
             },
             latest: Swap::new(Frame::default()),
-            state: Mutex::new(State { sources, archive, watches, baseline: None }),
+            state: Mutex::new(SamplerState { sources, archive, watches, baseline: None }),
         });
         shared.record(&mut shared.state(), frame);
 

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use super::Severity;
 use super::frame::ratio;
 use super::metric::phase_name;
-use super::window::{Totals, Work};
+use super::window::{Totals, WorkTotals};
 use crate::pod::Phase;
 
 /// The memory pressures from which the severity is warning, error and critical.
@@ -113,15 +113,15 @@ impl Totals {
     /// that it is held against errs the other way: a batch that may have begun before the span is
     /// not counted there, since little of its time may lie inside.
     pub(super) fn slowdowns(&self) -> BTreeMap<usize, f64> {
-        let seconds = |work: &Work| work.computing().as_secs_f64();
-        let pace = |work: &Work| {
+        let seconds = |work: &WorkTotals| work.computing().as_secs_f64();
+        let pace = |work: &WorkTotals| {
             let whole = work.batches.saturating_sub(work.begun.into());
             (whole > 0).then(|| seconds(work) / whole as f64)
         };
         let busy = || self.ranks.iter().filter(|(_, work)| seconds(work) > 0.0);
         let mut paces: Vec<_> = busy().filter_map(|(_, work)| pace(work)).collect();
         paces.sort_by(f64::total_cmp);
-        let slowdown = |work: &Work| {
+        let slowdown = |work: &WorkTotals| {
             let own = pace(work).map(|own| paces.partition_point(|&it| it < own));
             let middle = paces.len().checked_sub(1 + usize::from(own.is_some()))? / 2;
             let median = paces[middle + usize::from(own.is_some_and(|at| at <= middle))];

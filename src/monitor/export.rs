@@ -13,18 +13,18 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use super::Metric;
-use super::frame::{Frame, Section};
+use super::frame::{Frame, FrameSection};
 use super::metric::Labels;
 use crate::table::Series;
 
-pub(super) struct Settings {
+pub(super) struct ExportSettings {
     pub(super) labels: Labels,
     /// Of the custom metrics, in their order.
     pub(super) helps: Arc<[String]>,
     pub(super) max_series: usize,
 }
 
-impl Settings {
+impl ExportSettings {
     pub(super) fn text(&self, frame: Arc<Frame>) -> String {
         let labels = self.labels.iter().cloned().map(|(name, value)| (name.into(), value.into()));
         let mut registry = Registry::with_labels(labels);
@@ -89,7 +89,7 @@ impl Scrape {
 /// Writes the first `count` subjects of `columns`, which share a name, unless none has a value.
 fn family(
     encoder: &mut DescriptorEncoder<'_>,
-    section: &Section,
+    section: &FrameSection,
     columns: &[(Metric, Series)],
     count: usize,
 ) -> fmt::Result {

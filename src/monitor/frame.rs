@@ -8,25 +8,25 @@ use crate::error::{Error, Result};
 use crate::table::Series;
 
 /// The subjects of a section, none twice. Frames share the list while it is the same, if they can.
-pub(super) type Names = Arc<[Arc<str>]>;
+pub(super) type Subjects = Arc<[Arc<str>]>;
 
 /// Every frame of one monitor has the same sections, with the same metrics, in the same order.
 #[derive(Debug, Default)]
 pub(super) struct Frame {
     pub(super) time: Time,
-    pub(super) sections: Vec<Section>,
+    pub(super) sections: Vec<FrameSection>,
 }
 
 /// The metrics of one kind of subject. NaN stands for "no value".
 #[derive(Debug)]
-pub(super) struct Section {
+pub(super) struct FrameSection {
     /// The kind of subject, as a label's name, or `None` for the run as a whole.
     pub(super) label: Option<&'static str>,
-    pub(super) names: Names,
+    pub(super) names: Subjects,
     pub(super) columns: Vec<(Metric, Series)>,
 }
 
-impl Section {
+impl FrameSection {
     /// Metrics of the run as a whole.
     pub(super) fn whole(values: impl IntoIterator<Item = (Metric, f64)>) -> Self {
         let columns = values.into_iter().map(|(metric, value)| (metric, vec![value].into()));
@@ -34,7 +34,7 @@ impl Section {
     }
 
     /// Subjects with no column yet.
-    pub(super) fn of(label: &'static str, names: Names) -> Self {
+    pub(super) fn of(label: &'static str, names: Subjects) -> Self {
         Self { label: Some(label), names, columns: Vec::new() }
     }
 
@@ -50,14 +50,14 @@ impl Section {
 }
 
 impl Frame {
-    pub(super) fn find(&self, metric: Metric) -> Option<(&Section, &Series)> {
+    pub(super) fn find(&self, metric: Metric) -> Option<(&FrameSection, &Series)> {
         self.sections.iter().find_map(|section| {
             let (_, series) = section.columns.iter().find(|(it, _)| *it == metric)?;
             Some((section, series))
         })
     }
 
-    pub(super) fn require(&self, metric: Metric) -> Result<(&Section, &Series)> {
+    pub(super) fn require(&self, metric: Metric) -> Result<(&FrameSection, &Series)> {
         self.find(metric).ok_or_else(|| not_sampled(metric))
     }
 

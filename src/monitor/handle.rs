@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Metric;
 use super::alert::Alert;
 use super::archive::Archive;
-use super::frame::{Frame, Section};
+use super::frame::{Frame, FrameSection};
 use super::history::{History, Reading};
 use super::report::Report;
 use super::rule::Watch;
@@ -29,25 +29,25 @@ use crate::sync::{Background, Process, Swap};
 pub struct Monitor {
     /// First, so that sampling ends before the sinks do.
     pub(super) _sampler: Option<Arc<Background>>,
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<MonitorInner>,
 }
 
-pub(super) struct Shared {
+pub(super) struct MonitorInner {
     /// The process that has its threads, if it has any.
     pub(super) process: Option<Process>,
     pub(super) clock: Clock,
     /// The least time between two frames that a rule compares.
     pub(super) min_span: Duration,
     #[cfg(feature = "prometheus")]
-    pub(super) export: super::export::Settings,
+    pub(super) export: super::export::ExportSettings,
     /// Outside the lock, so that a scrape holds up no sample.
     pub(super) latest: Swap<Frame>,
     /// Only samples and queries take this lock, and never the threads that are watched.
-    pub(super) state: Mutex<State>,
+    pub(super) state: Mutex<SamplerState>,
     pub(super) outlets: Outlets,
 }
 
-pub(super) struct State {
+pub(super) struct SamplerState {
     pub(super) sources: Sources,
     pub(super) archive: Archive,
     pub(super) watches: Vec<Watch>,
@@ -121,13 +121,13 @@ impl Monitor {
     }
 }
 
-impl Shared {
+impl MonitorInner {
     /// In a forked child, the state may be locked for good.
     pub(super) fn require_process(&self) -> Result<()> {
         self.process.map_or(Ok(()), |process| process.require("the monitor"))
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, SamplerState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -141,7 +141,7 @@ impl Shared {
         self.record(&mut state, frame);
     }
 
-    pub(super) fn record(&self, state: &mut State, frame: Frame) {
+    pub(super) fn record(&self, state: &mut SamplerState, frame: Frame) {
         let (before, frame) = (self.latest.load_full(), Arc::new(frame));
         // The lock admits one writer, so the swap succeeds.
         self.latest.compare_and_swap(&before, frame.clone());
@@ -155,7 +155,7 @@ impl Shared {
     }
 }
 
-impl State {
+impl SamplerState {
     fn firing(&self) -> impl Iterator<Item = Alert> {
         self.watches.iter().flat_map(Watch::firing)
     }
@@ -167,8 +167,8 @@ pub(super) fn own_section(
     untracked: usize,
     dropped: u64,
     history_bytes: usize,
-) -> Section {
-    Section::whole([
+) -> FrameSection {
+    FrameSection::whole([
         (Metric::FiringAlerts, firing as f64),
         (Metric::UntrackedAlerts, untracked as f64),
         (Metric::DroppedAlerts, dropped as f64),

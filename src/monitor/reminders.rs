@@ -1,5 +1,5 @@
-//! What an Alertmanager must hear again: the alerts that are firing, and for a while those that have
-//! been resolved. It keeps alerts only in memory, and a post may be lost.
+//! What an Alertmanager must hear again: the alerts that are firing, and for a while those that
+//! have been resolved. It keeps alerts only in memory, and a post may be lost.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 use super::Alert;
 use crate::clock::Time;
 
-/// How often what is still firing is repeated. An Alertmanager takes an alert as resolved after five
-/// minutes without news.
+/// How often what is still firing is repeated. An Alertmanager takes an alert as resolved after
+/// five minutes without news.
 const FIRING_EVERY: Duration = Duration::from_secs(30);
 /// How often a resolution is repeated, and for how long. By then it has timed out there anyway.
 const RESOLVED_EVERY: Duration = Duration::from_secs(90);
@@ -19,7 +19,7 @@ const MAX_RESOLVED: usize = 4096;
 /// An alert on its way to a sink.
 #[derive(Clone)]
 #[cfg_attr(not(feature = "alertmanager"), allow(dead_code, reason = "only a post has dates"))]
-pub(super) struct Notice {
+pub(super) struct Notification {
     pub(super) alert: Alert,
     pub(super) fired_at: SystemTime,
     /// When it was first raised as it is: for a resolution, the alert's end.
@@ -27,7 +27,7 @@ pub(super) struct Notice {
     pub(super) is_reminder: bool,
 }
 
-impl Notice {
+impl Notification {
     pub(super) fn new(alert: Alert) -> Self {
         let now = SystemTime::now();
         Self { alert, fired_at: now, raised_at: now, is_reminder: false }
@@ -42,7 +42,7 @@ fn key(alert: &Alert) -> Key {
 }
 
 struct Resolution {
-    notice: Notice,
+    notice: Notification,
     first_sent: Time,
     last_sent: Time,
 }
@@ -62,7 +62,7 @@ impl Reminders {
     }
 
     /// Takes note of an alert that has just fired or been resolved, and dates its start.
-    pub(super) fn note(&mut self, notice: &mut Notice, now: Time) {
+    pub(super) fn note(&mut self, notice: &mut Notification, now: Time) {
         let key = key(&notice.alert);
         if !notice.alert.resolved {
             // The old resolution must not end the new alert.
@@ -74,7 +74,7 @@ impl Reminders {
         let fired_at = self.fired_at.remove(&key).unwrap_or(notice.raised_at);
         notice.fired_at = fired_at.min(notice.raised_at);
         if self.resolved.len() < MAX_RESOLVED {
-            let notice = Notice { is_reminder: true, ..notice.clone() };
+            let notice = Notification { is_reminder: true, ..notice.clone() };
             self.resolved.insert(key, Resolution { notice, first_sent: now, last_sent: now });
         }
     }
@@ -85,7 +85,7 @@ impl Reminders {
         now: Time,
         room: usize,
         firing: impl FnOnce() -> Vec<Alert>,
-    ) -> Vec<Notice> {
+    ) -> Vec<Notification> {
         if now.since(self.reminded) >= FIRING_EVERY {
             (self.reminded, self.round) = (now, self.round.or(Some(0)));
         }
@@ -93,9 +93,9 @@ impl Reminders {
         if let Some(from) = self.round {
             let mut rest = firing().into_iter().skip(from);
             due.extend(rest.by_ref().take(room).map(|alert| {
-                let notice = Notice { is_reminder: true, ..Notice::new(alert) };
+                let notice = Notification { is_reminder: true, ..Notification::new(alert) };
                 let fired_at = self.fired_at.get(&key(&notice.alert));
-                Notice { fired_at: fired_at.copied().unwrap_or(notice.fired_at), ..notice }
+                Notification { fired_at: fired_at.copied().unwrap_or(notice.fired_at), ..notice }
             }));
             self.round = rest.next().map(|_| from + room);
         }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::frame::{Frame, Section};
+use super::frame::{Frame, FrameSection};
 use super::{Alert, Metric, Severity};
 use crate::clock::Time;
 use crate::error::{Result, require};
@@ -103,7 +103,7 @@ impl Rule {
             Metric::Custom => "the name of a custom metric",
             Metric::TimeShare => "compute, communication or synchronization",
             _ if section.label.is_none() => "none for a metric of the whole run",
-            // It may appear later.
+            // A subject that is unknown now may appear later.
             _ => return Ok(()),
         };
         let known = section.names.iter().any(|name| **name == *subject);
@@ -233,7 +233,7 @@ fn sorted(alerts: impl Iterator<Item = Alert>) -> Vec<Alert> {
 }
 
 /// The `values` of the subjects of `old`, in the order of the subjects of `new`.
-fn align<'a>(old: &Section, values: &'a Series, new: &Section) -> Cow<'a, [f64]> {
+fn align<'a>(old: &FrameSection, values: &'a Series, new: &FrameSection) -> Cow<'a, [f64]> {
     if Arc::ptr_eq(&old.names, &new.names) || old.names == new.names {
         return values.values().into();
     }

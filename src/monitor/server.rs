@@ -68,7 +68,7 @@ impl Monitor {
         };
         let refused = |source| Error::io(format!("serve metrics on {address:?}"), source);
         let (address, waker, listener, poll) = listen().map_err(refused)?;
-        let page = Page { monitor: self.clone(), frame: Weak::new(), text: Arc::default() };
+        let page = MetricsPage { monitor: self.clone(), frame: Weak::new(), text: Arc::default() };
         let thread = Background::spawn("metrics", move |control| {
             let mut host = Host { listener, poll, clients: VecDeque::new(), page };
             let (mut events, mut timeout) = (Events::with_capacity(2 * MAX_CLIENTS), TICK);
@@ -115,13 +115,13 @@ struct Host {
     poll: Poll,
     /// Oldest first.
     clients: VecDeque<Client>,
-    page: Page,
+    page: MetricsPage,
 }
 
 impl Host {
     /// Moves every client on as far as it goes, and says whether more may be waiting to connect.
     fn turn(&mut self) -> bool {
-        // Only a few, so that no client is displaced before it has had some turns.
+        // Accept only a few, so that no client is displaced before it has had some turns.
         let more = (0..MAX_CLIENTS / 8).all(|_| self.accept().is_ok());
         self.clients.retain_mut(|client| {
             let unfinished = client.advance(&mut self.page).is_err_and(|error| {
@@ -147,13 +147,13 @@ impl Host {
 }
 
 /// The text of the latest frame. It is written once a frame, however many ask.
-struct Page {
+struct MetricsPage {
     monitor: Monitor,
     frame: Weak<Frame>,
     text: Arc<str>,
 }
 
-impl Page {
+impl MetricsPage {
     fn text(&mut self) -> Arc<str> {
         let frame = self.monitor.shared.latest.load_full();
         if self.frame.as_ptr() != Arc::as_ptr(&frame) {
@@ -176,7 +176,7 @@ type Answer = [(Arc<str>, usize); 2];
 
 impl Client {
     /// Reads and writes until the exchange is over, or the socket fails or would block.
-    fn advance(&mut self, page: &mut Page) -> io::Result<()> {
+    fn advance(&mut self, page: &mut MetricsPage) -> io::Result<()> {
         while self.answer.is_none() {
             let mut chunk = [0; 4096];
             match self.stream.read(&mut chunk)? {
@@ -209,7 +209,7 @@ fn path_of(target: &str) -> &str {
 }
 
 /// The answer to what has come of a request, or `None` if more must come.
-fn answer(bytes: &[u8], page: &mut Page) -> Option<Answer> {
+fn answer(bytes: &[u8], page: &mut MetricsPage) -> Option<Answer> {
     let mut headers = [httparse::EMPTY_HEADER; 100];
     let mut request = httparse::Request::new(&mut headers);
     let parsed = request.parse(bytes);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::alert::{Alert, Severity};
 use super::metric::Labels;
-use super::reminders::{Notice, Reminders};
+use super::reminders::{Notification, Reminders};
 use crate::clock::Time;
 use crate::error::{Error, Result};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
@@ -38,7 +38,7 @@ enum Target {
 }
 
 /// Delivers some alerts, and says whether that worked.
-type Deliver = Box<dyn FnMut(&[Notice]) -> bool + Send>;
+type Deliver = Box<dyn FnMut(&[Notification]) -> bool + Send>;
 
 impl Sink {
     /// Writes a line through the `log` crate, with the target `paceline::monitor`. The level
@@ -99,13 +99,13 @@ struct Outlet {
     min_severity: Severity,
     /// For an Alertmanager. Only a sample locks it.
     reminders: Option<Mutex<Reminders>>,
-    line: Arc<Line>,
+    line: Arc<OutletQueue>,
     thread: Background,
 }
 
 /// What an outlet shares with its thread.
-struct Line {
-    queue: ArrayQueue<Notice>,
+struct OutletQueue {
+    queue: ArrayQueue<Notification>,
     queued: Statistic,
     /// How many of the queued alerts have been delivered or dropped.
     settled: AtomicU64,
@@ -121,7 +121,7 @@ impl Outlets {
 
     pub(super) fn send(&self, alert: &Alert, now: Time) {
         for outlet in self.outlets.iter().filter(|outlet| outlet.wants(alert)) {
-            let mut notice = Notice::new(alert.clone());
+            let mut notice = Notification::new(alert.clone());
             outlet.reminders().iter_mut().for_each(|it| it.note(&mut notice, now));
             outlet.send(notice);
         }
@@ -177,7 +177,7 @@ impl Outlet {
                 Box::new(move |notices| manager.post(notices))
             }
         };
-        let line = Arc::new(Line {
+        let line = Arc::new(OutletQueue {
             queue: ArrayQueue::new(CAPACITY),
             queued: 0.into(),
             settled: 0.into(),
@@ -204,8 +204,8 @@ impl Outlet {
         self.reminders.as_ref().map(|it| it.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn send(&self, notice: Notice) {
-        let Line { queue, queued, dropped, .. } = &*self.line;
+    fn send(&self, notice: Notification) {
+        let OutletQueue { queue, queued, dropped, .. } = &*self.line;
         let counter = if queue.push(notice).is_ok() { queued } else { dropped };
         // Relaxed: a flush need only cover the samples that happened before it.
         counter.fetch_add(1, Relaxed);
@@ -213,8 +213,8 @@ impl Outlet {
     }
 }
 
-impl Line {
-    fn settle(&self, batch: &[Notice], deliver: &mut Deliver) {
+impl OutletQueue {
+    fn settle(&self, batch: &[Notification], deliver: &mut Deliver) {
         // The panic hook has already reported a panic.
         if !catch_unwind(AssertUnwindSafe(|| deliver(batch))).unwrap_or(false) {
             let news = batch.iter().filter(|notice| !notice.is_reminder).count();

@@ -9,14 +9,14 @@ use crate::pod::{Phase, WorkerStats};
 /// What the samples of some span add up to.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Totals {
-    pub(super) ranks: BTreeMap<usize, Work>,
+    pub(super) ranks: BTreeMap<usize, WorkTotals>,
     /// The sum of the memory pressures, if any sample had one.
     pub(super) pressure: Option<f64>,
     pub(super) samples: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Work {
+pub(super) struct WorkTotals {
     /// By `Phase`.
     pub(super) times: [Duration; Phase::ALL.len()],
     /// Those committed, whether or not they have counted yet.
@@ -29,7 +29,7 @@ pub(super) struct Work {
 pub(super) struct Window {
     length: Duration,
     /// What each rank last showed, once there has been a sample.
-    seen: Option<BTreeMap<usize, Work>>,
+    seen: Option<BTreeMap<usize, WorkTotals>>,
     overall: Totals,
     older: Totals,
     newer: Totals,
@@ -77,7 +77,7 @@ impl Window {
     }
 }
 
-impl Work {
+impl WorkTotals {
     pub(super) fn computing(&self) -> Duration {
         self.times[Phase::Forward as usize] + self.times[Phase::Backward as usize]
     }
@@ -103,8 +103,10 @@ impl Totals {
         self.pressure = self.pressure.into_iter().chain(other.pressure).reduce(|a, b| a + b);
         self.samples += other.samples;
         for (&rank, theirs) in &other.ranks {
-            let ours =
-                self.ranks.entry(rank).or_insert(Work { begun: theirs.begun, ..<_>::default() });
+            let ours = self
+                .ranks
+                .entry(rank)
+                .or_insert(WorkTotals { begun: theirs.begun, ..<_>::default() });
             ours.batches = ours.batches.saturating_add(theirs.batches);
             ours.times.iter_mut().zip(theirs.times).for_each(|(ours, theirs)| *ours += theirs);
         }

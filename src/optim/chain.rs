@@ -4,15 +4,16 @@
 //! memory bus once however many steps there are. The first step writes the new buffers, as
 //! [`rewrite`](super::rewrite) does, and the others work on those in place.
 //!
-//! Steps in place check nothing. They need not: under the rules that [can be chained](Optimizer::chains),
-//! a weight or a last moment that is not finite leaves one of the two so after every later step.
+//! Steps in place check nothing. They need not: under the rules that [can be
+//! chained](Optimizer::chains), a weight or a last moment that is not finite leaves one of the two
+//! so after every later step.
 
 use super::format::MomentFormat;
 use super::formula::Formula;
 use super::gradient::{CHUNK, Gradient, STAGED, Squares, Term};
-use super::optimizer::{Optimizer, Rule};
+use super::optimizer::{Optimizer, UpdateRule};
 use super::place::Places;
-use super::recipe::{Mode, Recipe, Update};
+use super::recipe::{Recipe, TensorUpdate, WriteMode};
 use super::rewrite::Rewrite;
 use super::step::{Step, total};
 use crate::simd::{Isa, Kernel, MAX_LANES, Values, WritePrefetch, all_finite, dispatch};
@@ -23,14 +24,16 @@ impl Optimizer {
     pub(crate) fn chains(&self) -> bool {
         matches!(
             self.rule,
-            Rule::Sgd { .. } | Rule::Adam { amsgrad: false, .. } | Rule::Adagrad { .. }
+            UpdateRule::Sgd { .. }
+                | UpdateRule::Adam { amsgrad: false, .. }
+                | UpdateRule::Adagrad { .. }
         ) && self.moment_format == MomentFormat::F32
             && self.average_decay.is_none()
     }
 }
 
 /// The gradients of a step that follows another in the same pass.
-pub(crate) struct Follower<'a> {
+pub(crate) struct ChainedStep<'a> {
     pub(crate) scale: f64,
     /// The gradient of each tensor in turn, each in a [`room`](Self::room) of its own.
     pub(crate) values: &'a [f32],
@@ -38,7 +41,7 @@ pub(crate) struct Follower<'a> {
     pub(crate) squares: &'a [f64],
 }
 
-impl Follower<'_> {
+impl ChainedStep<'_> {
     /// The values that a gradient of `len` takes up, so that the next starts on a cache line.
     pub(crate) fn room(len: usize) -> usize {
         len.next_multiple_of(MAX_LANES)
@@ -86,7 +89,7 @@ impl Step<'_> {
         tensors: &mut [Rewrite<'_>],
         optimizers: &[Optimizer],
         squares: &mut [f64],
-        followers: &[Follower<'_>],
+        followers: &[ChainedStep<'_>],
         before_chunk: impl Fn(),
     ) -> bool {
         if !optimizers.iter().all(Optimizer::chains) {
@@ -99,7 +102,7 @@ impl Step<'_> {
             let terms =
                 followers.iter().map(|it| Values::F32(&it.values[start..][..gradient.len()]));
             let terms = Vec::from_iter(terms.map(|values| [Term { values, weight: 1.0 }]));
-            start += Follower::room(gradient.len());
+            start += ChainedStep::room(gradient.len());
 
             let optimizers = &optimizers[tensor.optimizer..];
             let recipe = |step: Step<'_>, at: usize, own, all| {
@@ -114,12 +117,12 @@ impl Step<'_> {
                 let recipe =
                     recipe(self.gradient_scale(it.scale), at + 1, it.squares[index], totals[at]);
                 (
-                    Recipe { mode: Mode::InPlace, measure: false, ..recipe },
+                    Recipe { mode: WriteMode::InPlace, measure: false, ..recipe },
                     Gradient::new(&terms[at]),
                 )
             });
             let (places, _) = tensor.take_places(&optimizers[0]);
-            let first = Update { recipe: first, gradient, origin: 0, places };
+            let first = TensorUpdate { recipe: first, gradient, origin: 0, places };
             match run(first, &mut Vec::from_iter(later), &before_chunk) {
                 Some(_) if self.needs_norm() => {}
                 Some(measured) => squares[index] = measured,
@@ -133,7 +136,7 @@ impl Step<'_> {
 /// Takes the steps of one tensor. Gives the sum of squares that the `first` measures, or `None` if
 /// a new value is not finite.
 fn run(
-    mut first: Update<'_>,
+    mut first: TensorUpdate<'_>,
     later: &mut [(Recipe, Gradient<'_>)],
     before_chunk: impl Fn(),
 ) -> Option<f64> {
@@ -148,7 +151,7 @@ fn run(
         for (recipe, gradient) in &mut *later {
             before_chunk();
             let (gradient, places) = (gradient.take_front(CHUNK), chunk.places.reborrow());
-            Update { recipe: *recipe, gradient, origin: chunk.origin, places }.apply();
+            TensorUpdate { recipe: *recipe, gradient, origin: chunk.origin, places }.apply();
         }
         let Places { weights, moments, .. } = &chunk.places;
         let last_moment = moments.iter().rfind(|place| !place.to.is_empty());

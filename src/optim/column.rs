@@ -3,7 +3,7 @@
 
 use super::encoding::{self, Dither, SCALED};
 use super::format::{MomentFormat, WeightFormat};
-use super::optimizer::{Optimizer, Rule};
+use super::optimizer::{Optimizer, UpdateRule};
 use crate::simd::Scalar;
 
 /// The type of a column's elements.
@@ -158,16 +158,16 @@ impl Optimizer {
     #[inline]
     pub(super) fn moment_kinds(&self) -> &'static [Moment] {
         match self.rule {
-            Rule::Sgd { momentum: 0.0, .. } => &[],
-            Rule::Sgd { .. } => moments!["momentum_buffer" false],
-            Rule::Adam { amsgrad: true, .. } => {
+            UpdateRule::Sgd { momentum: 0.0, .. } => &[],
+            UpdateRule::Sgd { .. } => moments!["momentum_buffer" false],
+            UpdateRule::Adam { amsgrad: true, .. } => {
                 moments!["exp_avg" false, "exp_avg_sq" true, "max_exp_avg_sq" true]
             }
-            Rule::Adam { .. } | Rule::NAdam { .. } | Rule::RAdam { .. } => {
+            UpdateRule::Adam { .. } | UpdateRule::NAdam { .. } | UpdateRule::RAdam { .. } => {
                 moments!["exp_avg" false, "exp_avg_sq" true]
             }
-            Rule::Adagrad { .. } => moments!["sum" true],
-            Rule::RmsProp { momentum, centered, .. } => match (centered, momentum != 0.0) {
+            UpdateRule::Adagrad { .. } => moments!["sum" true],
+            UpdateRule::RmsProp { momentum, centered, .. } => match (centered, momentum != 0.0) {
                 (false, false) => moments!["square_avg" true],
                 (true, false) => moments!["square_avg" true, "grad_avg" false],
                 (false, true) => moments!["square_avg" true, "momentum_buffer" false],
@@ -175,7 +175,7 @@ impl Optimizer {
                     moments!["square_avg" true, "grad_avg" false, "momentum_buffer" false]
                 }
             },
-            Rule::Lion { .. } => moments!["exp_avg" false],
+            UpdateRule::Lion { .. } => moments!["exp_avg" false],
         }
     }
 
@@ -187,14 +187,14 @@ impl Optimizer {
 
     #[inline]
     pub(super) fn has_product(&self) -> bool {
-        matches!(self.rule, Rule::NAdam { .. })
+        matches!(self.rule, UpdateRule::NAdam { .. })
     }
 
     /// The bits of each moment before the first step, and those of its scale.
     #[inline]
     fn first_moment(&self) -> (u32, u32) {
         let value = match self.rule {
-            Rule::Adagrad { initial_sum, .. } if initial_sum != 0.0 => [initial_sum as f32],
+            UpdateRule::Adagrad { initial_sum, .. } if initial_sum != 0.0 => [initial_sum as f32],
             _ => return (0, 0),
         };
         let (mut wide, mut narrow, mut scale) = ([0], [0], [0]);

@@ -11,7 +11,7 @@ use super::encoding::{self, Code, Dither, SCALED};
 use super::format::{MomentFormat, WeightFormat};
 use super::formula::Kind;
 use super::place::{Place, Places};
-use super::recipe::{Mode, Recipe, Update};
+use super::recipe::{Recipe, TensorUpdate, WriteMode};
 use crate::simd::{Doubled, Float, Isa, Kernel, Lanes, Values, all_finite_on, prefetch};
 
 /// Blocks in a round. With two, the scales of one are worked out while the other computes.
@@ -23,10 +23,10 @@ type Block<T> = [T; SCALED];
 
 /// Whether the loop can take this update, with a gradient that is given as `gradient`.
 #[inline(always)]
-pub(super) fn takes(update: &Update<'_>, gradient: Values<'_>) -> bool {
+pub(super) fn takes(update: &TensorUpdate<'_>, gradient: Values<'_>) -> bool {
     let (Recipe { mode, formula, shaping, formats, .. }, places) = (&update.recipe, &update.places);
     matches!(formula.kind, Kind::Adam(_))
-        && (*mode != Mode::DryRun && formula.l2 == 0.0 && shaping.is_plain())
+        && (*mode != WriteMode::DryRun && formula.l2 == 0.0 && shaping.is_plain())
         && (places.average.to.is_empty() && places.copy.is_none())
         && matches!(
             (formats.weights, gradient, formats.moments),
@@ -38,7 +38,7 @@ pub(super) fn takes(update: &Update<'_>, gradient: Values<'_>) -> bool {
 /// One run of the loop, over whole blocks of an update that it [takes]. It gives false if the mode
 /// checks, and a new weight or moment is not finite.
 pub(super) struct CompactSpan<'s, 'a> {
-    pub(super) update: &'s mut Update<'a>,
+    pub(super) update: &'s mut TensorUpdate<'a>,
     pub(super) gradient: Values<'s>,
     /// Where the gradient's first value belongs in the places.
     pub(super) start: usize,
@@ -99,18 +99,18 @@ impl Weight for u16 {
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
 struct Computed {
-    steps: Row,
-    divisors: Row,
+    steps: AlignedBlock,
+    divisors: AlignedBlock,
     /// The means and the squares, and the largest magnitude of each.
-    moments: [Row; 2],
+    moments: [AlignedBlock; 2],
     largest: [u32; 2],
 }
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Row(Block<f32>);
+struct AlignedBlock(Block<f32>);
 
-impl Default for Row {
+impl Default for AlignedBlock {
     #[inline(always)]
     fn default() -> Self {
         Self([0.0; SCALED])
@@ -120,7 +120,7 @@ impl Default for Row {
 impl CompactSpan<'_, '_> {
     #[inline(always)]
     fn with<I: Isa, W: Weight, C: Code>(self, single: I, gradient: &[W]) -> bool {
-        let Update { recipe, places, origin, .. } = self.update;
+        let TensorUpdate { recipe, places, origin, .. } = self.update;
         let Recipe { mode, formula, shaping, .. } = *recipe;
         let Kind::Adam(rule) = formula.kind else { unreachable!("`takes` has checked") };
         let Places { weights, master, moments: [means, squares, _], scales, .. } = places;
@@ -196,7 +196,7 @@ impl CompactSpan<'_, '_> {
                         &mut v[at..],
                     );
                 }
-                if mode != Mode::InPlace {
+                if mode != WriteMode::InPlace {
                     // A mean that is not finite makes its weight so too.
                     finite &=
                         all_finite_on(isa, cast_slice(w)) & all_finite_on(isa, &new.moments[1].0);
@@ -215,7 +215,10 @@ impl Kernel for Flush<'_> {
 
     #[inline(always)]
     fn run<I: Isa>(self, _: I) {
-        let Self(Computed { moments: [Row(means), Row(squares)], largest, .. }, floors) = self;
+        let Self(
+            Computed { moments: [AlignedBlock(means), AlignedBlock(squares)], largest, .. },
+            floors,
+        ) = self;
         for (mean, square) in means.iter_mut().zip(&mut *squares) {
             (*mean, *square) = (mean.flush(floors[0]), square.flush(floors[1]));
         }

@@ -72,7 +72,8 @@ pub(super) trait Code: Pod {
 
     fn encode<I: Isa, const SQUARE: bool>(isa: I, values: I::F32, by: Rounding<I>, to: &mut [Self]);
 
-    /// The scale of a block whose `largest` magnitude has these bits, and its rounding from `index` on.
+    /// The scale of a block whose `largest` magnitude has these bits, and its rounding from `index`
+    /// on.
     #[inline(always)]
     fn rounding<I: Isa, const SQUARE: bool>(
         isa: I,
@@ -155,7 +156,7 @@ impl Code for u8 {
         if SQUARE {
             return isa.load_integers(codes).shift_left(20).add_bits(base);
         }
-        // Widened with its sign, which then stays in the top bit.
+        // Each code is widened with its sign, which then stays in the top bit.
         let shifted = isa.load_integers::<i8>(cast_slice(codes)).shift_left(20);
         let signed = shifted.and(isa.splat_bits(1 << 31 | 0x7F << 20)).add_bits(base);
         signed.if_greater(shifted.and(isa.splat_bits(0x7F << 20)), isa.splat(0.0))
@@ -172,7 +173,8 @@ impl Code for u8 {
     }
 }
 
-/// Runs `$body` for each `$at` below `$len`: on pairs of vectors of `$isa`, and then on single lanes.
+/// Runs `$body` for each `$at` below `$len`: on pairs of vectors of `$isa`, and then on single
+/// lanes.
 macro_rules! for_lanes {
     (|$isa:ident, $at:ident| $len:expr => $body:expr) => {{
         let (len, lanes) = ($len, 2 * I::LANES);

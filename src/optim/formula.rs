@@ -3,11 +3,12 @@
 use super::arithmetic::{Adagrad, Adam, Decay, Descent, Lion, Mixed, Momentum, Rms};
 use super::column::MOMENTS;
 use super::format::MomentFormat;
-use super::optimizer::{Optimizer, Rule};
+use super::optimizer::{Optimizer, UpdateRule};
 
 /// Subnormal operands are many times slower on some CPUs, and a moment decays into them whenever
-/// its gradient stays zero. So every few steps, moments below 2^-100 become zero. That is far enough
-/// above the subnormals for neither the steps in between nor a product with the rate to reach them.
+/// its gradient stays zero. So every few steps, moments below 2^-100 become zero. That is far
+/// enough above the subnormals for neither the steps in between nor a product with the rate to
+/// reach them.
 const FLOOR: f32 = f32::from_bits((127 - 100) << 23);
 const FLUSH_EVERY: u64 = 16;
 /// Where a moment is weighed against `eps`, it is flushed only below this share of it too.
@@ -45,23 +46,23 @@ impl Formula {
     pub(crate) fn new(optimizer: &Optimizer, taken: u64, mut product: f32) -> Self {
         let (rate, step) = (optimizer.rate, taken.saturating_add(1));
         let (l2, shrink) = match optimizer.rule {
-            Rule::Adam { decoupled: true, .. }
-            | Rule::NAdam { decoupled: true, .. }
-            | Rule::RAdam { decoupled: true, .. }
-            | Rule::Lion { .. } => (0.0, (1.0 - rate * optimizer.weight_decay) as f32),
+            UpdateRule::Adam { decoupled: true, .. }
+            | UpdateRule::NAdam { decoupled: true, .. }
+            | UpdateRule::RAdam { decoupled: true, .. }
+            | UpdateRule::Lion { .. } => (0.0, (1.0 - rate * optimizer.weight_decay) as f32),
             _ => (optimizer.weight_decay as f32, 1.0),
         };
         let (beta1, beta2) = optimizer.betas().unwrap_or_default();
         let decays = [beta1, beta2].map(Decay::new);
         let correction = |beta| 1.0 - power(beta, step);
         let kind = match optimizer.rule {
-            Rule::Sgd { momentum: 0.0, .. } => Kind::Descent(Descent { rate: rate as f32 }),
-            Rule::Sgd { momentum, dampening, nesterov } => {
+            UpdateRule::Sgd { momentum: 0.0, .. } => Kind::Descent(Descent { rate: rate as f32 }),
+            UpdateRule::Sgd { momentum, dampening, nesterov } => {
                 let take = if taken == 0 { 1.0 } else { (1.0 - dampening) as f32 };
                 let decay = Decay { keep: momentum as f32, take };
                 Kind::Momentum(Momentum { rate: rate as f32, decay, nesterov })
             }
-            Rule::Adam { eps, amsgrad, .. } => {
+            UpdateRule::Adam { eps, amsgrad, .. } => {
                 // Both bias corrections fold into the rate and eps, which saves a division a value.
                 let root = correction(beta2).sqrt();
                 let (rate, eps) = ((rate * root / correction(beta1)) as f32, (eps * root) as f32);
@@ -70,7 +71,7 @@ impl Formula {
                     true => Kind::AmsGrad(Adam { rate, eps, shrink, decays }),
                 }
             }
-            Rule::NAdam { eps, momentum_decay, .. } => {
+            UpdateRule::NAdam { eps, momentum_decay, .. } => {
                 let mu = |step: f64| beta1 * (1.0 - 0.5 * libm::pow(0.96, step * momentum_decay));
                 let (mu, next) = (mu(step as f64), mu(step as f64 + 1.0));
                 product = if product < FLOOR { 0.0 } else { product * mu as f32 };
@@ -79,7 +80,7 @@ impl Formula {
                 let (rates, eps) = (rates.map(|it| (rate * root * it) as f32), (eps * root) as f32);
                 Kind::Mixed(Mixed { rates, root: 1.0, eps, shrink, decays })
             }
-            Rule::RAdam { eps, .. } => {
+            UpdateRule::RAdam { eps, .. } => {
                 let (rate, second) = (rate / correction(beta1), correction(beta2));
                 // The length of the simple moving average that the mean square is like.
                 let longest = 2.0 / (1.0 - beta2) - 1.0;
@@ -93,11 +94,11 @@ impl Formula {
                     Kind::Mixed(Mixed { rates, root: 0.0, eps: 1.0, shrink, decays })
                 }
             }
-            Rule::Adagrad { eps, rate_decay, .. } => {
+            UpdateRule::Adagrad { eps, rate_decay, .. } => {
                 let rate = (rate / (1.0 + taken as f64 * rate_decay)) as f32;
                 Kind::Adagrad(Adagrad { rate, eps: eps as f32 })
             }
-            Rule::RmsProp { alpha, eps, momentum, centered } => {
+            UpdateRule::RmsProp { alpha, eps, momentum, centered } => {
                 let resolution = match optimizer.moment_format {
                     MomentFormat::F32 => 0.0,
                     MomentFormat::Bits16 => 1.0 / 128.0,
@@ -107,7 +108,7 @@ impl Formula {
                 let rms = Rms { rate, eps, decay, momentum: momentum as f32, resolution };
                 Kind::RmsProp { rms, centered, momentum: momentum != 0.0 }
             }
-            Rule::Lion { .. } => Kind::Lion(Lion { rate: rate as f32, shrink, decays }),
+            UpdateRule::Lion { .. } => Kind::Lion(Lion { rate: rate as f32, shrink, decays }),
         };
         let mut floors = [0.0; MOMENTS];
         if taken % FLUSH_EVERY == FLUSH_EVERY - 1 {

@@ -35,7 +35,7 @@ pub(crate) struct Gradient<'a> {
 
 /// Room for a span of the sum, and for one of a widened term.
 #[repr(align(64))]
-pub(super) struct Sum([[f32; STAGED]; 2]);
+pub(super) struct SumBuffers([[f32; STAGED]; 2]);
 
 impl<'a> Gradient<'a> {
     /// The whole sum of `terms`: at least one, all of one length.
@@ -74,7 +74,7 @@ impl<'a> Gradient<'a> {
 
     /// The values of a span: borrowed if they are there as `f32`, or else built in `stage`.
     #[inline(always)]
-    pub(super) fn read<'s, I: Isa>(self, isa: I, stage: &'s mut Option<Sum>) -> &'s [f32]
+    pub(super) fn read<'s, I: Isa>(self, isa: I, stage: &'s mut Option<SumBuffers>) -> &'s [f32]
     where
         'a: 's,
     {
@@ -87,9 +87,10 @@ impl<'a> Gradient<'a> {
     }
 
     #[inline(always)]
-    fn stage<I: Isa>(self, isa: I, stage: &mut Option<Sum>) -> &[f32] {
+    fn stage<I: Isa>(self, isa: I, stage: &mut Option<SumBuffers>) -> &[f32] {
         let range = self.start..self.start + self.len;
-        let Sum([sum, widened]) = stage.get_or_insert_with(|| Sum([[0.0; STAGED]; 2]));
+        let SumBuffers([sum, widened]) =
+            stage.get_or_insert_with(|| SumBuffers([[0.0; STAGED]; 2]));
         let (sum, widened) = (&mut sum[..self.len()], &mut widened[..self.len()]);
         if let [Term { values, weight: 1.0 }] = self.terms {
             values.slice(range).widen_on(isa, sum);
@@ -130,7 +131,7 @@ impl<'a> Gradient<'a> {
     }
 }
 
-struct Staging<'a, 's>(Gradient<'a>, &'s mut Option<Sum>);
+struct Staging<'a, 's>(Gradient<'a>, &'s mut Option<SumBuffers>);
 
 impl<'s> Kernel for Staging<'_, 's> {
     type Output = &'s [f32];

@@ -1,8 +1,8 @@
 //! Update rules over plain slices, with PyTorch's formulas and defaults.
 //!
-//! [`ModelState`] steps a whole model in your own buffers, and [`State`] one tensor. Both are owners
-//! around [`Step`], which keeps no state. To share weights between threads, give the same rules to
-//! a [`Store`](crate::params::Store).
+//! [`ModelState`] steps a whole model in your own buffers, and [`State`] one tensor. Both are
+//! owners around [`Step`], which keeps no state. To share weights between threads, give the same
+//! rules to a [`Store`](crate::params::Store).
 //!
 //! ```
 //! use paceline::optim::{AdamW, State};
@@ -53,11 +53,11 @@ pub use schedule::Schedule;
 pub use state::State;
 pub use step::Step;
 
-pub(crate) use chain::Follower;
+pub(crate) use chain::ChainedStep;
 pub(crate) use clip::check_scale;
 pub(crate) use column::Role;
 pub(crate) use gradient::{Gradient, Term, block_squares};
-pub(crate) use optimizer::{Rule, check_rate};
+pub(crate) use optimizer::{UpdateRule, check_rate};
 pub(crate) use packed::Packing;
 pub(crate) use rewrite::{Refusal, Rewrite};
 pub(crate) use schedule::Curve;

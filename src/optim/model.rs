@@ -107,8 +107,8 @@ impl ModelState {
     /// Steps the tensors that are named, by their numbers and in any order. The others sit the step
     /// out: no decay, no momentum and no step is counted.
     ///
-    /// It gives the L2 norm of all the gradients together, after the scale and before clipping. If a
-    /// gradient is not finite, or would make a weight or a moment overflow, nothing changes.
+    /// It gives the L2 norm of all the gradients together, after the scale and before clipping. If
+    /// a gradient is not finite, or would make a weight or a moment overflow, nothing changes.
     pub fn step<'a>(
         &mut self,
         tensors: impl IntoIterator<Item = (usize, Buffers<'a>)>,
@@ -182,7 +182,8 @@ impl ModelState {
         Ok(())
     }
 
-    /// A copy of a tensor's moments as `f32`, in the order of its rule's [columns](Optimizer::columns).
+    /// A copy of a tensor's moments as `f32`, in the order of its rule's
+    /// [columns](Optimizer::columns).
     pub fn moments(&self, tensor: usize) -> Result<Vec<Vec<f32>>> {
         self.at(tensor)?.state.moments()
     }

@@ -9,7 +9,7 @@ use crate::error::{Error, Result, require};
 /// The default is SGD at a rate of 0.01 with momentum 0.9.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Optimizer {
-    pub(crate) rule: Rule,
+    pub(crate) rule: UpdateRule,
     pub(crate) rate: f64,
     pub(crate) weight_decay: f64,
     pub(crate) maximize: bool,
@@ -18,7 +18,7 @@ pub struct Optimizer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Rule {
+pub(crate) enum UpdateRule {
     Sgd { momentum: f64, dampening: f64, nesterov: bool },
     Adam { beta1: f64, beta2: f64, eps: f64, decoupled: bool, amsgrad: bool },
     NAdam { beta1: f64, beta2: f64, eps: f64, momentum_decay: f64, decoupled: bool },
@@ -31,7 +31,7 @@ pub(crate) enum Rule {
 impl Default for Optimizer {
     fn default() -> Self {
         Self {
-            rule: Rule::Sgd { momentum: 0.9, dampening: 0.0, nesterov: false },
+            rule: UpdateRule::Sgd { momentum: 0.9, dampening: 0.0, nesterov: false },
             rate: 0.01,
             weight_decay: 0.0,
             maximize: false,
@@ -142,18 +142,20 @@ impl Optimizer {
         }
         self.eps().map_or(Ok(()), |eps| check_magnitude("eps", eps))?;
         match self.rule {
-            Rule::Sgd { momentum, dampening, nesterov } => {
+            UpdateRule::Sgd { momentum, dampening, nesterov } => {
                 check_share("dampening", dampening)?;
                 let valid = !nesterov || (momentum > 0.0 && dampening == 0.0);
                 require(valid, "nesterov", true, "momentum above 0 and no dampening with it")
             }
-            Rule::NAdam { momentum_decay, .. } => check_magnitude("momentum_decay", momentum_decay),
-            Rule::Adagrad { rate_decay, initial_sum, .. } => {
+            UpdateRule::NAdam { momentum_decay, .. } => {
+                check_magnitude("momentum_decay", momentum_decay)
+            }
+            UpdateRule::Adagrad { rate_decay, initial_sum, .. } => {
                 check_magnitude("rate_decay", rate_decay)?;
                 check_magnitude("initial_sum", initial_sum)
             }
-            Rule::RmsProp { alpha, .. } => check_share("alpha", alpha),
-            Rule::Adam { .. } | Rule::RAdam { .. } | Rule::Lion { .. } => Ok(()),
+            UpdateRule::RmsProp { alpha, .. } => check_share("alpha", alpha),
+            UpdateRule::Adam { .. } | UpdateRule::RAdam { .. } | UpdateRule::Lion { .. } => Ok(()),
         }
     }
 
@@ -166,18 +168,18 @@ impl Optimizer {
     /// Names the meaning of the moments. Rules of one family can take over each other's.
     pub(crate) fn family(&self) -> &'static str {
         match self.rule {
-            Rule::Sgd { momentum: 0.0, .. } => "SGD without momentum",
-            Rule::Sgd { .. } => "SGD with momentum",
-            Rule::Adam { amsgrad: false, .. } => "Adam or AdamW",
-            Rule::Adam { amsgrad: true, .. } => "AMSGrad",
-            Rule::NAdam { .. } => "NAdam",
-            Rule::RAdam { .. } => "RAdam",
-            Rule::Adagrad { .. } => "Adagrad",
-            Rule::RmsProp { momentum: 0.0, centered: false, .. } => "RMSprop",
-            Rule::RmsProp { momentum: 0.0, centered: true, .. } => "centered RMSprop",
-            Rule::RmsProp { centered: false, .. } => "RMSprop with momentum",
-            Rule::RmsProp { centered: true, .. } => "centered RMSprop with momentum",
-            Rule::Lion { .. } => "Lion",
+            UpdateRule::Sgd { momentum: 0.0, .. } => "SGD without momentum",
+            UpdateRule::Sgd { .. } => "SGD with momentum",
+            UpdateRule::Adam { amsgrad: false, .. } => "Adam or AdamW",
+            UpdateRule::Adam { amsgrad: true, .. } => "AMSGrad",
+            UpdateRule::NAdam { .. } => "NAdam",
+            UpdateRule::RAdam { .. } => "RAdam",
+            UpdateRule::Adagrad { .. } => "Adagrad",
+            UpdateRule::RmsProp { momentum: 0.0, centered: false, .. } => "RMSprop",
+            UpdateRule::RmsProp { momentum: 0.0, centered: true, .. } => "centered RMSprop",
+            UpdateRule::RmsProp { centered: false, .. } => "RMSprop with momentum",
+            UpdateRule::RmsProp { centered: true, .. } => "centered RMSprop with momentum",
+            UpdateRule::Lion { .. } => "Lion",
         }
     }
 
@@ -191,7 +193,7 @@ impl Optimizer {
     }
 }
 
-impl Rule {
+impl UpdateRule {
     fn betas_mut(&mut self) -> Option<(&mut f64, &mut f64)> {
         match self {
             Self::Adam { beta1, beta2, .. }

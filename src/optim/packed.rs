@@ -6,7 +6,7 @@ use super::format::{MomentFormat, WeightFormat};
 use super::gradient::STAGED;
 use super::optimizer::Optimizer;
 use super::place::Formats;
-use super::recipe::Mode;
+use super::recipe::WriteMode;
 use super::stage::{Decode, Encode};
 use crate::error::Result;
 use crate::simd::{Buffer, STAGGERED, dispatch};
@@ -117,7 +117,7 @@ impl Packing {
         let mut next = |role| columns.find(|(it, _)| it.role == role).map(|it| it.1);
         let codes = next(Role::Moment(moment)).unwrap_or_default();
         let scales = next(Role::Scales(moment)).unwrap_or_default();
-        let (dither, mode) = (Dither::Nearest, Mode::InPlace);
+        let (dither, mode) = (Dither::Nearest, WriteMode::InPlace);
         dispatch(Encode { formats, moment, values, start, codes, scales, dither, mode });
     }
 

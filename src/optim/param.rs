@@ -6,7 +6,7 @@ use super::formula::Formula;
 use super::gradient::{Gradient, STAGED, Term};
 use super::optimizer::Optimizer;
 use super::place::{Formats, Place, Places};
-use super::recipe::{Recipe, Update};
+use super::recipe::{Recipe, TensorUpdate};
 use super::stage::Decode;
 use crate::error::{Error, Result, require, require_len};
 use crate::simd::{Values, ValuesMut, dispatch};
@@ -179,9 +179,9 @@ impl<'a> Param<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn update(&mut self, recipe: Recipe) -> Update<'_> {
+    pub(super) fn update(&mut self, recipe: Recipe) -> TensorUpdate<'_> {
         let (gradient, places) = (Gradient::new(&self.terms), self.places.reborrow());
-        Update { recipe, gradient, origin: 0, places }
+        TensorUpdate { recipe, gradient, origin: 0, places }
     }
 
     /// Reads the moments, unless their magnitude is known.

@@ -231,8 +231,8 @@ impl Place<'_, f32> {
     #[allow(unsafe_code)]
     fn write<I: Isa, const MODE: u8>(&mut self, at: usize, values: I::F32) {
         match MODE {
-            // SAFETY: only `Update::run` gets here. It writes each value once, reads none back in
-            // this mode, and drops a `StreamFence` before its borrow of `to` ends.
+            // SAFETY: only `TensorUpdate::run` gets here. It writes each value once, reads none
+            // back in this mode, and drops a `StreamFence` before its borrow of `to` ends.
             STREAM => unsafe { values.stream(&mut self.to[at..at + I::LANES]) },
             _ => values.store(&mut self.to[at..at + I::LANES]),
         }

@@ -11,7 +11,7 @@ use crate::sync::Pass;
 
 /// Where a pass writes, and what it checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mode {
+pub(super) enum WriteMode {
     /// Over the old values. It checks nothing.
     InPlace,
     /// Into other buffers. It checks that every new value is finite.
@@ -25,7 +25,7 @@ pub(super) enum Mode {
 /// All that an update needs besides memory.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Recipe {
-    pub(super) mode: Mode,
+    pub(super) mode: WriteMode,
     pub(super) formula: Formula,
     pub(super) shaping: Shaping,
     pub(super) formats: Formats,
@@ -33,13 +33,13 @@ pub(super) struct Recipe {
     pub(super) average_share: f32,
     /// Whether to sum the gradient's squares on the way.
     pub(super) measure: bool,
-    /// Set if the buffers are worth asking for ahead. Only for [`Mode::Copy`].
+    /// Set if the buffers are worth asking for ahead. Only for [`WriteMode::Copy`].
     pub(super) write_prefetch: Option<WritePrefetch>,
 }
 
 /// One step of one tensor, or of a part of it.
 #[derive(Debug)]
-pub(super) struct Update<'a> {
+pub(super) struct TensorUpdate<'a> {
     pub(super) recipe: Recipe,
     /// What is left to do.
     pub(super) gradient: Gradient<'a>,
@@ -48,7 +48,7 @@ pub(super) struct Update<'a> {
     pub(super) places: Places<'a>,
 }
 
-impl Update<'_> {
+impl TensorUpdate<'_> {
     /// The memory that will be read `ahead` values after `at`, which counts from the origin.
     #[inline(always)]
     pub(super) fn streams(&self, at: usize, ahead: usize) -> [Stream; 2 + MOMENTS] {
@@ -65,7 +65,7 @@ impl Update<'_> {
     }
 }
 
-impl Pass for Update<'_> {
+impl Pass for TensorUpdate<'_> {
     const CHUNK: usize = CHUNK;
 
     #[inline]

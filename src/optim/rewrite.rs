@@ -9,7 +9,7 @@ use super::gradient::Gradient;
 use super::optimizer::Optimizer;
 use super::packed::Packing;
 use super::place::{Formats, Place, Places};
-use super::recipe::{Mode, Recipe, Update};
+use super::recipe::{Recipe, TensorUpdate, WriteMode};
 use super::step::{Step, first_non_finite, total};
 use super::update::Findings;
 use crate::simd::{STAGGERED, WritePrefetch};
@@ -24,7 +24,7 @@ const PREFETCH_FROM: usize = 128 << 10;
 const STREAM_FROM: usize = 6 << 20;
 
 /// The old contents of a buffer, and room for the new.
-pub(crate) type Pair<'a> = (&'a [f32], &'a mut [f32]);
+pub(crate) type OldAndNew<'a> = (&'a [f32], &'a mut [f32]);
 
 /// One tensor of such a step.
 pub(crate) struct Rewrite<'a> {
@@ -34,11 +34,11 @@ pub(crate) struct Rewrite<'a> {
     pub(crate) optimizer: usize,
     pub(crate) steps: u64,
     pub(crate) gradient: Gradient<'a>,
-    pub(crate) weights: Pair<'a>,
+    pub(crate) weights: OldAndNew<'a>,
     /// [Packed](Packing::without_average), or empty if the rule keeps none.
-    pub(crate) columns: Pair<'a>,
+    pub(crate) columns: OldAndNew<'a>,
     /// Empty if the rule keeps none.
-    pub(crate) average: Pair<'a>,
+    pub(crate) average: OldAndNew<'a>,
 }
 
 /// Why a step was refused, with the tensor's index.
@@ -59,7 +59,8 @@ impl<'a> Rewrite<'a> {
             let product = unpack(columns, Packing::without_average(optimizer, len), &mut places);
             return (places, product);
         }
-        // Only moments, each as long as the weights. Listing the columns would cost a small tensor dearly.
+        // Only moments, each as long as the weights. Listing the columns would cost a small tensor
+        // dearly.
         for moment in &mut places.moments {
             *moment = columns.take_front(4 * len);
             columns.take_front(Packing::gap(len, 4 * len));
@@ -98,7 +99,7 @@ impl Step<'_> {
     ) -> Recipe {
         let scale = self.scale * self.clip_factor(own, all);
         Recipe {
-            mode: Mode::Copy,
+            mode: WriteMode::Copy,
             formula,
             shaping: Shaping::new(scale, self.clip, optimizer.maximize),
             formats: Formats::new(optimizer, WeightFormat::F32),
@@ -148,9 +149,9 @@ impl Step<'_> {
                 product.iter_mut().for_each(|it| it.room(&(0..1))[0] = formula.product);
                 // Streaming into buffers that are too small to be staggered is slower than not.
                 let streams = written >= STREAM_FROM && gradient.len() >= STAGGERED;
-                let mode = if streams { Mode::Stream } else { Mode::Copy };
+                let mode = if streams { WriteMode::Stream } else { WriteMode::Copy };
                 let recipe = self.copying(optimizer, formula, squares[index].get(), all);
-                Update {
+                TensorUpdate {
                     recipe: Recipe { mode, write_prefetch, ..recipe },
                     gradient,
                     origin: 0,
@@ -159,7 +160,7 @@ impl Step<'_> {
             },
         );
         let (mut overflow, mut non_finite) = (None, false);
-        let run = |_, update: &mut Update<'_>| {
+        let run = |_, update: &mut TensorUpdate<'_>| {
             before_chunk();
             update.apply()
         };
@@ -193,7 +194,7 @@ impl Step<'_> {
 }
 
 #[inline(always)]
-fn bytes<'a>(pair: &mut Pair<'a>) -> Place<'a> {
+fn bytes<'a>(pair: &mut OldAndNew<'a>) -> Place<'a> {
     let (from, to) = std::mem::take(pair);
     Place { from: bytemuck::cast_slice(from), to: bytemuck::cast_slice_mut(to) }
 }

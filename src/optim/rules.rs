@@ -1,7 +1,7 @@
 //! Each update rule as users write it: a rate, and then the settings that differ from PyTorch's.
 
 use super::format::MomentFormat;
-use super::optimizer::{Optimizer, Rule};
+use super::optimizer::{Optimizer, UpdateRule};
 use crate::error::{Error, Result};
 
 /// Defines a rule with the settings that all rules have, and `fields` of its own.
@@ -100,7 +100,7 @@ rule! {
     Sgd { momentum: f64 = 0.0, dampening: f64 = 0.0, nesterov: bool = false }
     /// Adds this multiple of the weights to the gradient. Default 0.
     weight_decay = 0.0;
-    Rule::Sgd { momentum, dampening, nesterov }
+    UpdateRule::Sgd { momentum, dampening, nesterov }
 }
 
 impl Sgd {
@@ -119,7 +119,7 @@ rule! {
     Adam { beta1: f64 = 0.9, beta2: f64 = 0.999, eps: f64 = 1e-8, amsgrad: bool = false }
     /// Adds this multiple of the weights to the gradient. Default 0.
     weight_decay = 0.0;
-    Rule::Adam { beta1, beta2, eps, decoupled: false, amsgrad }
+    UpdateRule::Adam { beta1, beta2, eps, decoupled: false, amsgrad }
 }
 
 impl Adam {
@@ -135,7 +135,7 @@ rule! {
     AdamW { beta1: f64 = 0.9, beta2: f64 = 0.999, eps: f64 = 1e-8, amsgrad: bool = false }
     /// Each step shrinks the weights by this times the learning rate. Default 0.01.
     weight_decay = 0.01;
-    Rule::Adam { beta1, beta2, eps, decoupled: true, amsgrad }
+    UpdateRule::Adam { beta1, beta2, eps, decoupled: true, amsgrad }
 }
 
 impl AdamW {
@@ -157,7 +157,7 @@ rule! {
     }
     /// Adds this multiple of the weights to the gradient, unless it is decoupled. Default 0.
     weight_decay = 0.0;
-    Rule::NAdam { beta1, beta2, eps, momentum_decay, decoupled: decoupled_weight_decay }
+    UpdateRule::NAdam { beta1, beta2, eps, momentum_decay, decoupled: decoupled_weight_decay }
 }
 
 impl NAdam {
@@ -180,7 +180,7 @@ rule! {
     }
     /// Adds this multiple of the weights to the gradient, unless it is decoupled. Default 0.
     weight_decay = 0.0;
-    Rule::RAdam { beta1, beta2, eps, decoupled: decoupled_weight_decay }
+    UpdateRule::RAdam { beta1, beta2, eps, decoupled: decoupled_weight_decay }
 }
 
 impl RAdam {
@@ -196,7 +196,7 @@ rule! {
     Adagrad { eps: f64 = 1e-10, rate_decay: f64 = 0.0, initial_sum: f64 = 0.0 }
     /// Adds this multiple of the weights to the gradient. Default 0.
     weight_decay = 0.0;
-    Rule::Adagrad { eps, rate_decay, initial_sum }
+    UpdateRule::Adagrad { eps, rate_decay, initial_sum }
 }
 
 impl Adagrad {
@@ -215,7 +215,7 @@ rule! {
     RmsProp { alpha: f64 = 0.99, eps: f64 = 1e-8, momentum: f64 = 0.0, centered: bool = false }
     /// Adds this multiple of the weights to the gradient. Default 0.
     weight_decay = 0.0;
-    Rule::RmsProp { alpha, eps, momentum, centered }
+    UpdateRule::RmsProp { alpha, eps, momentum, centered }
 }
 
 impl RmsProp {
@@ -237,7 +237,7 @@ rule! {
     Lion { beta1: f64 = 0.9, beta2: f64 = 0.99 }
     /// Each step shrinks the weights by this times the learning rate. Default 0.
     weight_decay = 0.0;
-    Rule::Lion { beta1, beta2 }
+    UpdateRule::Lion { beta1, beta2 }
 }
 
 impl Lion {

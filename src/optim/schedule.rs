@@ -40,15 +40,15 @@ pub(crate) enum Curve {
         steps: u64,
         floor: f64,
     },
-    Custom(Closure),
+    Custom(ScheduleFn),
     /// What a file keeps of a closure. No store takes it.
     Unsaved,
 }
 
 #[derive(Clone)]
-pub(crate) struct Closure(Arc<dyn Fn(u64) -> f64 + Send + Sync>);
+pub(crate) struct ScheduleFn(Arc<dyn Fn(u64) -> f64 + Send + Sync>);
 
-impl PartialEq for Closure {
+impl PartialEq for ScheduleFn {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -83,7 +83,7 @@ impl Schedule {
     /// Any function of the steps taken, which are 0 for the first. It may be called more than once
     /// for a step, from any pushing thread. A negative or non-finite result refuses the push.
     pub fn custom(factor: impl Fn(u64) -> f64 + Send + Sync + 'static) -> Self {
-        Self { curve: Curve::Custom(Closure(Arc::new(factor))), ..Self::default() }
+        Self { curve: Curve::Custom(ScheduleFn(Arc::new(factor))), ..Self::default() }
     }
 
     /// Also scales the first `steps` steps by a ramp from `1 / steps` up to 1.
@@ -95,8 +95,8 @@ impl Schedule {
     /// late or rarely used tensor keeps pace. Otherwise each tensor follows its own count, and one
     /// that sits pushes out is not hurried along.
     ///
-    /// It is on for [`linear`](Self::linear) and [`warmup_stable_decay`](Self::warmup_stable_decay),
-    /// and off for the others.
+    /// It is on for [`linear`](Self::linear) and
+    /// [`warmup_stable_decay`](Self::warmup_stable_decay), and off for the others.
     pub fn global_steps(self, global: bool) -> Self {
         Self { global, ..self }
     }

@@ -10,7 +10,7 @@ use super::format::{MomentFormat, WeightFormat};
 use super::gradient::STAGED;
 use super::pipeline::{IN_PLACE, Span};
 use super::place::{Formats, Place, Places};
-use super::recipe::{Mode, Recipe, Update};
+use super::recipe::{Recipe, TensorUpdate, WriteMode};
 use crate::simd::{Isa, Kernel, Lanes, MAX_LANES, Values, ValuesMut, all_finite_on, prefetch};
 
 /// The weights, their moments and their average.
@@ -32,12 +32,12 @@ impl Stage {
     pub(super) fn step<I: Isa>(
         &mut self,
         isa: I,
-        update: &mut Update<'_>,
+        update: &mut TensorUpdate<'_>,
         gradient: &[f32],
         range: &Range<usize>,
     ) -> bool {
         let streams = &update.streams(range.start, STAGED);
-        let Update { recipe, places, origin, .. } = update;
+        let TensorUpdate { recipe, places, origin, .. } = update;
         let Recipe { mode, formats, shaping, ref formula, average_share, .. } = *recipe;
         let Places { weights, moments, scales, master, average, copy } = places;
         let (len, count, averaged) = (range.len(), formats.count.into(), !average.to.is_empty());
@@ -45,9 +45,9 @@ impl Stage {
         let (mut w, mut mean) = (&mut w[..len], &mut [][..]);
 
         // What is `f32` and stepped in place needs no stage.
-        let staged = mode != Mode::InPlace || formats.weights != WeightFormat::F32;
+        let staged = mode != WriteMode::InPlace || formats.weights != WeightFormat::F32;
         if staged {
-            isa.call(Load { format: formats.weights, weights, master, range, values: w });
+            isa.call(LoadWeights { format: formats.weights, weights, master, range, values: w });
         } else {
             w = weights.room(range);
         }
@@ -58,10 +58,10 @@ impl Stage {
         }
         if averaged {
             match mode {
-                Mode::InPlace => mean = average.room(range),
+                WriteMode::InPlace => mean = average.room(range),
                 _ => {
                     mean = &mut mean_row[..len];
-                    isa.call(Read(average.old(range), mean));
+                    isa.call(CopyIn(average.old(range), mean));
                 }
             }
         }
@@ -71,7 +71,7 @@ impl Stage {
         let places = &mut floats.map(|to| Place { from: &[], to });
         let [w, .., mean] = places;
         mean.begin_average(w.to);
-        let exempt = (mode == Mode::DryRun).then(|| Exempt::new(&places[..=count]));
+        let exempt = (mode == WriteMode::DryRun).then(|| Exempt::new(&places[..=count]));
         let write_prefetch = None;
         isa.call(Span::<IN_PLACE> {
             formula,
@@ -87,7 +87,7 @@ impl Stage {
         }
 
         let mut finite = true;
-        if mode != Mode::InPlace {
+        if mode != WriteMode::InPlace {
             for place in &places[..=count] {
                 finite &= all_finite_on(isa, place.to);
             }
@@ -105,12 +105,19 @@ impl Stage {
                 Dither::Weyl { moment, taken: formula.taken, first: (*origin + start) / SCALED };
             isa.call(Encode { formats, moment, values, start, codes, scales, dither, mode });
         }
-        if averaged && mode != Mode::InPlace {
-            isa.call(Write(&self.0[1 + MOMENTS][..len], average.room(range), mode));
+        if averaged && mode != WriteMode::InPlace {
+            isa.call(CopyOut(&self.0[1 + MOMENTS][..len], average.room(range), mode));
         }
         if staged {
             let values = &self.0[0][..len];
-            isa.call(Store { format: formats.weights, values, weights, master, range, mode });
+            isa.call(StoreWeights {
+                format: formats.weights,
+                values,
+                weights,
+                master,
+                range,
+                mode,
+            });
         }
         finite
     }
@@ -159,9 +166,9 @@ fn prefetch_next<T>(values: &[T]) {
 }
 
 /// Copies into the stage, from memory that no loop asks for ahead.
-struct Read<'a>(&'a [f32], &'a mut [f32]);
+struct CopyIn<'a>(&'a [f32], &'a mut [f32]);
 
-impl Kernel for Read<'_> {
+impl Kernel for CopyIn<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -172,20 +179,21 @@ impl Kernel for Read<'_> {
 }
 
 /// Copies out of the stage, past the cache if the mode says so.
-struct Write<'a>(&'a [f32], &'a mut [f32], Mode);
+struct CopyOut<'a>(&'a [f32], &'a mut [f32], WriteMode);
 
-impl Kernel for Write<'_> {
+impl Kernel for CopyOut<'_> {
     type Output = ();
 
     #[inline(always)]
     #[allow(unsafe_code)]
     fn run<I: Isa>(self, isa: I) {
         let Self(from, to, mode) = self;
-        let streamed = if mode == Mode::Stream { from.len() - from.len() % MAX_LANES } else { 0 };
+        let streamed =
+            if mode == WriteMode::Stream { from.len() - from.len() % MAX_LANES } else { 0 };
         let lanes = from[..streamed].chunks_exact(I::LANES).zip(to.chunks_exact_mut(I::LANES));
         for (from, to) in lanes {
-            // SAFETY: only `Update::run` passes this mode. It writes each value once, reads none
-            // back, and drops a `StreamFence` before its borrow of `to` ends.
+            // SAFETY: only `TensorUpdate::run` passes this mode. It writes each value once, reads
+            // none back, and drops a `StreamFence` before its borrow of `to` ends.
             unsafe { isa.load(from).stream(to) };
         }
         to[streamed..].copy_from_slice(&from[streamed..]);
@@ -193,7 +201,7 @@ impl Kernel for Write<'_> {
 }
 
 /// Decodes the weights in `range`.
-struct Load<'s, 'a> {
+struct LoadWeights<'s, 'a> {
     format: WeightFormat,
     weights: &'s Place<'a>,
     master: &'s Place<'a>,
@@ -201,7 +209,7 @@ struct Load<'s, 'a> {
     values: &'s mut [f32],
 }
 
-impl Kernel for Load<'_, '_> {
+impl Kernel for LoadWeights<'_, '_> {
     type Output = ();
 
     #[inline(always)]
@@ -215,7 +223,7 @@ impl Kernel for Load<'_, '_> {
             prefetch_next::<u16>(master.old(range));
             return encoding::join_all(isa, rounded, master.old(range), values);
         }
-        isa.call(Read(master.old(range), values));
+        isa.call(CopyIn(master.old(range), values));
         // A weight that is not its master's rounding has been set by the user, and prevails.
         let expected = &mut [0; STAGED][..rounded.len()];
         half_mut(format, expected).narrow_on(isa, values);
@@ -236,23 +244,23 @@ fn half_mut(format: WeightFormat, bits: &mut [u16]) -> ValuesMut<'_> {
 }
 
 /// Encodes the weights in `range`.
-struct Store<'s, 'a> {
+struct StoreWeights<'s, 'a> {
     format: WeightFormat,
     values: &'s [f32],
     weights: &'s mut Place<'a>,
     master: &'s mut Place<'a>,
     range: &'s Range<usize>,
-    mode: Mode,
+    mode: WriteMode,
 }
 
-impl Kernel for Store<'_, '_> {
+impl Kernel for StoreWeights<'_, '_> {
     type Output = ();
 
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
         let Self { format, values, weights, master, range, mode } = self;
         match format {
-            WeightFormat::F32 => isa.call(Write(values, weights.room(range), mode)),
+            WeightFormat::F32 => isa.call(CopyOut(values, weights.room(range), mode)),
             WeightFormat::Bf16 => {
                 encoding::split_all(isa, values, weights.room(range), master.room(range))
             }
@@ -309,7 +317,7 @@ pub(super) struct Encode<'a> {
     pub(super) codes: &'a mut [u8],
     pub(super) scales: &'a mut [u8],
     pub(super) dither: Dither,
-    pub(super) mode: Mode,
+    pub(super) mode: WriteMode,
 }
 
 impl Kernel for Encode<'_> {
@@ -322,7 +330,7 @@ impl Kernel for Encode<'_> {
         let scales = scales.get_mut(start / SCALED..).unwrap_or_default();
         match (formats.moments, is_square) {
             (MomentFormat::F32, _) => {
-                isa.call(Write(values, &mut cast_slice_mut(codes)[range], mode))
+                isa.call(CopyOut(values, &mut cast_slice_mut(codes)[range], mode))
             }
             (MomentFormat::Bits16, true) => encode::<I, u16, true>(
                 isa,

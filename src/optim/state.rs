@@ -19,8 +19,8 @@ use crate::sync::Threads;
 /// It holds no second copy of anything, so it suits a model too large for a
 /// [`Store`](crate::params::Store), and gives the same bits as one.
 ///
-/// [`ModelState`](super::ModelState) steps many tensors in one call. To clip across several of these
-/// instead, take their norms first:
+/// [`ModelState`](super::ModelState) steps many tensors in one call. To clip across several of
+/// these instead, take their norms first:
 ///
 /// ```
 /// use paceline::optim::{Clip, Sgd, State};

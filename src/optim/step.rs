@@ -6,7 +6,7 @@ use super::clip::{Clip, Shaping, check_scale};
 use super::format::WeightFormat;
 use super::gradient::{Gradient, Term};
 use super::param::{Magnitude, Param, describe};
-use super::recipe::{Mode, Recipe};
+use super::recipe::{Recipe, WriteMode};
 use crate::error::{Error, Result};
 use crate::simd::{InstructionSet, Values};
 use crate::sync::Threads;
@@ -16,9 +16,9 @@ const ORDINARY_NORM: f64 = 1e12;
 
 /// One step of any number of tensors, in place, with weights and state that the caller owns.
 ///
-/// This is the form for bindings, whose framework must own the state. [`ModelState`](super::ModelState)
-/// is the same step with state that the library keeps and can save. A tensor that is not among the
-/// params sits the step out.
+/// This is the form for bindings, whose framework must own the state.
+/// [`ModelState`](super::ModelState) is the same step with state that the library keeps and can
+/// save. A tensor that is not among the params sits the step out.
 ///
 /// ```
 /// use paceline::optim::{AdamW, Buffers, Clip, Param, Step, StepCount, WeightFormat};
@@ -88,7 +88,8 @@ impl<'t> Step<'t> {
     }
 
     /// The first half of [`run`](Self::run): the sum of squares of each gradient, before the scale.
-    /// Each comes with the label that an error calls it by, since one that is not finite is refused.
+    /// Each comes with the label that an error calls it by, since one that is not finite is
+    /// refused.
     pub fn measure<'a>(
         &self,
         gradients: impl IntoIterator<Item = (&'a str, Values<'a>)>,
@@ -202,7 +203,7 @@ impl<'t> Step<'t> {
             self.threads.map(
                 doubtful,
                 runs.map(|(at, (param, &own))| {
-                    (at, param.update(recipe(param, own, Mode::DryRun)))
+                    (at, param.update(recipe(param, own, WriteMode::DryRun)))
                 }),
                 |_, update| update.apply().finite,
                 |at, finite| overflow.set(overflow.get().or((!finite).then_some(at))),
@@ -217,7 +218,7 @@ impl<'t> Step<'t> {
 
         let elements = params.iter().map(Param::len).sum();
         let updates = params.iter_mut().zip(&*squares);
-        let updates = updates.map(|(it, &own)| (0, it.update(recipe(it, own, Mode::InPlace))));
+        let updates = updates.map(|(it, &own)| (0, it.update(recipe(it, own, WriteMode::InPlace))));
         self.threads.map(elements, updates, |_, update| _ = update.apply(), |_, ()| {});
         for Param { count, product, formula, .. } in params {
             count.steps = count.steps.saturating_add(1);

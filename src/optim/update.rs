@@ -13,7 +13,7 @@ use super::format::{MomentFormat, WeightFormat};
 use super::gradient::{BLOCK, CHUNK, STAGED, Squares};
 use super::pipeline::{AHEAD, COPY, IN_PLACE, STREAM, Span};
 use super::place::Places;
-use super::recipe::{Mode, Recipe, Update};
+use super::recipe::{Recipe, TensorUpdate, WriteMode};
 use super::stage::Stage;
 use crate::simd::{Isa, Kernel, StreamFence, dispatch};
 use crate::sync::Pass;
@@ -27,7 +27,7 @@ pub(super) struct Findings {
     pub(super) finite: bool,
 }
 
-impl Update<'_> {
+impl TensorUpdate<'_> {
     /// Does the first chunk, and takes it off.
     #[inline]
     pub(super) fn apply(&mut self) -> Findings {
@@ -40,9 +40,9 @@ impl Update<'_> {
         let Recipe { mode, formats, formula, .. } = &self.recipe;
         (formats.weights, formats.moments) == (WeightFormat::F32, MomentFormat::F32)
             && match mode {
-                Mode::InPlace => true,
-                Mode::Copy | Mode::Stream => formula.kind.has_copying_loops(),
-                Mode::DryRun => false,
+                WriteMode::InPlace => true,
+                WriteMode::Copy | WriteMode::Stream => formula.kind.has_copying_loops(),
+                WriteMode::DryRun => false,
             }
     }
 
@@ -72,9 +72,9 @@ impl Update<'_> {
             };
         }
         match mode {
-            Mode::Copy => span!(COPY),
-            Mode::Stream => span!(STREAM),
-            Mode::InPlace | Mode::DryRun => {
+            WriteMode::Copy => span!(COPY),
+            WriteMode::Stream => span!(STREAM),
+            WriteMode::InPlace | WriteMode::DryRun => {
                 let [weights, .., average] = places;
                 average.begin_average(weights.to);
                 span!(IN_PLACE);
@@ -87,13 +87,13 @@ impl Update<'_> {
     }
 }
 
-impl Kernel for &mut Update<'_> {
+impl Kernel for &mut TensorUpdate<'_> {
     type Output = Findings;
 
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) -> Findings {
         let Recipe { mode, measure, .. } = self.recipe;
-        let _fence = if mode == Mode::Stream { Some(StreamFence) } else { None };
+        let _fence = if mode == WriteMode::Stream { Some(StreamFence) } else { None };
         let direct = self.is_direct();
         // Longer spans fill and drain the pipeline less often. One that is read a second time must
         // still be in the nearest cache then.

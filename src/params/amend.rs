@@ -1,11 +1,11 @@
 //! The writes that are not pushes. Each is one atomic step, between two pushes.
 
 use super::builder::{Given, StoreBuilder};
-use super::claim::Token;
+use super::claim::WriterToken;
 use super::layout::{TensorId, TensorInfo};
 use super::root::Root;
 use super::store::Store;
-use super::write::Write;
+use super::write::RootWrite;
 use crate::error::Result;
 use crate::sync::Arc;
 
@@ -22,12 +22,12 @@ struct Amendment<F> {
     build: F,
 }
 
-impl<F: FnMut(&Root) -> Result<Option<Root>>> Write for Amendment<F> {
+impl<F: FnMut(&Root) -> Result<Option<Root>>> RootWrite for Amendment<F> {
     fn tensors(&self) -> impl Iterator<Item = usize> {
         0..self.claims
     }
 
-    fn build(&mut self, root: &Root, _: &Token<'_>) -> Result<Option<Arc<Root>>> {
+    fn build(&mut self, root: &Root, _: &WriterToken<'_>) -> Result<Option<Arc<Root>>> {
         Ok((self.build)(root)?.map(Arc::new))
     }
 }

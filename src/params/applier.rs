@@ -7,7 +7,7 @@
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 use std::time::Duration;
 
 use super::gradients::Gradients;
@@ -45,12 +45,12 @@ type Options = Box<dyn for<'a> FnOnce(Push<'a>) -> Push<'a> + Send>;
 /// ```
 #[must_use = "the thread stops when this is dropped"]
 pub struct Applier {
-    line: Shared<Line>,
+    line: StdArc<ApplierQueue>,
     thread: Background,
 }
 
-struct Line {
-    jobs: ArrayQueue<Job>,
+struct ApplierQueue {
+    jobs: ArrayQueue<Submission>,
     capacity: u64,
     process: Process,
     accepted: CachePadded<AtomicU64>,
@@ -61,15 +61,15 @@ struct Line {
     unseen: AtomicCell<Option<Box<Error>>>,
 }
 
-struct Job {
+struct Submission {
     gradients: Gradients,
     options: Options,
-    reply: Shared<Reply>,
+    reply: StdArc<TicketReply>,
 }
 
 /// Where a job's end is left for its ticket.
-struct Reply {
-    line: Shared<Line>,
+struct TicketReply {
+    line: StdArc<ApplierQueue>,
     end: AtomicCell<Option<Box<Pushed>>>,
 }
 
@@ -83,8 +83,8 @@ impl Applier {
     /// An applier with room for `capacity` buffers in flight, the one being pushed included.
     pub fn with_capacity(store: &Store, capacity: usize) -> Result<Self> {
         require((1..=1 << 16).contains(&capacity), "capacity", capacity, "1 to 65,536")?;
-        require_memory(capacity * size_of::<(usize, Job)>())?;
-        let line = Shared::new(Line {
+        require_memory(capacity * size_of::<(usize, Submission)>())?;
+        let line = StdArc::new(ApplierQueue {
             jobs: ArrayQueue::new(capacity),
             capacity: capacity as u64,
             process: Process::current(),
@@ -119,7 +119,8 @@ impl Applier {
         if let Err(error) = line.process.require(NAME) {
             return Err(Refused { value: gradients, error });
         }
-        // Acquire: pairs with the release in `Line::apply`, so those jobs have left the queue.
+        // Acquire: pairs with the release in `ApplierQueue::apply`, so those jobs have left the
+        // queue.
         let limit = || line.freed.load(Acquire) + line.capacity;
         // Relaxed: the counter only hands out room. The queue orders the job.
         let room = line.accepted.fetch_update(Relaxed, Relaxed, |n| (n < limit()).then_some(n + 1));
@@ -127,8 +128,8 @@ impl Applier {
             let error = Error::ApplierFull { capacity: line.capacity as usize };
             return Err(Refused { value: gradients, error });
         }
-        let reply = Shared::new(Reply { line: line.clone(), end: Default::default() });
-        let job = Job { gradients, options: Box::new(options), reply: reply.clone() };
+        let reply = StdArc::new(TicketReply { line: line.clone(), end: Default::default() });
+        let job = Submission { gradients, options: Box::new(options), reply: reply.clone() };
         assert!(line.jobs.push(job).is_ok(), "the queue has room for every accepted job");
         self.thread.wake();
         Ok(Ticket { reply, taken: false })
@@ -149,14 +150,14 @@ impl Applier {
         let line = &*self.line;
         // Relaxed: a submit that happened before this call shows by coherence alone.
         let accepted = line.accepted.load(Relaxed);
-        // Acquire: pairs with the release in `Line::apply`.
+        // Acquire: pairs with the release in `ApplierQueue::apply`.
         line.wait(timeout, || (line.finished.load(Acquire) >= accepted).then_some(()))?;
         line.unseen.swap(None).map_or(Ok(()), |refusal| Err(*refusal))
     }
 }
 
-impl Line {
-    fn apply(&self, store: &Store, Job { gradients, options, reply }: Job) {
+impl ApplierQueue {
+    fn apply(&self, store: &Store, Submission { gradients, options, reply }: Submission) {
         // The options and the schedule are the user's code, and later jobs must still be applied.
         // A push that unwinds has changed nothing.
         let push = AssertUnwindSafe(|| options(store.prepare().gradients(&gradients)).commit());
@@ -182,7 +183,7 @@ impl Line {
     }
 }
 
-impl Drop for Reply {
+impl Drop for TicketReply {
     fn drop(&mut self) {
         if let Some(Err(refusal)) = self.end.swap(None).map(|end| end.outcome) {
             self.line.unseen.swap(Some(Box::new(refusal)));
@@ -203,7 +204,7 @@ pub struct Pushed {
 
 /// The claim on one submitted buffer's outcome. Dropping it does not cancel the push.
 pub struct Ticket {
-    reply: Shared<Reply>,
+    reply: StdArc<TicketReply>,
     taken: bool,
 }
 

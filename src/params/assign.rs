@@ -2,7 +2,7 @@
 
 use super::layout::{DataType, TensorInfo, TensorKey};
 use super::push::{Edit, Push};
-use super::root::{Progress, Root, Value};
+use super::root::{Root, TensorProgress, TensorWeights};
 use crate::error::{Error, Result, require_len};
 use crate::simd::all_finite;
 use crate::sync::Arc;
@@ -58,21 +58,21 @@ impl<'a> Push<'a> {
     /// Makes the edits in `next`, a root that is not yet shared.
     pub(super) fn apply_edits(&self, next: &mut Root) -> Result<()> {
         let weights = Arc::get_mut(&mut next.weights).expect("the root is not yet shared");
-        let mut pool = self.store.0.pool.visit(&next.model.slots);
+        let mut pool = self.store.0.pool.access(&next.model.slots);
         let mut values = Vec::with_capacity(self.edits.len());
         for &(index, edit) in &self.edits {
             let (tensor, old) = (&weights.layout.tensors[index], &weights.values.at(index).buffer);
             let mut buffer = None;
             let new = pool.fill(&mut buffer, &next.model.slots[index].weights, old.len())?;
             edit.write(tensor, old, new)?;
-            values
-                .extend(buffer.map(|buffer| {
-                    (index, Value { buffer, average: None, since: weights.version })
-                }));
+            values.extend(buffer.map(|buffer| {
+                (index, TensorWeights { buffer, average: None, since: weights.version })
+            }));
         }
         let (len, changed_at) = (weights.layout.tensors.len(), weights.serial);
         weights.values = weights.values.with(len, values.into_iter());
-        let changed = |index| (index, Progress { changed_at, ..next.progress.at(index).clone() });
+        let changed =
+            |index| (index, TensorProgress { changed_at, ..next.progress.at(index).clone() });
         next.progress = next.progress.with(len, self.edits.iter().map(|it| changed(it.0)));
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! A tensor's memory, counted in the statistics of its store, and the spares that are kept of it.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 
 use crate::simd::Buffer;
 use crate::sync::Ordering::Relaxed;
@@ -12,18 +12,18 @@ pub(super) const SPARES: usize = if LOOM { 1 } else { 3 };
 
 /// A buffer, counted in its store's memory for as long as it lives.
 #[derive(Debug)]
-pub(crate) struct Held {
+pub(crate) struct MeteredBuffer {
     buffer: Buffer,
-    pub(super) meter: Option<Shared<Statistic>>,
+    pub(super) meter: Option<StdArc<Statistic>>,
 }
 
-impl From<Buffer> for Held {
+impl From<Buffer> for MeteredBuffer {
     fn from(buffer: Buffer) -> Self {
         Self { buffer, meter: None }
     }
 }
 
-impl Deref for Held {
+impl Deref for MeteredBuffer {
     type Target = Buffer;
 
     #[inline]
@@ -32,14 +32,14 @@ impl Deref for Held {
     }
 }
 
-impl DerefMut for Held {
+impl DerefMut for MeteredBuffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut Buffer {
         &mut self.buffer
     }
 }
 
-impl Drop for Held {
+impl Drop for MeteredBuffer {
     fn drop(&mut self) {
         if let Some(meter) = &self.meter {
             // Relaxed: a statistic.
@@ -49,4 +49,4 @@ impl Drop for Held {
 }
 
 /// Unshared buffers of one size.
-pub(super) type SpareBuffers = InlineSpares<Arc<Held>, SPARES>;
+pub(super) type SpareBuffers = InlineSpares<Arc<MeteredBuffer>, SPARES>;

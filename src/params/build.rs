@@ -1,17 +1,17 @@
 //! From a builder to a store: the checks, and which group each tensor joins.
 
 use std::collections::HashMap;
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 
 use super::builder::StoreBuilder;
-use super::claim::Seats;
-use super::draft::{Checked, Draft};
+use super::claim::WriterSeats;
+use super::draft::{Checked, TensorDraft};
 use super::layout::{DataType, Freezing, Layout};
 use super::pool::Pool;
 use super::requests::Requests;
 use super::root::{Model, Root, Weights, new_incarnation};
 use super::settings::{GroupSettings, Settings};
-use super::store::{Inner, Store};
+use super::store::{Store, StoreInner};
 use crate::error::{Error, Result};
 use crate::optim::Optimizer;
 use crate::simd::InstructionSet;
@@ -41,7 +41,7 @@ impl StoreBuilder {
         let ledger = given.ledger.take().unwrap_or_else(|| self.saved.ledger.clone());
 
         let layout = Layout { store: sync::unique(), tensors: Vec::new(), names: HashMap::new() };
-        let layout = Shared::new(layout);
+        let layout = StdArc::new(layout);
         let empty = Root {
             weights: Arc::new(Weights {
                 serial: 0,
@@ -52,7 +52,7 @@ impl StoreBuilder {
                 ledger,
             }),
             progress: Default::default(),
-            model: Shared::new(Model { layout, settings, generation: 0, slots: Vec::new() }),
+            model: StdArc::new(Model { layout, settings, generation: 0, slots: Vec::new() }),
             global_step: self.saved.global_step,
             reset_at: 0,
             history: Default::default(),
@@ -60,11 +60,11 @@ impl StoreBuilder {
         };
         let pool = Pool::default();
         let root = self.check(&pool, empty.model.settings.optimizer(0))?.added_to(&empty, 0)?;
-        Ok(Store(Shared::new(Inner {
+        Ok(Store(StdArc::new(StoreInner {
             announced: AtomicU64::new(root.weights.serial).into(),
             root: Swap::new(root).into(),
             published: Default::default(),
-            seats: Seats::new(),
+            seats: WriterSeats::new(),
             root_claim: Default::default(),
             requests: Requests::new().into(),
             pool: pool.into(),
@@ -93,7 +93,7 @@ impl StoreBuilder {
                 Placement::Group(group) => (Some(group), Freezing::default()),
             };
             let rule = |at: usize| if at == 0 { default } else { &groups[at].optimizer.current };
-            Draft { group, freezing, ..draft }.settle(pool, group.map(rule))
+            TensorDraft { group, freezing, ..draft }.settle(pool, group.map(rule))
         });
         Ok(Checked { tensors: tensors.collect::<Result<_>>()?, groups })
     }

@@ -1,9 +1,9 @@
 //! A store's contents and settings, before they are checked.
 
 use std::collections::HashMap;
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 
-use super::draft::Draft;
+use super::draft::TensorDraft;
 use super::layout::{DataType, Freezing};
 use super::selection::Selection;
 use super::settings::Settings;
@@ -21,8 +21,8 @@ use crate::sync::{Arc, Threads};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct StoreBuilder {
-    pub(crate) tensors: Vec<Draft>,
-    pub(crate) saved: Saved,
+    pub(crate) tensors: Vec<TensorDraft>,
+    pub(crate) saved: SavedStore,
     pub(super) given: Given,
     /// What was wrong with the first tensor that could not be added.
     fault: Option<Fault>,
@@ -32,12 +32,12 @@ pub struct StoreBuilder {
 #[derive(Clone, Debug)]
 enum Fault {
     OutOfMemory { bytes: usize },
-    Length { name: Shared<str>, bytes: usize, expected: usize },
+    Length { name: StdArc<str>, bytes: usize, expected: usize },
 }
 
 /// The state and settings that a store had.
 #[derive(Clone, Debug)]
-pub(crate) struct Saved {
+pub(crate) struct SavedStore {
     pub(crate) version: u64,
     pub(crate) global_step: u64,
     pub(crate) ledger: Ledger,
@@ -46,7 +46,7 @@ pub(crate) struct Saved {
     pub(crate) is_model: bool,
 }
 
-impl Default for Saved {
+impl Default for SavedStore {
     fn default() -> Self {
         let (ledger, settings) = (Ledger::new(), Settings::default());
         Self { version: 0, global_step: 0, ledger, settings, is_model: true }
@@ -103,13 +103,13 @@ impl StoreBuilder {
         shape: &[usize],
         data_type: DataType,
         bytes: &[u8],
-    ) -> Option<&Draft> {
+    ) -> Option<&TensorDraft> {
         let Ok(mut values) = Buffer::zeroed(bytes.len().div_ceil(4)) else {
             self.fault.get_or_insert(Fault::OutOfMemory { bytes: bytes.len() });
             return None;
         };
         bytemuck::cast_slice_mut(&mut values)[..bytes.len()].copy_from_slice(bytes);
-        self.tensors.push(Draft {
+        self.tensors.push(TensorDraft {
             name: name.into(),
             shape: shape.into(),
             data_type,
@@ -190,7 +190,10 @@ impl StoreBuilder {
             (tensor.group, tensor.trained) = (tensor.group.map(|_| 0), None);
         }
         let settings = Settings { clip: self.saved.settings.clip, ..Settings::default() };
-        Self { saved: Saved { global_step: 0, settings, is_model: true, ..self.saved }, ..self }
+        Self {
+            saved: SavedStore { global_step: 0, settings, is_model: true, ..self.saved },
+            ..self
+        }
     }
 
     /// Starts a new stage from the saved weights, as fine-tuning does: at version 0, with an empty
@@ -199,7 +202,7 @@ impl StoreBuilder {
     pub fn new_stage(mut self) -> Self {
         self.tensors.iter_mut().for_each(|it| it.freezing.toggled = false);
         let ledger = Ledger::with_max_runs(self.saved.ledger.max_runs()).unwrap_or_default();
-        Self { saved: Saved { ledger, ..Saved::default() }, ..self.reset_optimizer() }
+        Self { saved: SavedStore { ledger, ..SavedStore::default() }, ..self.reset_optimizer() }
     }
 
     /// The default group's saved optimizer, for changing one of its settings on loading. A model
@@ -214,7 +217,7 @@ impl StoreBuilder {
         (!self.saved.is_model && schedule.check().is_ok()).then(|| schedule.clone())
     }
 
-    pub(crate) fn from_parts(tensors: Vec<Draft>, saved: Saved) -> Self {
+    pub(crate) fn from_parts(tensors: Vec<TensorDraft>, saved: SavedStore) -> Self {
         Self { tensors, saved, ..Self::default() }
     }
 
@@ -224,7 +227,7 @@ impl StoreBuilder {
     }
 
     /// Where each tensor is. Refuses a name that appears twice.
-    pub(super) fn index(&self) -> Result<HashMap<Shared<str>, usize>> {
+    pub(super) fn index(&self) -> Result<HashMap<StdArc<str>, usize>> {
         match &self.fault {
             Some(Fault::OutOfMemory { bytes }) => return Err(Error::OutOfMemory { bytes: *bytes }),
             Some(Fault::Length { name, bytes, expected }) => {
@@ -234,7 +237,7 @@ impl StoreBuilder {
             None => {}
         }
         let mut index = HashMap::with_capacity(self.tensors.len());
-        for (at, Draft { name, .. }) in self.tensors.iter().enumerate() {
+        for (at, TensorDraft { name, .. }) in self.tensors.iter().enumerate() {
             if index.insert(name.clone(), at).is_some() {
                 return Err(Error::DuplicateName { what: "tensor", name: name.to_string() });
             }
@@ -254,8 +257,9 @@ impl Store {
     /// [`build`](StoreBuilder::build) makes an independent store of it.
     pub fn to_builder(&self) -> StoreBuilder {
         let root = self.0.root.load_full();
-        let tensors = (0..root.weights.layout.tensors.len()).map(|index| Draft::of(&root, index));
-        let saved = Saved {
+        let tensors =
+            (0..root.weights.layout.tensors.len()).map(|index| TensorDraft::of(&root, index));
+        let saved = SavedStore {
             version: root.weights.version,
             global_step: root.global_step,
             ledger: root.weights.ledger.clone(),

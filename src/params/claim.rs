@@ -15,8 +15,8 @@
 //! | 8–43 | its generation |
 //! | 44–47 | how often the holder has been revoked in this write |
 //!
-//! Beside that word the holder counts *beats*, its signs of life. A waiter that sees none for a while
-//! ends the holder's token itself. [`wait`](super::wait) says who waits for whom.
+//! Beside that word the holder counts *beats*, its signs of life. A waiter that sees none for a
+//! while ends the holder's token itself. [`wait`](super::wait) says who waits for whom.
 
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, CachePadded, LOOM, Statistic, home};
@@ -33,48 +33,49 @@ const MAX_REVOKED: u32 = 10;
 
 /// The right to write something next.
 #[derive(Debug, Default)]
-pub(super) struct Claim {
+pub(super) struct WriteClaim {
     pub(super) holder: AtomicU64,
     /// The token of the waiter that is next, and perhaps a flag above it.
     pub(super) heir: AtomicU64,
 }
 
 #[derive(Debug)]
-struct Seat {
+struct WriterSeat {
     word: AtomicU64,
     beats: Statistic,
 }
 
 #[derive(Debug)]
-pub(super) struct Seats(Box<[CachePadded<Seat>; SEATS]>);
+pub(super) struct WriterSeats(Box<[CachePadded<WriterSeat>; SEATS]>);
 
 /// A writer's token. Dropping it frees all its claims.
 #[derive(Debug)]
-pub(super) struct Token<'a> {
-    pub(super) seats: &'a Seats,
+pub(super) struct WriterToken<'a> {
+    pub(super) seats: &'a WriterSeats,
     pub(super) id: u64,
 }
 
-impl Seats {
+impl WriterSeats {
     pub(super) fn new() -> Self {
-        let seat = |index| Seat { word: AtomicU64::new((index as u64) << 1), beats: 0.into() };
+        let seat =
+            |index| WriterSeat { word: AtomicU64::new((index as u64) << 1), beats: 0.into() };
         Self(Box::new(std::array::from_fn(|index| seat(index).into())))
     }
 
     /// A token for a write that has had `revoked` others.
     #[inline]
-    pub(super) fn token(&self, revoked: u32) -> Token<'_> {
+    pub(super) fn token(&self, revoked: u32) -> WriterToken<'_> {
         // Each thread starts at a seat of its own, which then stays in its core's cache.
         let home = home() % SEATS;
         let marks = TAKEN | (u64::from(revoked.min(MAX_REVOKED)) * REVOKED);
         let take = |word| (word & TAKEN == 0).then_some(word | marks);
         let mut seats = (0..SEATS).map(|step| &self.0[(home + step) % SEATS]);
         let word = seats.find_map(|seat| seat.word.fetch_update(Relaxed, Relaxed, take).ok());
-        Token { seats: self, id: word.map_or(NOBODY, |word| word | marks) }
+        WriterToken { seats: self, id: word.map_or(NOBODY, |word| word | marks) }
     }
 
     #[inline]
-    fn seat(&self, token: u64) -> &Seat {
+    fn seat(&self, token: u64) -> &WriterSeat {
         &self.0[(token as usize >> 1) % SEATS]
     }
 
@@ -85,7 +86,7 @@ impl Seats {
     }
 
     /// Whether a writer holds `claim`.
-    pub(super) fn is_held(&self, claim: &Claim) -> bool {
+    pub(super) fn is_held(&self, claim: &WriteClaim) -> bool {
         self.is_live(claim.holder.load(Relaxed))
     }
 
@@ -114,7 +115,7 @@ pub(super) fn revocations(token: u64) -> u32 {
     (token / REVOKED) as u32
 }
 
-impl Token<'_> {
+impl WriterToken<'_> {
     /// Whether the token still holds its claims.
     #[inline]
     pub(super) fn is_live(&self) -> bool {
@@ -139,7 +140,7 @@ impl Token<'_> {
     }
 }
 
-impl Drop for Token<'_> {
+impl Drop for WriterToken<'_> {
     #[inline]
     fn drop(&mut self) {
         self.seats.end(self.id);

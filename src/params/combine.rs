@@ -1,9 +1,10 @@
 //! Flat combining: the pusher in front also takes the steps of those that wait for it.
 //!
 //! Pushes that take turns move the whole model between cores each time. So a waiter behind a tight
-//! loop, which is idle anyway, copies its gradients and *posts* them as a request. The copy lets it return while a frozen
-//! thread still reads them. A *combiner* takes the requests, judges each against the version that it
-//! would follow, takes all steps in one pass, and swaps in one root for them all.
+//! loop, which is idle anyway, copies its gradients and *posts* them as a request. The copy lets it
+//! return while a frozen thread still reads them. A *combiner* takes the requests, judges each
+//! against the version that it would follow, takes all steps in one pass, and swaps in one root for
+//! them all.
 //!
 //! A combiner refuses nothing. It drops a request that it cannot apply, or all of them if its pass
 //! or its swap fails. Their owners are still waiting for the claim, and then push for themselves.
@@ -17,15 +18,15 @@
 //!   wants its request back and finds it taken replaces the root with an equal one. After that the
 //!   combiner's swap can only fail.
 
-use super::buffer::Held;
-use super::claim::Token;
+use super::buffer::MeteredBuffer;
+use super::claim::WriterToken;
 use super::pool::COPIES;
 use super::push::Push;
 use super::requests::{Request, Requests};
 use super::root::Reply;
-use super::stage::{Stage, reach};
-use super::store::Inner;
-use crate::optim::{Follower, Gradient, total};
+use super::stage::{WritePoint, reach};
+use super::store::StoreInner;
+use crate::optim::{ChainedStep, Gradient, total};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Arc, LOOM};
 
@@ -35,7 +36,7 @@ const MIN_VALUES: usize = if LOOM { 4 } else { 32 << 10 };
 const MAX_VALUES: usize = 3 << 19;
 
 /// Whether to combine pushes of this many `values`.
-pub(super) fn is_worthwhile(store: &Inner, values: usize) -> bool {
+pub(super) fn is_worthwhile(store: &StoreInner, values: usize) -> bool {
     // Helper threads keep the other cores busy already.
     (MIN_VALUES..=MAX_VALUES).contains(&values) && store.threads.count() == 1
 }
@@ -51,9 +52,9 @@ pub(super) enum NotPosted {
 
 /// A request, as its owner holds it.
 pub(super) struct Posting<'a> {
-    store: &'a Inner,
+    store: &'a StoreInner,
     cell: usize,
-    values: Option<Arc<Held>>,
+    values: Option<Arc<MeteredBuffer>>,
     reply: Reply,
 }
 
@@ -63,7 +64,7 @@ impl<'a> Posting<'a> {
         push: &Push<'a>,
         gradients: impl Iterator<Item = Gradient<'g>> + Clone,
         squares: &mut [f64],
-        token: &Token<'_>,
+        token: &WriterToken<'_>,
     ) -> Result<Self, NotPosted> {
         let (store, Requests { owned, copiers, .. }) = (&*push.store.0, &*push.store.0.requests);
         let own =
@@ -82,7 +83,7 @@ impl<'a> Posting<'a> {
                     .ok_or(NotPosted::Unfit)
             });
         copiers.fetch_add(1, Relaxed);
-        posting.inspect(|_| reach(Stage::Posted))
+        posting.inspect(|_| reach(WritePoint::Posted))
     }
 
     fn post<'g>(
@@ -90,16 +91,16 @@ impl<'a> Posting<'a> {
         push: &Push<'_>,
         gradients: impl Iterator<Item = Gradient<'g>> + Clone,
         squares: &mut [f64],
-        token: &Token<'_>,
+        token: &WriterToken<'_>,
     ) -> Option<()> {
         let Self { store, cell, .. } = *self;
-        let len = gradients.clone().map(|it| Follower::room(it.len())).sum();
-        let values = store.pool.visit(&[]).take(&store.pool.copies[cell], len).ok()?;
+        let len = gradients.clone().map(|it| ChainedStep::room(it.len())).sum();
+        let values = store.pool.access(&[]).take(&store.pool.copies[cell], len).ok()?;
         let values = self.values.insert(values);
         let mut rest: &mut [f32] = Arc::get_mut(values)?;
         for (gradient, squares) in gradients.zip(&mut *squares) {
-            let room = rest.split_off_mut(..Follower::room(gradient.len()))?;
-            *squares = Follower::copy(gradient, room, || token.beat());
+            let room = rest.split_off_mut(..ChainedStep::room(gradient.len()))?;
+            *squares = ChainedStep::copy(gradient, room, || token.beat());
         }
         total(squares).is_finite().then_some(())?;
         store.requests.cells[cell].swap(Some(Box::new(Request {
@@ -127,7 +128,7 @@ impl<'a> Posting<'a> {
             // The serial stays, since nothing changes.
             let equal = || Arc::new(root.next(|weights| weights.serial = root.weights.serial));
             if !self.is_applied() && store.root.compare_and_swap(&root, equal()) {
-                store.pool.visit(&root.model.clone().slots).retire(root);
+                store.pool.access(&root.model.clone().slots).retire(root);
             } else {
                 store.root.load().reply();
             }
@@ -139,9 +140,9 @@ impl<'a> Posting<'a> {
 
 impl Drop for Posting<'_> {
     fn drop(&mut self) {
-        let Inner { pool, requests, .. } = self.store;
+        let StoreInner { pool, requests, .. } = self.store;
         if let Some(values) = self.values.take() {
-            pool.visit(&[]).give(&pool.copies[self.cell], values);
+            pool.access(&[]).give(&pool.copies[self.cell], values);
         }
         requests.owned.fetch_and(!(1 << self.cell), Relaxed);
     }

@@ -3,7 +3,7 @@
 use super::compute::Computation;
 use super::layout::TensorKey;
 use super::outcome::{Outcome, Receipt};
-use super::push::{Entry, Push};
+use super::push::{Push, PushEntry};
 use super::store::Store;
 use crate::error::{Error, Result};
 use crate::simd::Values;
@@ -74,12 +74,14 @@ impl<'a> Push<'a> {
         }
     }
 
-    /// Puts the entries and the edits in the order of their tensors, and refuses a tensor named twice.
+    /// Puts the entries and the edits in the order of their tensors, and refuses a tensor named
+    /// twice.
     fn sort(&mut self) -> Result<()> {
         self.entries.sort_unstable_by_key(|entry| (entry.tensor, entry.set));
         // An assignment sorts before the gradients of its tensor, and may have none.
-        let clash =
-            |a: &Entry, b: &Entry| a.tensor == b.tensor && (a.set == b.set || a.set.is_none());
+        let clash = |a: &PushEntry, b: &PushEntry| {
+            a.tensor == b.tensor && (a.set == b.set || a.set.is_none())
+        };
         let pair = self.entries.windows(2).find(|pair| clash(&pair[0], &pair[1]));
         let mut twice = pair.map(|pair| pair[0].tensor);
         if !self.edits.is_empty() {

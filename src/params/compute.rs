@@ -8,18 +8,18 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::buffer::Held;
-use super::claim::{Claim, Token};
+use super::buffer::MeteredBuffer;
+use super::claim::{WriteClaim, WriterToken};
 use super::combine::{NotPosted, Posting, is_worthwhile};
 use super::history::Applied;
 use super::layout::TensorInfo;
-use super::pool::Visit;
+use super::pool::PoolAccess;
 use super::push::Push;
 use super::requests::Request;
-use super::root::{Progress, Root, Slot, Value, Weights};
-use super::stage::{Stage, reach};
+use super::root::{Root, TensorProgress, TensorSlot, TensorWeights, Weights};
+use super::stage::{WritePoint, reach};
 use super::wait::Courtesy;
-use super::write::Write;
+use super::write::RootWrite;
 use crate::error::{Error, Result};
 use crate::ledger::Ledger;
 use crate::optim::{Gradient, Refusal, Rewrite, Step, Term, first_non_finite, total};
@@ -48,12 +48,12 @@ pub(super) struct Computation<'a> {
 
 struct Change<'a> {
     tensor: &'a TensorInfo,
-    slot: &'a Slot,
+    slot: &'a TensorSlot,
     /// Empty for an assignment.
     terms: Range<usize>,
-    weights: Option<Arc<Held>>,
-    average: Option<Arc<Held>>,
-    moments: Option<Arc<Held>>,
+    weights: Option<Arc<MeteredBuffer>>,
+    average: Option<Arc<MeteredBuffer>>,
+    moments: Option<Arc<MeteredBuffer>>,
     /// The serial of the root that the buffers were computed from.
     basis: Option<u64>,
     /// The step count that goes with the new moments.
@@ -85,7 +85,7 @@ impl<'a> Computation<'a> {
             let (start, mut weights) = (terms.len(), None);
             if first.set.is_none() {
                 let values =
-                    push.store.0.pool.visit(&[]).fill(&mut weights, &slot.weights, tensor.len)?;
+                    push.store.0.pool.access(&[]).fill(&mut weights, &slot.weights, tensor.len)?;
                 first.values.widen(values);
             } else if tensor.is_frozen() {
                 continue;
@@ -168,7 +168,12 @@ impl<'a> Computation<'a> {
     /// Takes the steps of the requests that wait, after its own, and gives those requests. If there
     /// are none, or a step is refused, it has computed nothing.
     #[cold]
-    fn combine(&mut self, root: &Root, token: &Token<'_>, ledger: &mut Ledger) -> Vec<Request> {
+    fn combine(
+        &mut self,
+        root: &Root,
+        token: &WriterToken<'_>,
+        ledger: &mut Ledger,
+    ) -> Vec<Request> {
         let (requests, mut after) = (&self.push.store.0.requests, ledger.clone());
         let batch = requests.gather(root, self.changes.len(), &mut after);
         self.changes.iter_mut().for_each(|change| change.basis = None);
@@ -184,8 +189,8 @@ impl<'a> Computation<'a> {
 
     /// Makes every change's buffers follow from `root`, by its own step and then those of `batch`.
     /// Says whether it did: with a batch, a refusal has no cause.
-    fn update(&mut self, root: &Root, token: &Token<'_>, batch: &[Request]) -> Result<bool> {
-        let mut pool = self.push.store.0.pool.visit(&root.model.slots);
+    fn update(&mut self, root: &Root, token: &WriterToken<'_>, batch: &[Request]) -> Result<bool> {
+        let mut pool = self.push.store.0.pool.access(&root.model.slots);
         let mut tensors = PerTensor::new();
         if self.changes.spilled() {
             tensors.reserve_exact(self.changes.len());
@@ -195,7 +200,7 @@ impl<'a> Computation<'a> {
         for (index, change) in self.changes.iter_mut().enumerate() {
             let TensorInfo { id, len, group, .. } = *change.tensor;
             let Some(group) = group.filter(|_| !change.terms.is_empty()) else { continue };
-            let Progress { ref moments, steps, changed_at } = *root.progress.at(id.index);
+            let TensorProgress { ref moments, steps, changed_at } = *root.progress.at(id.index);
             if change.basis >= Some(root.reset_at.max(changed_at)) {
                 continue;
             }
@@ -237,7 +242,7 @@ impl<'a> Computation<'a> {
         drop(pool);
         let beat = || {
             token.beat();
-            reach(Stage::Computing);
+            reach(WritePoint::Computing);
         };
         let (step, squares) = (&self.step, &mut self.squares);
         if !batch.is_empty() {
@@ -253,16 +258,16 @@ impl<'a> Computation<'a> {
 impl Change<'_> {
     /// The tensor's optimizer state after this change, in the root numbered `serial`.
     #[inline]
-    fn take_progress(&mut self, root: &Root, serial: u64) -> Progress {
+    fn take_progress(&mut self, root: &Root, serial: u64) -> TensorProgress {
         if self.terms.is_empty() {
-            Progress { changed_at: serial, ..root.progress.at(self.tensor.id.index).clone() }
+            TensorProgress { changed_at: serial, ..root.progress.at(self.tensor.id.index).clone() }
         } else {
-            Progress { moments: self.moments.take(), steps: self.steps, changed_at: serial }
+            TensorProgress { moments: self.moments.take(), steps: self.steps, changed_at: serial }
         }
     }
 
     #[inline]
-    fn give_back(&mut self, pool: &mut Visit<'_>) {
+    fn give_back(&mut self, pool: &mut PoolAccess<'_>) {
         if let Some(weights) = self.weights.take() {
             pool.give(&self.slot.weights, weights);
         }
@@ -275,13 +280,13 @@ impl Change<'_> {
     }
 }
 
-impl Write for Computation<'_> {
+impl RootWrite for Computation<'_> {
     fn tensors(&self) -> impl Iterator<Item = usize> {
         self.changes.iter().map(|change| change.tensor.id.index)
     }
 
     #[cold]
-    fn wait_for(&mut self, claim: &Claim, token: &Token<'_>) -> Option<u64> {
+    fn wait_for(&mut self, claim: &WriteClaim, token: &WriterToken<'_>) -> Option<u64> {
         let combinable = self.is_combinable();
         let mut posting = Err(if combinable { NotPosted::Busy } else { NotPosted::Unfit });
         let Self { push, terms, changes, squares, .. } = self;
@@ -310,7 +315,7 @@ impl Write for Computation<'_> {
     ///
     /// `build` keeps each result whose `basis` is still good, as after a lost swap.
     #[inline]
-    fn work_ahead(&mut self, current: &Swap<Root>, token: &Token<'_>) -> Result<bool> {
+    fn work_ahead(&mut self, current: &Swap<Root>, token: &WriterToken<'_>) -> Result<bool> {
         let stepped = || self.changes.iter().filter(|change| !change.terms.is_empty());
         if self.changes.len() == self.push.model.slots.len()
             || self.combines
@@ -326,7 +331,7 @@ impl Write for Computation<'_> {
         Ok(admitted)
     }
 
-    fn build(&mut self, root: &Root, token: &Token<'_>) -> Result<Option<Arc<Root>>> {
+    fn build(&mut self, root: &Root, token: &WriterToken<'_>) -> Result<Option<Arc<Root>>> {
         let (old, mut batch) = (&*root.weights, Vec::new());
         let Some(mut ledger) = self.push.admit(root)? else { return Ok(None) };
         if self.combines {
@@ -340,7 +345,7 @@ impl Write for Computation<'_> {
         let (own_version, version) = (old.version + 1, old.version + 1 + batch.len() as u64);
         let values = self.changes.iter_mut().filter_map(|it| {
             let (buffer, average) = (it.weights.take()?, it.average.take());
-            Some((it.tensor.id.index, Value { buffer, average, since: version }))
+            Some((it.tensor.id.index, TensorWeights { buffer, average, since: version }))
         });
         let (values, layout) = (old.values.with(count, values), old.layout.clone());
         let weights =
@@ -375,7 +380,7 @@ impl Write for Computation<'_> {
     fn lost(&mut self, next: &Root) {
         for change in &mut self.changes {
             let index = change.tensor.id.index;
-            let Value { buffer, average, .. } = next.weights.values.at(index).clone();
+            let TensorWeights { buffer, average, .. } = next.weights.values.at(index).clone();
             (change.weights, change.average) = (Some(buffer), average);
             if !change.terms.is_empty() {
                 change.moments.clone_from(&next.progress.at(index).moments);
@@ -387,7 +392,7 @@ impl Write for Computation<'_> {
 impl Drop for Computation<'_> {
     #[inline]
     fn drop(&mut self) {
-        let mut pool = self.push.store.0.pool.visit(&self.push.model.slots);
+        let mut pool = self.push.store.0.pool.access(&self.push.model.slots);
         self.changes.iter_mut().for_each(|change| change.give_back(&mut pool));
     }
 }

@@ -23,7 +23,8 @@ impl Conditions {
     }
 
     /// Decides whether the push may follow `version`, whose ledger is `done`. That version is
-    /// `published` or is being built on it. Gives the ledger after the push, or none for a duplicate.
+    /// `published` or is being built on it. Gives the ledger after the push, or none for a
+    /// duplicate.
     #[inline(always)]
     pub(super) fn admit(
         &self,
@@ -36,7 +37,8 @@ impl Conditions {
         if incarnation != published.incarnation || computed_on > published.version {
             return Err(Error::Incarnation);
         }
-        // Before staleness, so that a late retry of an applied push learns that it was applied.
+        // Check the keys before the staleness, so that a late retry of an applied push learns that
+        // it was applied.
         let Some(mut ledger) = done.with(&self.keys)? else { return Ok(None) };
         self.floors.iter().for_each(|&(source, last)| ledger.insert(source, 0..=last));
         match self.max_staleness {

@@ -38,7 +38,7 @@ impl Refusals {
 
 /// Counts the pushes that leave no trace in the root. Relaxed throughout: these are statistics.
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct PushCounters {
     pub(super) duplicates: Statistic,
     non_finite: Statistic,
     overflow: Statistic,
@@ -49,7 +49,7 @@ pub(super) struct Tally {
     invalid: Statistic,
 }
 
-impl Tally {
+impl PushCounters {
     #[inline]
     pub(super) fn count(&self, outcome: &Result<Outcome>) {
         let counter = match outcome {
@@ -95,14 +95,14 @@ pub struct WorkerStats {
 
 /// A worker's counters. Relaxed throughout: they are statistics.
 #[derive(Debug)]
-pub(super) struct Record {
+pub(super) struct WorkerCounters {
     pub(super) name: Arc<str>,
     pub(super) pulls: Statistic,
     pub(super) pushes: Statistic,
     pub(super) version: Statistic,
 }
 
-impl Record {
+impl WorkerCounters {
     pub(super) fn count_push(&self) {
         self.pushes.fetch_add(1, Relaxed);
     }
@@ -110,12 +110,12 @@ impl Record {
 
 /// The workers of a store.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Roster {
-    pub(super) present: Vec<Arc<CachePadded<Record>>>,
+pub(super) struct WorkerRoster {
+    pub(super) present: Vec<Arc<CachePadded<WorkerCounters>>>,
     pub(super) past_pulls: u64,
 }
 
-impl Roster {
+impl WorkerRoster {
     /// All pulls ever, and the workers present.
     pub(super) fn stats(&self) -> (u64, Vec<WorkerStats>) {
         let workers = self.present.iter().map(|record| WorkerStats {

@@ -1,11 +1,11 @@
 //! Tensors on their way into a store, or out of one.
 
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 
-use super::buffer::Held;
+use super::buffer::MeteredBuffer;
 use super::layout::{DataType, Freezing, TensorId, TensorInfo};
 use super::pool::Pool;
-use super::root::{Progress, Root, Value};
+use super::root::{Root, TensorProgress, TensorWeights};
 use super::settings::GroupSettings;
 use crate::error::{Error, Result, require_len};
 use crate::optim::{Optimizer, Packing};
@@ -14,12 +14,12 @@ use crate::sync::Arc;
 
 /// A tensor that is not in a store.
 #[derive(Clone, Debug)]
-pub(crate) struct Draft {
-    pub(crate) name: Shared<str>,
-    pub(crate) shape: Shared<[usize]>,
+pub(crate) struct TensorDraft {
+    pub(crate) name: StdArc<str>,
+    pub(crate) shape: StdArc<[usize]>,
     pub(crate) data_type: DataType,
     /// Other types than `F32` fill it with their bytes.
-    pub(crate) values: Arc<Held>,
+    pub(crate) values: Arc<MeteredBuffer>,
     /// Its saved group, or none if it was built frozen.
     pub(crate) group: Option<usize>,
     pub(crate) freezing: Freezing,
@@ -31,17 +31,17 @@ pub(crate) struct Draft {
 pub(crate) struct Trained {
     pub(crate) optimizer: Optimizer,
     /// The rule's columns, [packed](Packing::without_average).
-    pub(crate) moments: Option<Arc<Held>>,
-    pub(crate) average: Option<Arc<Held>>,
+    pub(crate) moments: Option<Arc<MeteredBuffer>>,
+    pub(crate) average: Option<Arc<MeteredBuffer>>,
     pub(crate) steps: u64,
 }
 
-impl Draft {
+impl TensorDraft {
     /// The tensor at `index` of `root`, sharing its buffers.
     pub(super) fn of(root: &Root, index: usize) -> Self {
         let (tensor, settings) = (&root.weights.layout.tensors[index], &root.model.settings);
-        let Progress { moments, steps, .. } = root.progress.at(index).clone();
-        let Value { buffer, average, .. } = root.weights.values.at(index).clone();
+        let TensorProgress { moments, steps, .. } = root.progress.at(index).clone();
+        let TensorWeights { buffer, average, .. } = root.weights.values.at(index).clone();
         let optimizer = tensor.group.map(|group| *settings.optimizer(group));
         Self {
             name: tensor.name.clone(),
@@ -54,8 +54,8 @@ impl Draft {
         }
     }
 
-    /// Checks the tensor against the rule that it will have (none if it has no group), and gives it that
-    /// rule's state, in buffers of `pool`.
+    /// Checks the tensor against the rule that it will have (none if it has no group), and gives it
+    /// that rule's state, in buffers of `pool`.
     pub(super) fn settle(self, pool: &Pool, optimizer: Option<&Optimizer>) -> Result<Self> {
         let what = || format!("data for {:?}", self.name);
         if self.data_type == DataType::F32 {
@@ -84,16 +84,16 @@ impl Draft {
     }
 
     /// Its weights, for a root at `version`.
-    pub(super) fn value(&self, version: u64) -> Value {
+    pub(super) fn value(&self, version: u64) -> TensorWeights {
         let average = self.trained.as_ref().and_then(|it| it.average.clone());
-        Value { buffer: self.values.clone(), average, since: version }
+        TensorWeights { buffer: self.values.clone(), average, since: version }
     }
 
     /// Its optimizer state, for the root numbered `serial`.
-    pub(super) fn progress(&self, serial: u64) -> Progress {
+    pub(super) fn progress(&self, serial: u64) -> TensorProgress {
         let (moments, steps) =
             self.trained.as_ref().map_or((None, 0), |it| (it.moments.clone(), it.steps));
-        Progress { moments, steps, changed_at: serial }
+        TensorProgress { moments, steps, changed_at: serial }
     }
 }
 
@@ -123,7 +123,7 @@ impl Trained {
 
 /// Tensors that are ready to join a store.
 pub(super) struct Checked {
-    pub(super) tensors: Vec<Draft>,
+    pub(super) tensors: Vec<TensorDraft>,
     /// The first stands for the store's default group. Its rate is what the proportions are of.
     pub(super) groups: Vec<GroupSettings>,
 }
@@ -132,7 +132,7 @@ impl Checked {
     /// The root after `root`, with these tensors at its end and its version raised by `versions`.
     pub(super) fn added_to(&self, root: &Root, versions: u64) -> Result<Root> {
         let mut model = (*root.model).clone();
-        let layout = Shared::make_mut(&mut model.layout);
+        let layout = StdArc::make_mut(&mut model.layout);
         let first = layout.tensors.len();
         let numbers = self.add_groups(&mut model.settings.groups);
         for (index, tensor) in (first..).zip(&self.tensors) {
@@ -150,7 +150,7 @@ impl Checked {
             });
         }
         let len = layout.tensors.len();
-        model.slots.resize_with(len, Shared::default);
+        model.slots.resize_with(len, StdArc::default);
         let added = || (first..).zip(&self.tensors);
         let mut next = root.next(|weights| {
             weights.version += versions;
@@ -160,7 +160,7 @@ impl Checked {
         });
         let serial = next.weights.serial;
         next.progress = root.progress.with(len, added().map(|(i, it)| (i, it.progress(serial))));
-        next.model = Shared::new(model);
+        next.model = StdArc::new(model);
         Ok(next)
     }
 

@@ -1,9 +1,9 @@
 //! Freezing and unfreezing tensors while training.
 
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 
 use super::amend::Claims;
-use super::draft::Draft;
+use super::draft::TensorDraft;
 use super::layout::DataType;
 use super::root::{Model, Root};
 use super::selection::Selection;
@@ -13,9 +13,9 @@ use crate::error::Result;
 impl Store {
     /// Stops training these tensors, as one new version, until they are [unfrozen](Self::unfreeze).
     ///
-    /// Each keeps its group, moments and step count, and its room in [`Gradients`](super::Gradients).
-    /// It sits out every push, even one that has a gradient for it, so threads that are computing
-    /// need not be told.
+    /// Each keeps its group, moments and step count, and its room in
+    /// [`Gradients`](super::Gradients). It sits out every push, even one that has a gradient for
+    /// it, so threads that are computing need not be told.
     pub fn freeze(&self, tensors: impl Into<Selection>) -> Result<()> {
         self.set_frozen(&tensors.into(), true)
     }
@@ -49,12 +49,13 @@ impl Store {
             return Ok(None);
         }
         let mut model = Model::clone(&root.model);
-        let (layout, mut progress) = (Shared::make_mut(&mut model.layout), Vec::new());
+        let (layout, mut progress) = (StdArc::make_mut(&mut model.layout), Vec::new());
         for index in changed {
             let tensor = &mut layout.tensors[index];
             tensor.set_frozen(frozen);
             if let Some(group) = tensor.group.filter(|_| !frozen) {
-                let draft = Draft { freezing: tensor.freezing, ..Draft::of(root, index) };
+                let draft =
+                    TensorDraft { freezing: tensor.freezing, ..TensorDraft::of(root, index) };
                 let draft = draft.settle(&self.0.pool, Some(model.settings.optimizer(group)))?;
                 progress.push((index, draft.progress(root.weights.serial + 1)));
             }

@@ -10,9 +10,9 @@ use super::store::Store;
 use crate::error::{Error, Result};
 use crate::simd::Buffer;
 
-/// Room for a gradient of every tensor that was not built frozen, in one allocation to fill and push
-/// again and again. From [`Store::new_gradients`]; tensors added or first unfrozen after that are
-/// not in it.
+/// Room for a gradient of every tensor that was not built frozen, in one allocation to fill and
+/// push again and again. From [`Store::new_gradients`]; tensors added or first unfrozen after that
+/// are not in it.
 ///
 /// ```
 /// use paceline::params::Store;

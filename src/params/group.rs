@@ -1,4 +1,5 @@
-//! Reading and changing settings while training. Each change is one atomic step, between two pushes.
+//! Reading and changing settings while training. Each change is one atomic step, between two
+//! pushes.
 
 use std::fmt;
 

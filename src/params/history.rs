@@ -27,7 +27,7 @@ pub struct GradNorm {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct History {
+pub(super) struct PushHistory {
     pub(super) pushes: u64,
     /// Over the pushes that named their snapshot: their number, and their total and worst lag.
     pub(super) dated: u64,
@@ -35,8 +35,8 @@ pub(super) struct History {
     pub(super) max_staleness: u64,
     /// Two lists, newest first. When `recent` holds enough norms it becomes `older`, and the list
     /// that was `older` is let go.
-    recent: Option<Arc<Entry>>,
-    older: Option<Arc<Entry>>,
+    recent: Option<Arc<HistoryEntry>>,
+    older: Option<Arc<HistoryEntry>>,
     recent_norms: usize,
 }
 
@@ -50,14 +50,14 @@ pub(super) struct Applied {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct HistoryEntry {
     push: Applied,
     /// Tensor indices, each with its gradient's sum of squares.
     squares: SmallVec<[(usize, f64); 1]>,
-    before: Option<Arc<Entry>>,
+    before: Option<Arc<HistoryEntry>>,
 }
 
-impl History {
+impl PushHistory {
     /// Adds a push, with the sum of squares of each gradient.
     #[inline(always)]
     pub(super) fn record(&mut self, push: Applied, squares: impl Iterator<Item = (usize, f64)>) {
@@ -75,12 +75,12 @@ impl History {
             }
             self.recent_norms += kept.len();
             let before = self.recent.take();
-            self.recent = Some(Arc::new(Entry { push, squares: kept, before }));
+            self.recent = Some(Arc::new(HistoryEntry { push, squares: kept, before }));
         }
     }
 
     /// Newest first.
-    fn entries(&self) -> impl Iterator<Item = &Entry> {
+    fn entries(&self) -> impl Iterator<Item = &HistoryEntry> {
         [&self.recent, &self.older]
             .into_iter()
             .flat_map(|list| std::iter::successors(list.as_deref(), |it| it.before.as_deref()))
@@ -89,13 +89,13 @@ impl History {
     /// The norm over all tensors of each push that is kept, newest first.
     #[cfg(not(paceline_loom))]
     pub(super) fn global_norms(&self) -> impl Iterator<Item = f64> {
-        let squares = |entry: &Entry| entry.squares.iter().map(|(_, it)| it).sum::<f64>();
+        let squares = |entry: &HistoryEntry| entry.squares.iter().map(|(_, it)| it).sum::<f64>();
         self.entries().map(move |entry| squares(entry).sqrt() * entry.push.scale)
     }
 
     /// The last norms, oldest first.
     pub(super) fn norms(&self, layout: &Layout) -> Vec<GradNorm> {
-        let norms = self.entries().flat_map(|Entry { push, squares, .. }| {
+        let norms = self.entries().flat_map(|HistoryEntry { push, squares, .. }| {
             squares.iter().rev().map(move |&(index, squares)| GradNorm {
                 version: push.version,
                 worker: push.worker.clone(),
@@ -110,7 +110,7 @@ impl History {
     }
 }
 
-impl Drop for Entry {
+impl Drop for HistoryEntry {
     /// A loop, where the default would recurse once an entry.
     fn drop(&mut self) {
         while let Some(mut entry) = self.before.take().and_then(Arc::into_inner) {

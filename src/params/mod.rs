@@ -79,8 +79,8 @@ pub use stats::{StoreMemory, StoreStats};
 pub use store::Store;
 pub use worker::Worker;
 
-pub(crate) use builder::Saved;
-pub(crate) use draft::{Draft, Trained};
+pub(crate) use builder::SavedStore;
+pub(crate) use draft::{TensorDraft, Trained};
 pub(crate) use embedding::StagedPush;
 pub(crate) use layout::Freezing;
 pub(crate) use settings::Settings;

@@ -9,10 +9,10 @@
 //! the reuse of what it holds, and nothing else: the others start a new list.
 
 use std::collections::VecDeque;
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 
-use super::buffer::{Held, SPARES, SpareBuffers};
-use super::root::{Root, Slot, Weights};
+use super::buffer::{MeteredBuffer, SPARES, SpareBuffers};
+use super::root::{Root, TensorSlot, Weights};
 use crate::error::Result;
 use crate::simd::Buffer;
 use crate::sync::Ordering::Relaxed;
@@ -42,14 +42,14 @@ pub(super) struct Pool {
     pub(super) copies: [SpareBuffers; COPIES],
     /// Bytes in all buffers of this store, and in its spares. The second can dip below zero, while
     /// a buffer that one writer has yet to count is taken by another.
-    held: Shared<Statistic>,
+    held: StdArc<Statistic>,
     spare: Statistic,
 }
 
 impl Pool {
     /// Makes `buffer` this store's. It is copied only if something else shares it.
-    pub(super) fn adopt(&self, mut buffer: Arc<Held>) -> Result<Arc<Held>> {
-        if buffer.meter.as_ref().is_some_and(|meter| Shared::ptr_eq(meter, &self.held)) {
+    pub(super) fn adopt(&self, mut buffer: Arc<MeteredBuffer>) -> Result<Arc<MeteredBuffer>> {
+        if buffer.meter.as_ref().is_some_and(|meter| StdArc::ptr_eq(meter, &self.held)) {
             return Ok(buffer);
         }
         match Arc::get_mut(&mut buffer) {
@@ -59,13 +59,13 @@ impl Pool {
         Ok(buffer)
     }
 
-    pub(super) fn zeroed(&self, len: usize) -> Result<Arc<Held>> {
+    pub(super) fn zeroed(&self, len: usize) -> Result<Arc<MeteredBuffer>> {
         let mut held = Buffer::zeroed(len)?.into();
         self.count(&mut held);
         Ok(Arc::new(held))
     }
 
-    fn count(&self, held: &mut Held) {
+    fn count(&self, held: &mut MeteredBuffer) {
         // Relaxed: a statistic.
         self.held.fetch_add(held.bytes() as u64, Relaxed);
         held.meter = Some(self.held.clone());
@@ -78,25 +78,25 @@ impl Pool {
     }
 
     #[inline]
-    pub(super) fn visit<'a>(&'a self, slots: &'a [Shared<Slot>]) -> Visit<'a> {
-        Visit { pool: self, slots, added: 0 }
+    pub(super) fn access<'a>(&'a self, slots: &'a [StdArc<TensorSlot>]) -> PoolAccess<'a> {
+        PoolAccess { pool: self, slots, added: 0 }
     }
 }
 
 /// One writer's use of the pool. It counts the bytes that it moves once, at the end.
-pub(super) struct Visit<'a> {
+pub(super) struct PoolAccess<'a> {
     pool: &'a Pool,
-    slots: &'a [Shared<Slot>],
+    slots: &'a [StdArc<TensorSlot>],
     added: u64,
 }
 
-impl Visit<'_> {
+impl PoolAccess<'_> {
     /// The values of `buffer`, to write. If there is none yet it gets one of `len` values, with any
     /// contents.
     #[inline(always)]
     pub(super) fn fill<'b>(
         &mut self,
-        buffer: &'b mut Option<Arc<Held>>,
+        buffer: &'b mut Option<Arc<MeteredBuffer>>,
         spares: &SpareBuffers,
         len: usize,
     ) -> Result<&'b mut [f32]> {
@@ -109,7 +109,7 @@ impl Visit<'_> {
     }
 
     #[inline]
-    fn take_spare(&mut self, spares: &SpareBuffers) -> Option<Arc<Held>> {
+    fn take_spare(&mut self, spares: &SpareBuffers) -> Option<Arc<MeteredBuffer>> {
         let buffer = spares.take()?;
         self.added = self.added.wrapping_sub(buffer.bytes() as u64);
         Some(buffer)
@@ -117,7 +117,7 @@ impl Visit<'_> {
 
     /// Keeps `buffer` for reuse, if it is unshared and there is room.
     #[inline]
-    pub(super) fn give(&mut self, spares: &SpareBuffers, buffer: Arc<Held>) {
+    pub(super) fn give(&mut self, spares: &SpareBuffers, buffer: Arc<MeteredBuffer>) {
         // Nobody can raise a count of one but its owner.
         if Arc::strong_count(&buffer) == 1 {
             self.added = self.added.wrapping_add(buffer.bytes() as u64);
@@ -127,12 +127,13 @@ impl Visit<'_> {
     }
 
     /// A buffer of `len` values with any contents, from `spares` if that has one of the length.
-    pub(super) fn take(&mut self, spares: &SpareBuffers, len: usize) -> Result<Arc<Held>> {
+    pub(super) fn take(&mut self, spares: &SpareBuffers, len: usize) -> Result<Arc<MeteredBuffer>> {
         let spare = self.take_spare(spares).filter(|spare| spare.len() == len);
         spare.map_or_else(|| self.pool.zeroed(len), Ok)
     }
 
-    /// Makes sure of a spare of `len` values, with its pages mapped. It does without if memory is short.
+    /// Makes sure of a spare of `len` values, with its pages mapped. It does without if memory is
+    /// short.
     pub(super) fn reserve(&mut self, spares: &SpareBuffers, len: usize) {
         let pool = self.pool;
         let fresh = || {
@@ -149,10 +150,11 @@ impl Visit<'_> {
     #[inline]
     pub(super) fn retire(&mut self, root: Arc<Root>) {
         if let Some(held) = self.reclaim(Retired::Root(root)) {
-            // Relaxed: a sweep that misses it leaves the value to the next.
+            // Relaxed: a sweep that misses this count leaves the value to the next sweep.
             self.pool.retired_count.fetch_add(1, Relaxed);
             let mut list = self.pool.retired.swap(None).unwrap_or_default();
-            // In front: most are held only for a moment, and the next sweep should meet them.
+            // The root goes in front: most are held only for a moment, and the next sweep should
+            // meet them.
             list.push_front(held);
             self.put_back(list);
         }
@@ -234,7 +236,7 @@ impl Visit<'_> {
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for PoolAccess<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.added != 0 {

@@ -1,10 +1,10 @@
 //! The push builder: what a push carries, and what comes of it.
 
 use std::fmt;
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 
 use super::conditions::Conditions;
-use super::counters::Record;
+use super::counters::WorkerCounters;
 use super::layout::{TensorInfo, TensorKey};
 use super::root::{Model, Root};
 use super::snapshot::Snapshot;
@@ -49,8 +49,8 @@ use crate::simd::Values;
 #[must_use = "a push does nothing until it is committed"]
 pub struct Push<'a> {
     pub(super) store: &'a Store,
-    pub(super) model: Shared<Model>,
-    pub(super) entries: Vec<Entry<'a>>,
+    pub(super) model: StdArc<Model>,
+    pub(super) entries: Vec<PushEntry<'a>>,
     /// By tensor index.
     pub(super) edits: Vec<(usize, Edit<'a>)>,
     /// The number of gradient sets, and the sum of their weights.
@@ -58,13 +58,13 @@ pub struct Push<'a> {
     pub(super) total_weight: f64,
     pub(super) scale: f64,
     pub(super) conditions: Conditions,
-    pub(super) worker: Option<&'a Record>,
+    pub(super) worker: Option<&'a WorkerCounters>,
     pub(super) mistake: Option<Error>,
 }
 
 /// Values for one tensor.
 #[derive(Clone, Copy)]
-pub(super) struct Entry<'a> {
+pub(super) struct PushEntry<'a> {
     pub(super) tensor: usize,
     /// Which set of gradients they belong to, or none for an assignment.
     pub(super) set: Option<usize>,
@@ -149,8 +149,9 @@ impl<'a> Push<'a> {
         self
     }
 
-    /// Counts every number of `source` below `floor` as done, so that the gaps there take no memory.
-    /// Name the snapshot that showed them to be done, in case a restore has undone them since.
+    /// Counts every number of `source` below `floor` as done, so that the gaps there take no
+    /// memory. Name the snapshot that showed them to be done, in case a restore has undone them
+    /// since.
     pub fn raise_floor(mut self, source: u64, floor: u64) -> Self {
         self.conditions.floors.extend(floor.checked_sub(1).map(|last| (source, last)));
         self
@@ -195,7 +196,7 @@ impl<'a> Push<'a> {
         let index = match self.model.layout.find(&key) {
             Ok(tensor) => tensor.id.index,
             Err(_) => {
-                // It may have been added since this push was begun.
+                // The tensor may have been added since this push was begun.
                 self.model = self.store.0.root.load().model.clone();
                 self.model.layout.find(&key)?.id.index
             }
@@ -239,7 +240,7 @@ impl<'a> Push<'a> {
             let values = values.into();
             require_len(values.len(), tensor.len, || tensor.describe(what))?;
             let tensor = tensor.id.index;
-            self.entries.push(Entry { tensor, set, weight, values });
+            self.entries.push(PushEntry { tensor, set, weight, values });
         }
         Ok(())
     }

@@ -1,16 +1,16 @@
 //! The pushes that waiting threads have posted for another to [combine](super::combine).
 
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 use std::thread::available_parallelism;
 
-use super::buffer::Held;
+use super::buffer::MeteredBuffer;
 use super::conditions::Conditions;
 use super::history::Applied;
 use super::pool::COPIES;
 use super::root::{Reply, Root};
-use super::stage::{Stage, reach};
+use super::stage::{WritePoint, reach};
 use crate::ledger::Ledger;
-use crate::optim::Follower;
+use crate::optim::ChainedStep;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Arc, AtomicCell, AtomicU64, LOOM, Statistic};
 
@@ -19,16 +19,16 @@ pub(super) struct Request {
     /// With the same generation, as many tensors are the same tensors.
     pub(super) generation: u64,
     pub(super) conditions: Conditions,
-    pub(super) worker: Option<Shared<str>>,
+    pub(super) worker: Option<StdArc<str>>,
     pub(super) scale: f64,
-    pub(super) values: Arc<Held>,
+    pub(super) values: Arc<MeteredBuffer>,
     pub(super) squares: Vec<f64>,
     pub(super) reply: Reply,
 }
 
 impl Request {
-    pub(super) fn follower(&self) -> Follower<'_> {
-        Follower { scale: self.scale, values: &self.values, squares: &self.squares }
+    pub(super) fn follower(&self) -> ChainedStep<'_> {
+        ChainedStep { scale: self.scale, values: &self.values, squares: &self.squares }
     }
 
     /// The push as the history sees it, if it makes `version`.
@@ -74,7 +74,7 @@ impl Requests {
                 batch.push(*request);
             }
         }
-        reach(Stage::Gathered);
+        reach(WritePoint::Gathered);
         batch
     }
 }

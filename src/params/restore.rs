@@ -1,10 +1,10 @@
 //! Going back to a saved state: with the live settings, or with those that a run goes on with.
 
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 
 use super::amend::{Claims, refuse, refuse_store_settings};
 use super::builder::StoreBuilder;
-use super::draft::Draft;
+use super::draft::TensorDraft;
 use super::layout::TensorInfo;
 use super::resume::{Continuation, SavedRole, SettingDifference};
 use super::root::{Model, Root, new_incarnation};
@@ -24,8 +24,8 @@ impl Store {
         self.go_back(saved, |root, _, _| Ok(Model::clone(&root.model)))
     }
 
-    /// Begins or continues a run. With a checkpoint it is as [`restore`](Self::restore), except that
-    /// what was changed while training goes on.
+    /// Begins or continues a run. With a checkpoint it is as [`restore`](Self::restore), except
+    /// that what was changed while training goes on.
     ///
     /// Each setting is decided by itself: a group's rate, its decay, the clip, whether a tensor is
     /// frozen, and so on. If this store has the value that the run began with, it takes the saved
@@ -72,7 +72,7 @@ impl Store {
             let mut model = Model::clone(&root.model);
             model.settings.begin();
             if model.layout.tensors.iter().any(|it| it.freezing.toggled) {
-                let tensors = &mut Shared::make_mut(&mut model.layout).tensors;
+                let tensors = &mut StdArc::make_mut(&mut model.layout).tensors;
                 tensors.iter_mut().for_each(|it| it.freezing.toggled = false);
             } else if model.settings == root.model.settings {
                 return Ok(None);
@@ -107,16 +107,16 @@ impl Store {
         // The tensors are settled again only if some were frozen or unfrozen meanwhile.
         let (mut settled_for, incarnation) = (None, new_incarnation());
         let mut build = |root: &Root| {
-            // Checked here, since a tensor may be added at any time.
+            // Look for missing tensors in each root, since a tensor may be added at any time.
             let live = &root.weights.layout.tensors;
             if let Some(missing) = live.iter().find(|it| !names.contains_key(&it.name)) {
                 return Err(mismatch(&missing.name, "the saved state has no such tensor".into()));
             }
             let model = decide(root, &saved.settings, &roles)?;
             if settled_for.replace(root.model.generation) != Some(root.model.generation) {
-                let settle = |(draft, live): (Draft, &TensorInfo)| {
+                let settle = |(draft, live): (TensorDraft, &TensorInfo)| {
                     let optimizer = live.group.map(|group| model.settings.optimizer(group));
-                    Draft { freezing: live.freezing, ..draft }.settle(&self.0.pool, optimizer)
+                    TensorDraft { freezing: live.freezing, ..draft }.settle(&self.0.pool, optimizer)
                 };
                 let pairs = std::mem::take(&mut tensors).into_iter().zip(&model.layout.tensors);
                 tensors = pairs.map(settle).collect::<Result<_>>()?;
@@ -132,13 +132,13 @@ impl Store {
             let progress = root.progress.with(len, progress);
             Ok(Some(Root { progress, global_step: saved.global_step, ..next }))
         };
-        // Once ahead, so that the long part is done before any push has to wait.
+        // Build once without the claims, so that the long part is done before any push has to wait.
         build(&self.0.root.load_full())?;
         self.amend(Claims::Everything, build)
     }
 }
 
-fn require_alike(saved: &Draft, live: &TensorInfo) -> Result<()> {
+fn require_alike(saved: &TensorDraft, live: &TensorInfo) -> Result<()> {
     if (saved.data_type, &saved.shape) == (live.data_type, &live.shape) {
         return Ok(());
     }

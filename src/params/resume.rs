@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 
 use super::layout::{Freezing, TensorInfo};
 use super::root::Model;
@@ -18,7 +18,7 @@ use crate::optim::{Optimizer, Schedule};
 #[derive(Clone, Debug, PartialEq)]
 pub struct SettingDifference {
     setting: &'static str,
-    tensors: Vec<Shared<str>>,
+    tensors: Vec<StdArc<str>>,
     saved: String,
     given: String,
     value: String,
@@ -37,7 +37,8 @@ impl SettingDifference {
         self.tensors.iter().map(|name| &**name)
     }
 
-    /// Whether the run goes on with what was changed while training, rather than with what is given.
+    /// Whether the run goes on with what was changed while training, rather than with what is
+    /// given.
     pub fn is_continued(&self) -> bool {
         self.value != self.given
     }
@@ -167,7 +168,7 @@ impl Continuation<'_> {
     /// The model that goes on, where the program gives `live`.
     pub(super) fn of(&mut self, live: &Model) -> Result<Model> {
         let (mut model, saved, given) = (live.clone(), self.saved, &live.settings);
-        self.freezing(&mut Shared::make_mut(&mut model.layout).tensors);
+        self.freezing(&mut StdArc::make_mut(&mut model.layout).tensors);
         model.settings.groups = self.groups(&model.layout.tensors, given);
 
         let clip = self.track(&saved.clip, &given.clip, continue_value);
@@ -198,7 +199,7 @@ impl Continuation<'_> {
         for (tensor, &(group, freezing)) in tensors.iter_mut().zip(self.roles) {
             let (saved, live) = (freezing.tracked(group), tensor.freezing.tracked(tensor.group));
             let frozen = self.track(&saved, &live, continue_value);
-            // It was built frozen and has been trained since, so it has moments to keep.
+            // The tensor was built frozen and has been trained since, so it has moments to keep.
             if group.is_some() && saved.initial {
                 tensor.group.get_or_insert(0);
             }
@@ -260,7 +261,7 @@ impl Continuation<'_> {
     }
 
     /// Takes the saved value, the given one, and the one that applies.
-    fn report(&mut self, setting: &'static str, tensors: &[Shared<str>], values: [String; 3]) {
+    fn report(&mut self, setting: &'static str, tensors: &[StdArc<str>], values: [String; 3]) {
         let [saved, given, value] = values;
         if saved != given || value != given {
             let tensors = tensors.to_vec();

@@ -1,10 +1,10 @@
 //! The immutable value that is a store's whole state.
 
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 
-use super::buffer::{Held, SpareBuffers};
-use super::claim::Claim;
-use super::history::History;
+use super::buffer::{MeteredBuffer, SpareBuffers};
+use super::claim::WriteClaim;
+use super::history::PushHistory;
 use super::layout::Layout;
 use super::settings::Settings;
 use super::tensor_map::TensorMap;
@@ -18,20 +18,20 @@ use crate::sync::{Arc, AtomicU64};
 pub(super) struct Root {
     /// What a snapshot pins. No two roots share one, so that its count tells when readers are done.
     pub(super) weights: Arc<Weights>,
-    pub(super) progress: TensorMap<Progress>,
-    pub(super) model: Shared<Model>,
+    pub(super) progress: TensorMap<TensorProgress>,
+    pub(super) model: StdArc<Model>,
     /// The pushes that have stepped any tensor.
     pub(super) global_step: u64,
     /// The serial of the last root that made every update computed before it wrong.
     pub(super) reset_at: u64,
-    pub(super) history: History,
+    pub(super) history: PushHistory,
     /// The pushes of other threads that the swap of this root applied, each with its version.
     pub(super) combined: Vec<(Reply, u64)>,
 }
 
 /// Tells a thread the version that another has made of its push.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Reply(Shared<AtomicU64>);
+pub(super) struct Reply(StdArc<AtomicU64>);
 
 impl Reply {
     /// The version, once the push has been applied.
@@ -47,26 +47,26 @@ pub(super) struct Weights {
     pub(super) serial: u64,
     pub(super) version: u64,
     pub(super) incarnation: u64,
-    pub(super) layout: Shared<Layout>,
-    pub(super) values: TensorMap<Value>,
+    pub(super) layout: StdArc<Layout>,
+    pub(super) values: TensorMap<TensorWeights>,
     pub(super) ledger: Ledger,
 }
 
 /// A tensor's weights.
 #[derive(Clone, Debug)]
-pub(super) struct Value {
-    pub(super) buffer: Arc<Held>,
+pub(super) struct TensorWeights {
+    pub(super) buffer: Arc<MeteredBuffer>,
     /// Their moving average, if the last write was a step that kept one.
-    pub(super) average: Option<Arc<Held>>,
+    pub(super) average: Option<Arc<MeteredBuffer>>,
     /// The version that they first appeared in, within this incarnation.
     pub(super) since: u64,
 }
 
 /// A tensor's optimizer state.
 #[derive(Clone, Debug)]
-pub(super) struct Progress {
+pub(super) struct TensorProgress {
     /// None if the tensor has no group, or its rule keeps no moments.
-    pub(super) moments: Option<Arc<Held>>,
+    pub(super) moments: Option<Arc<MeteredBuffer>>,
     pub(super) steps: u64,
     /// The serial of the last root that changed the tensor.
     pub(super) changed_at: u64,
@@ -75,18 +75,18 @@ pub(super) struct Progress {
 /// What no push changes.
 #[derive(Clone, Debug)]
 pub(super) struct Model {
-    pub(super) layout: Shared<Layout>,
+    pub(super) layout: StdArc<Layout>,
     pub(super) settings: Settings,
     /// Rises when the clip or the frozen tensors change. A push does work that depends on those
     /// before it has a root, so it starts again if the root's generation is not its own.
     pub(super) generation: u64,
-    pub(super) slots: Vec<Shared<Slot>>,
+    pub(super) slots: Vec<StdArc<TensorSlot>>,
 }
 
 /// What the writers of one tensor share outside the root.
 #[derive(Debug, Default)]
-pub(super) struct Slot {
-    pub(super) claim: Claim,
+pub(super) struct TensorSlot {
+    pub(super) claim: WriteClaim,
     pub(super) weights: SpareBuffers,
     pub(super) averages: SpareBuffers,
     pub(super) moments: SpareBuffers,
@@ -109,14 +109,14 @@ impl Root {
 
     /// As [`next`](Self::next), with `model` for its settings and frozen tensors.
     pub(super) fn next_with(&self, mut model: Model, change: impl FnOnce(&mut Weights)) -> Self {
-        let same = Shared::ptr_eq(&model.layout, &self.model.layout)
+        let same = StdArc::ptr_eq(&model.layout, &self.model.layout)
             && model.settings.clip.current == self.model.settings.clip.current;
         model.generation += u64::from(!same);
         let next = self.next(|weights| {
             weights.layout = model.layout.clone();
             change(weights);
         });
-        Self { model: Shared::new(model), reset_at: next.weights.serial, ..next }
+        Self { model: StdArc::new(model), reset_at: next.weights.serial, ..next }
     }
 
     /// Tells the pushes that this root applied their versions. It must have won its swap.
@@ -142,7 +142,7 @@ impl Root {
             weights: Arc::new(Weights { values, ..(*self.weights).clone() }),
             progress: self.progress.only(indices),
             model: self.model.clone(),
-            history: History::default(),
+            history: PushHistory::default(),
             combined: Vec::new(),
             ..*self
         }

@@ -9,7 +9,8 @@ use crate::error::{Error, Result};
 
 /// A choice of tensors. Any collection of exact names converts into one.
 ///
-/// A choice that matches no tensor is an error where it is used, since it is mostly a typing mistake.
+/// A choice that matches no tensor is an error where it is used, since it is mostly a typing
+/// mistake.
 ///
 /// ```
 /// use paceline::optim::AdamW;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::layout::{TensorId, TensorInfo, TensorKey};
-use super::root::{Value, Weights};
+use super::root::{TensorWeights, Weights};
 use crate::error::{Result, require_len};
 use crate::ledger::Ledger;
 use crate::simd::ValuesMut;
@@ -11,15 +11,15 @@ use crate::sync::Arc;
 
 /// Every tensor of a store at one version. It never changes, and holding it stops no push.
 ///
-/// It shares the store's own buffers, so taking, cloning and dropping one copies, allocates and frees
-/// nothing, except on a thread's first use and after the store itself is gone. Holding one keeps that
-/// version's weights, but not its moments, in memory.
+/// It shares the store's own buffers, so taking, cloning and dropping one copies, allocates and
+/// frees nothing, except on a thread's first use and after the store itself is gone. Holding one
+/// keeps that version's weights, but not its moments, in memory.
 #[derive(Clone)]
-pub struct Snapshot(pub(super) Arc<Weights>, View);
+pub struct Snapshot(pub(super) Arc<Weights>, ValueKind);
 
 /// Which of a tensor's values a snapshot reads.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum View {
+enum ValueKind {
     Weights,
     Averages,
 }
@@ -27,7 +27,7 @@ enum View {
 impl Snapshot {
     #[inline]
     pub(super) fn new(weights: Arc<Weights>) -> Self {
-        Self(weights, View::Weights)
+        Self(weights, ValueKind::Weights)
     }
 
     /// The same version with each tensor's moving average in place of its weights, to evaluate or
@@ -36,13 +36,13 @@ impl Snapshot {
     /// A tensor has an average if its optimizer has an `average_decay`. Any other reads as its
     /// weights, and so does one that has not taken a step since it was added or assigned.
     pub fn averaged(&self) -> Self {
-        Self(self.0.clone(), View::Averages)
+        Self(self.0.clone(), ValueKind::Averages)
     }
 
     #[inline]
     fn words(&self, tensor: &TensorInfo) -> &[f32] {
-        let Value { buffer, average, .. } = self.0.values.at(tensor.id.index);
-        average.as_ref().filter(|_| self.1 == View::Averages).unwrap_or(buffer)
+        let TensorWeights { buffer, average, .. } = self.0.values.at(tensor.id.index);
+        average.as_ref().filter(|_| self.1 == ValueKind::Averages).unwrap_or(buffer)
     }
 
     /// Starts at 0, and rises by one with each push that is applied, and each time that tensors are

@@ -1,8 +1,7 @@
 //! The points between the steps of a write, at which unit tests freeze the writer.
 
-/// The points between the steps of a write, at which tests freeze it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum WritePoint {
     Posted,
     Claimed,
     Loaded,
@@ -19,4 +18,4 @@ pub(super) use super::tests::reach;
 
 #[cfg(not(all(test, not(paceline_loom))))]
 #[inline(always)]
-pub(super) fn reach(_: Stage) {}
+pub(super) fn reach(_: WritePoint) {}

@@ -51,7 +51,7 @@ impl Store {
         let shared = &*self.0;
         let root = shared.root.load_full();
         // What readers have let go since the last push should not count as pinned.
-        shared.pool.visit(&root.model.slots).sweep();
+        shared.pool.access(&root.model.slots).sweep();
         let (tensors, history) = (&root.weights.layout.tensors, &root.history);
         let live = |index| {
             let value = root.weights.values.at(index);

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::claim::{Claim, Seats};
-use super::counters::{Roster, Tally};
+use super::claim::{WriteClaim, WriterSeats};
+use super::counters::{PushCounters, WorkerRoster};
 use super::layout::{TensorId, TensorKey};
 use super::pool::Pool;
 use super::requests::Requests;
@@ -15,21 +15,21 @@ use crate::sync::{AtomicU64, CachePadded, Deadline, Signal, Swap, Threads};
 
 /// Named tensors with their optimizer, shared between threads. Clones are the same store.
 #[derive(Clone)]
-pub struct Store(pub(super) std::sync::Arc<Inner>);
+pub struct Store(pub(super) std::sync::Arc<StoreInner>);
 
-pub(super) struct Inner {
+pub(super) struct StoreInner {
     /// Padded, as is `announced`, so that readers' lines change only when the root does.
     pub(super) root: CachePadded<Swap<Root>>,
     /// At least the serial of the root, and equal to it unless a swap is about to happen.
     pub(super) announced: CachePadded<AtomicU64>,
     pub(super) published: Signal,
-    pub(super) seats: Seats,
-    pub(super) root_claim: Claim,
+    pub(super) seats: WriterSeats,
+    pub(super) root_claim: WriteClaim,
     pub(super) requests: CachePadded<Requests>,
     pub(super) pool: CachePadded<Pool>,
     pub(super) threads: Threads,
-    pub(super) workers: Swap<Roster>,
-    pub(super) tally: Tally,
+    pub(super) workers: Swap<WorkerRoster>,
+    pub(super) tally: PushCounters,
 }
 
 impl Store {
@@ -69,9 +69,9 @@ impl Store {
         &self.0.threads
     }
 
-    /// Call this before holding the current version for long. The tensors that are being pushed will
-    /// then need a third set of buffers, and mapping its pages would take a push several times as
-    /// long as its pass.
+    /// Call this before holding the current version for long. The tensors that are being pushed
+    /// will then need a third set of buffers, and mapping its pages would take a push several times
+    /// as long as its pass.
     pub(crate) fn reserve_spares(&self) {
         let (shared, root, mut wanted) = (&*self.0, self.0.root.load_full(), Vec::new());
         let model = root.model.clone();
@@ -83,16 +83,16 @@ impl Store {
                 wanted.extend(progress.moments.iter().map(|it| (&slot.moments, it.len())));
             }
         }
-        // Holding it meanwhile would itself keep its buffers from being reused.
+        // Holding the root during the allocations would keep its buffers from being reused.
         drop(root);
-        wanted.into_iter().for_each(|(spares, len)| shared.pool.visit(&[]).reserve(spares, len));
+        wanted.into_iter().for_each(|(spares, len)| shared.pool.access(&[]).reserve(spares, len));
     }
 
     /// Frees the spare buffers, and the old versions that nobody holds any more. Pushes do without
     /// it: it is for giving memory back when they have stopped.
     pub fn trim(&self) {
         let model = self.0.root.load().model.clone();
-        self.0.pool.visit(&model.slots).trim();
+        self.0.pool.access(&model.slots).trim();
     }
 }
 

@@ -6,24 +6,24 @@ use std::thread::{Scope, ScopedJoinHandle, scope};
 use std::time::Duration;
 
 use super::Store;
-use super::stage::Stage;
+use super::stage::WritePoint;
 use crate::optim::{AdamW, Sgd};
 use crate::sync::Threads;
 
 /// Long enough for any machine. It only turns a hang into a failure.
 const HANG: Duration = Duration::from_secs(60);
-const STAGES: [Stage; 7] = [
-    Stage::Claimed,
-    Stage::Loaded,
-    Stage::Computing,
-    Stage::Built,
-    Stage::Announced,
-    Stage::Swapped,
-    Stage::Retired,
+const STAGES: [WritePoint; 7] = [
+    WritePoint::Claimed,
+    WritePoint::Loaded,
+    WritePoint::Computing,
+    WritePoint::Built,
+    WritePoint::Announced,
+    WritePoint::Swapped,
+    WritePoint::Retired,
 ];
 
 struct Trap {
-    stage: Stage,
+    stage: WritePoint,
     sprung: Sender<()>,
     thaw: Receiver<()>,
 }
@@ -31,7 +31,7 @@ struct Trap {
 thread_local!(static TRAP: RefCell<Option<Trap>> = const { RefCell::new(None) });
 
 /// Freezes the calling thread the first time that it reaches the stage of its trap.
-pub(super) fn reach(stage: Stage) {
+pub(super) fn reach(stage: WritePoint) {
     if let Some(trap) = TRAP.with_borrow_mut(|trap| trap.take_if(|trap| trap.stage == stage)) {
         trap.sprung.send(()).unwrap();
         trap.thaw.recv_timeout(HANG).expect("the other threads were stopped by the frozen one");
@@ -41,7 +41,7 @@ pub(super) fn reach(stage: Stage) {
 /// Starts `push`, and returns when it is frozen at `stage`. The result thaws it.
 pub(super) fn freeze<'scope, R: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
-    stage: Stage,
+    stage: WritePoint,
     push: impl FnOnce() -> R + Send + 'scope,
 ) -> impl FnOnce() -> R {
     let ((sprung, frozen), (thawer, thaw)) = (channel(), channel());
@@ -91,7 +91,7 @@ fn a_pusher_frozen_at_any_stage_stops_nobody_and_is_not_lost() {
 
 #[test]
 fn a_frozen_push_takes_the_rate_that_was_set_before_it_applied() {
-    for stage in [Stage::Computing, Stage::Built, Stage::Announced] {
+    for stage in [WritePoint::Computing, WritePoint::Built, WritePoint::Announced] {
         let store =
             Store::builder().tensor("w", [], [0.0]).optimizer(Sgd::new(1.0)).build().unwrap();
         scope(|scope| {
@@ -111,7 +111,7 @@ fn a_pusher_frozen_with_the_helper_threads_stops_no_other() {
     let ((sprung, frozen), (thawer, thaw)) = (channel(), channel());
     let pushes = scope(|scope| {
         let pusher = scope.spawn(|| {
-            TRAP.set(Some(Trap { stage: Stage::Computing, sprung, thaw }));
+            TRAP.set(Some(Trap { stage: WritePoint::Computing, sprung, thaw }));
             // The helper may take every chunk of a push, and so keep the trap from springing.
             let mut pushes = 0;
             while TRAP.with_borrow(Option::is_some) {
@@ -135,7 +135,7 @@ fn more_frozen_pushers_than_seats_stop_nobody() {
     let push = move |index: usize| store.push([(index.to_string(), &[1.0])]).unwrap();
     scope(|scope| {
         let thaws: Vec<_> =
-            (0..140).map(|i| freeze(scope, Stage::Built, move || push(i))).collect();
+            (0..140).map(|i| freeze(scope, WritePoint::Built, move || push(i))).collect();
         assert_eq!(push(0).version(), 1);
         thaws.into_iter().for_each(|thaw| assert!(thaw().version() > 1));
     });
@@ -162,7 +162,7 @@ fn a_save_beside_a_push_brings_the_buffers_that_the_next_push_needs() {
     assert_eq!(held(), steady, "with no push in flight, it brings nothing");
 
     let _saving = scope(|scope| {
-        let thaw = freeze(scope, Stage::Computing, push);
+        let thaw = freeze(scope, WritePoint::Computing, push);
         store.reserve_spares();
         (store.to_builder(), thaw())
     });

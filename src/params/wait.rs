@@ -1,19 +1,20 @@
 //! Waiting for a [claim](super::claim). As there, every ordering is relaxed and pairs with nothing.
 //!
 //! A model stays in one core's cache for as long as one thread keeps writing it. So a claim that
-//! comes free goes to whoever asks first, which is mostly its last holder, until a waiter *insists*.
-//! One waiter at a time is the claim's *heir*, and looks at it often; the rest sleep, and leave the
-//! cores to the holder. The heir insists after a *slice* of time, and any other waiter takes its
-//! place and insists after many slices. Nobody passes one that insists. Waiters that are overdue
-//! together race for that place, so they get their turns in no set order.
+//! comes free goes to whoever asks first, which is mostly its last holder, until a waiter
+//! *insists*. One waiter at a time is the claim's *heir*, and looks at it often; the rest sleep,
+//! and leave the cores to the holder. The heir insists after a *slice* of time, and any other
+//! waiter takes its place and insists after many slices. Nobody passes one that insists. Waiters
+//! that are overdue together race for that place, so they get their turns in no set order.
 //!
-//! A waiter that sees no beat of the writer ahead for [`PATIENCE`] ends that writer's token. It beats
-//! too, so that those behind it do not take it for frozen. Each time a write is revoked, others'
-//! patience with it doubles: one that is slow between two beats, rather than frozen, gets through.
+//! A waiter that sees no beat of the writer ahead for [`PATIENCE`] ends that writer's token. It
+//! beats too, so that those behind it do not take it for frozen. Each time a write is revoked,
+//! others' patience with it doubles: one that is slow between two beats, rather than frozen, gets
+//! through.
 
 use std::time::{Duration, Instant};
 
-use super::claim::{Claim, NOBODY, Token, revocations, same_seat};
+use super::claim::{NOBODY, WriteClaim, WriterToken, revocations, same_seat};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, LOOM, spin_loop, thread};
 
@@ -50,7 +51,8 @@ pub(super) struct Courtesy<'a> {
     pub(super) attentive: bool,
 }
 
-/// When a wait began, in time and in a count of writes, and for how many slices it lets others pass.
+/// When a wait began, in time and in a count of writes, and for how many slices it lets others
+/// pass.
 #[derive(Clone, Copy)]
 struct Allowance {
     began: Instant,
@@ -67,14 +69,15 @@ impl Allowance {
     }
 }
 
-impl Token<'_> {
+impl WriterToken<'_> {
     /// Takes `claim` if that needs no waiting.
     ///
     /// Writers of the same tensors are kept apart by their `first` claim. The rest are taken by a
-    /// plain store, since a compare-and-swap would cost every small tensor. So two writers that begin
-    /// at different tensors can, rarely, both get one: a few passes may be wasted, and nothing else.
+    /// plain store, since a compare-and-swap would cost every small tensor. So two writers that
+    /// begin at different tensors can, rarely, both get one: a few passes may be wasted, and
+    /// nothing else.
     #[inline]
-    pub(super) fn try_take(&self, claim: &Claim, first: bool) -> bool {
+    pub(super) fn try_take(&self, claim: &WriteClaim, first: bool) -> bool {
         let (heir, holder) = (claim.heir.load(Relaxed), claim.holder.load(Relaxed));
         // If it was taken in an earlier round, deferring to the heir now would be a deadlock.
         (holder == self.id && holder != NOBODY)
@@ -83,7 +86,7 @@ impl Token<'_> {
 
     /// Takes `claim`, and lets nobody pass meanwhile.
     #[inline]
-    pub(super) fn take(&self, claim: &Claim, first: bool) {
+    pub(super) fn take(&self, claim: &WriteClaim, first: bool) {
         if !self.try_take(claim, first) {
             self.wait_for(claim, None, |_| false);
         }
@@ -95,7 +98,7 @@ impl Token<'_> {
     #[cold]
     pub(super) fn wait_for(
         &self,
-        claim: &Claim,
+        claim: &WriteClaim,
         courtesy: Option<Courtesy<'_>>,
         mut is_done: impl FnMut(bool) -> bool,
     ) {
@@ -111,7 +114,7 @@ impl Token<'_> {
             let (blocker, passed) = (self.blocker(holder, heir), holder != first_holder);
             looped |= holder != last_holder && same_seat(holder, last_holder);
             last_holder = holder;
-            // With no seat it cannot queue, and could wait for ever behind those that can.
+            // A writer with no seat cannot queue, and could wait for ever behind those that can.
             if !self.is_live() || is_done(LOOM || looped) {
                 return;
             }
@@ -148,7 +151,7 @@ impl Token<'_> {
 
     /// Waits for whoever holds `claim` now, without taking it.
     #[inline]
-    pub(super) fn defer_to(&self, claim: &Claim) {
+    pub(super) fn defer_to(&self, claim: &WriteClaim) {
         let (holder, mut wait) = (claim.holder.load(Relaxed), Wait::default());
         while self.rival(holder).is_some() {
             wait.behind(self, holder, Pace::Eager);
@@ -162,7 +165,7 @@ impl Token<'_> {
     }
 
     #[inline]
-    fn seize(&self, claim: &Claim, holder: u64, exactly: bool) -> bool {
+    fn seize(&self, claim: &WriteClaim, holder: u64, exactly: bool) -> bool {
         if exactly {
             return claim.holder.compare_exchange(holder, self.id, Relaxed, Relaxed).is_ok();
         }
@@ -172,7 +175,7 @@ impl Token<'_> {
 }
 
 /// Whether nobody takes `claim`, which `holder` has left, within the grace.
-fn stays_free(claim: &Claim, holder: u64) -> bool {
+fn stays_free(claim: &WriteClaim, holder: u64) -> bool {
     let end = Instant::now() + GRACE;
     while Instant::now() < end {
         spin_loop();
@@ -201,7 +204,7 @@ struct Wait {
 impl Wait {
     /// Pauses once behind the writer that holds the token `ahead`, or ends that if it is frozen.
     #[cold]
-    fn behind(&mut self, waiter: &Token<'_>, ahead: u64, pace: Pace) {
+    fn behind(&mut self, waiter: &WriterToken<'_>, ahead: u64, pace: Pace) {
         if LOOM {
             // loom has no time: a holder that it has switched away from is frozen.
             return waiter.seats.end(ahead);
@@ -233,12 +236,12 @@ impl Wait {
 
 #[cfg(all(test, not(paceline_loom)))]
 mod tests {
-    use super::super::claim::Seats;
+    use super::super::claim::WriterSeats;
     use super::*;
 
     #[test]
     fn a_holder_that_takes_its_claim_again_does_not_wait_for_the_heir() {
-        let (seats, claim) = (Seats::new(), Claim::default());
+        let (seats, claim) = (WriterSeats::new(), WriteClaim::default());
         let (holder, heir) = (seats.token(0), seats.token(0));
         holder.take(&claim, true);
         claim.heir.store(heir.id | INSISTS, Relaxed);
@@ -248,7 +251,7 @@ mod tests {
     #[test]
     fn a_free_claim_goes_to_whoever_asks_unless_the_heir_insists() {
         for insists in [0, INSISTS] {
-            let (seats, claim) = (Seats::new(), Claim::default());
+            let (seats, claim) = (WriterSeats::new(), WriteClaim::default());
             let (heir, newcomer) = (seats.token(0), seats.token(0));
             claim.heir.store(heir.id | insists, Relaxed);
             assert_eq!(newcomer.try_take(&claim, true), insists == 0);
@@ -257,7 +260,7 @@ mod tests {
 
     #[test]
     fn a_waiter_that_is_passed_again_and_again_comes_to_insist() {
-        let (seats, claim) = (Seats::new(), Claim::default());
+        let (seats, claim) = (WriterSeats::new(), WriteClaim::default());
         let (mut holder, waiter) = (Some(seats.token(0)), seats.token(0));
         holder.iter().for_each(|holder| holder.take(&claim, true));
         // Between two looks of the waiter, the holder always ends one write and begins the next.
@@ -274,7 +277,7 @@ mod tests {
 
     #[test]
     fn revoking_frees_every_claim_and_a_reused_seat_does_not_revive_the_token() {
-        let (seats, claims) = (Seats::new(), [(); 2].map(|()| Claim::default()));
+        let (seats, claims) = (WriterSeats::new(), [(); 2].map(|()| WriteClaim::default()));
         let (frozen, waiter) = (seats.token(1), seats.token(0));
         claims.iter().for_each(|claim| frozen.take(claim, false));
         waiter.take(&claims[0], true);

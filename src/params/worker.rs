@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::commit::shorten;
-use super::counters::{Record, Roster};
+use super::counters::{WorkerCounters, WorkerRoster};
 use super::layout::TensorKey;
 use super::outcome::Receipt;
 use super::push::Push;
@@ -32,7 +32,7 @@ use crate::sync::{self, CachePadded};
 #[derive(Debug)]
 pub struct Worker {
     store: Store,
-    record: Arc<CachePadded<Record>>,
+    record: Arc<CachePadded<WorkerCounters>>,
     pulled: Snapshot,
     /// The serial of `pulled`, kept here so that a pull reads none of the lines that readers write.
     serial: u64,
@@ -42,7 +42,7 @@ impl Store {
     /// A worker, holding the current version. Its name is taken until it is dropped.
     pub fn worker(&self, name: impl AsRef<str>) -> Result<Worker> {
         let (name, pulled) = (name.as_ref(), self.snapshot());
-        let record = Arc::new(CachePadded::new(Record {
+        let record = Arc::new(CachePadded::new(WorkerCounters {
             name: name.into(),
             pulls: 0.into(),
             pushes: 0.into(),
@@ -120,7 +120,7 @@ impl Drop for Worker {
         self.store.0.workers.update(|roster| {
             let others = roster.present.iter().filter(|it| !Arc::ptr_eq(it, &self.record));
             let past_pulls = roster.past_pulls + self.record.pulls.load(Relaxed);
-            Roster { present: others.cloned().collect(), past_pulls }
+            WorkerRoster { present: others.cloned().collect(), past_pulls }
         });
     }
 }

@@ -4,11 +4,11 @@
 //! root is still the one that it loaded. Otherwise another writer has got through, and it builds
 //! again. That loop alone makes writes atomic and lock-free; claims only make it rare to go round.
 
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 
-use super::claim::{Claim, Token};
+use super::claim::{WriteClaim, WriterToken};
 use super::root::{Model, Root};
-use super::stage::{Stage, reach};
+use super::stage::{WritePoint, reach};
 use super::store::Store;
 use crate::error::Result;
 use crate::sync::{Arc, Ordering, Swap};
@@ -18,13 +18,13 @@ use crate::sync::{Arc, Ordering, Swap};
 const LOSSES: u32 = 2;
 
 /// How a write is done.
-pub(super) trait Write {
+pub(super) trait RootWrite {
     /// The indices of the tensors to claim, ascending.
     fn tensors(&self) -> impl Iterator<Item = usize>;
 
-    /// Waits for its first `claim`, which another writer has. Gives the new version instead, if that
-    /// writer has made it.
-    fn wait_for(&mut self, claim: &Claim, token: &Token<'_>) -> Option<u64> {
+    /// Waits for its first `claim`, which another writer has. Gives the new version instead, if
+    /// that writer has made it.
+    fn wait_for(&mut self, claim: &WriteClaim, token: &WriterToken<'_>) -> Option<u64> {
         token.take(claim, true);
         None
     }
@@ -36,12 +36,12 @@ pub(super) trait Write {
 
     /// Does ahead what it can of `build`, without holding the whole root meanwhile. Says
     /// whether that was anything.
-    fn work_ahead(&mut self, _current: &Swap<Root>, _token: &Token<'_>) -> Result<bool> {
+    fn work_ahead(&mut self, _current: &Swap<Root>, _token: &WriterToken<'_>) -> Result<bool> {
         Ok(false)
     }
 
     /// The root that should follow `root`, or none if nothing is to change.
-    fn build(&mut self, root: &Root, token: &Token<'_>) -> Result<Option<Arc<Root>>>;
+    fn build(&mut self, root: &Root, token: &WriterToken<'_>) -> Result<Option<Arc<Root>>>;
 
     /// Takes back what it can use again from `next`, a root of its making that lost the swap.
     fn lost(&mut self, _next: &Root) {}
@@ -52,15 +52,15 @@ impl Store {
     /// store's that has all the tensors to claim.
     pub(super) fn write(
         &self,
-        model: &Shared<Model>,
-        write: &mut impl Write,
+        model: &StdArc<Model>,
+        write: &mut impl RootWrite,
     ) -> Result<Option<u64>> {
         let shared = &*self.0;
-        let mut token: Option<Token<'_>> = None;
+        let mut token: Option<WriterToken<'_>> = None;
         let (mut losses, mut tokens, mut requeued) = (0, 0..u32::MAX, false);
         loop {
             // No root is held while waiting, so a queue of writers pins no memory.
-            if !token.as_ref().is_some_and(Token::is_live) {
+            if !token.as_ref().is_some_and(WriterToken::is_live) {
                 let token = token.insert(shared.seats.token(tokens.next().unwrap_or(u32::MAX)));
                 let claim = |index: usize| &model.slots[index].claim;
                 let first = write.tensors().next().map(claim);
@@ -77,38 +77,40 @@ impl Store {
             } else {
                 token.defer_to(&shared.root_claim);
             }
-            reach(Stage::Claimed);
+            reach(WritePoint::Claimed);
 
-            shared.pool.visit(&model.slots).sweep();
-            // Revoked meanwhile, it queues again before any second pass. But only once between two
-            // swaps, since a writer with no seat is never live.
+            shared.pool.access(&model.slots).sweep();
+            // If this writer's claims were revoked during `work_ahead`, it retakes them before
+            // building. It does so only once between two swaps, since a writer with no seat is
+            // never live.
             requeued = write.work_ahead(&shared.root, token)? && !requeued && !token.is_live();
             if requeued {
                 continue;
             }
             let root = shared.root.load_full();
-            // Before it can be replaced, so that no push that it applied is forgotten.
+            // Reply before this root can be replaced, so that no push that it applied is forgotten.
             root.reply();
-            reach(Stage::Loaded);
+            reach(WritePoint::Loaded);
             let Some(next) = write.build(&root, token)? else { return Ok(None) };
             // The pushes that it has combined come after its own.
             let (serial, version) =
                 (next.weights.serial, next.weights.version - next.combined.len() as u64);
-            reach(Stage::Built);
+            reach(WritePoint::Built);
 
-            // Before the swap, so that a cached snapshot whose serial is the one announced is
+            // Announce before the swap, so that a cached snapshot with the announced serial is
             // certainly current. If the swap fails, this serial is published, or the next to be.
             // Relaxed: the swap releases it to whoever sees the new root.
             shared.announced.fetch_max(serial, Ordering::Relaxed);
-            reach(Stage::Announced);
+            reach(WritePoint::Announced);
             if shared.root.compare_and_swap(&root, next.clone()) {
-                reach(Stage::Swapped);
+                reach(WritePoint::Swapped);
                 next.reply();
                 drop(next);
                 shared.published.notify();
-                // While the claims are still held, so that the next writer finds the buffers.
-                shared.pool.visit(&model.slots).retire(root);
-                reach(Stage::Retired);
+                // Retire the old root while the claims are still held, so that the next writer
+                // finds its buffers.
+                shared.pool.access(&model.slots).retire(root);
+                reach(WritePoint::Retired);
                 return Ok(Some(version));
             }
             write.lost(&next);

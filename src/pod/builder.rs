@@ -17,10 +17,10 @@ use super::mode::{Mode, Preset};
 use super::pauses::Pauses;
 use super::record::{Metadata, check_key};
 use super::recovery;
-use super::refusal::{OnRefusal, Refusals};
+use super::refusal::{OnRefusal, RefusalCounts};
 use super::saves::{ResumeCheck, Saves};
 use super::settings::Settings;
-use super::shared::Shared;
+use super::shared::PodInner;
 use super::state::RunState;
 use super::tables::Tables;
 use super::unused::UnusedTensors;
@@ -221,7 +221,7 @@ impl PodBuilder {
             store,
         });
 
-        // Last of what can be refused, since it changes the store.
+        // Open the folder after every other check, since a resume changes the store.
         let (control, check) = (Arc::new(Control::new()), check_resume.as_deref());
         let open = |folder| Saves::open(folder, state.clone(), control.clone(), check, rolls_back);
         let saves = folder.map(open).transpose()?;
@@ -231,10 +231,10 @@ impl PodBuilder {
             control.warn(WarningKind::NothingToTrain, reason);
         }
 
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(PodInner {
             process: Process::current(),
             mechanism: Mechanism::new(mode, &state),
-            refusals: Refusals::new(),
+            refusals: RefusalCounts::new(),
             unused: UnusedTensors::new(&state.store, plan.total),
             barriers: Barriers::new(),
             saved_at_end: 0.into(),
@@ -249,7 +249,8 @@ impl PodBuilder {
         let sweeper = sweep_interval.map(|interval| {
             let shared = shared.clone();
             Background::spawn("pod", move |control| {
-                // Also after a shutdown: `run` ends only when its hung workers have been failed.
+                // Sweeps go on after a shutdown: `run` ends only when its hung workers have been
+                // failed.
                 while !control.stopping() {
                     let next = Deadline::after(interval);
                     recovery::sweep(&shared);

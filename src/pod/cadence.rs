@@ -3,7 +3,7 @@
 use super::mode::{Mode, Preset};
 use crate::error::{Result, require};
 use crate::ledger::Ledger;
-use crate::shards::{Limit, Plan};
+use crate::shards::{BatchPlan, Limit};
 
 /// How often a pod's [hook](super::PodBuilder::hook) runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,7 +30,7 @@ impl Cadence {
         Ok(Self { every, mode })
     }
 
-    pub(super) fn position(self, plan: &Plan, ledger: &Ledger) -> u64 {
+    pub(super) fn position(self, plan: &BatchPlan, ledger: &Ledger) -> u64 {
         match self.every {
             Every::Epoch => plan.floor(ledger),
             Every::Steps(_) => plan.done(ledger),
@@ -38,7 +38,7 @@ impl Cadence {
     }
 
     /// The first boundary beyond `position`. It may be beyond the run's end.
-    pub(super) fn after(self, plan: &Plan, position: u64) -> u64 {
+    pub(super) fn after(self, plan: &BatchPlan, position: u64) -> u64 {
         let next_multiple = |value: u64, unit: u64| (value - value % unit).saturating_add(unit);
         let (steps, size) = match (self.every, self.mode.0) {
             (Every::Epoch, _) => return next_multiple(position, plan.per_epoch),

@@ -10,9 +10,9 @@ use super::buffer::{Buffer, Own};
 use super::extras::{Extras, Share};
 use super::lease::{Claim, Lease, Taken, Token};
 use super::member::{Member, Phase};
-use super::push::{Pusher, Verdict};
+use super::push::{PushVerdict, Pusher};
 use super::refusal::Commit;
-use super::shared::Shared;
+use super::shared::PodInner;
 use crate::clock::Time;
 use crate::error::{Error, Result};
 use crate::params::{self, Snapshot};
@@ -32,7 +32,7 @@ pub(super) struct Accumulated {
 
 /// One worker's means to take and to push, for one call.
 pub(super) struct Direct<'a> {
-    pub(super) shared: &'a Shared,
+    pub(super) shared: &'a PodInner,
     pub(super) member: &'a Member,
     pub(super) reader: &'a mut params::Worker,
     pub(super) spare: &'a mut Own,
@@ -96,7 +96,7 @@ impl Direct<'_> {
                 Some(Accumulated { claims, snapshot, mean: buffer, extras, samples, largest });
             return if most == 1 { self.flush() } else { Ok(Commit::Held) };
         };
-        // Its own lease can expire and come back to it.
+        // A batch that this worker has accumulated can expire and be leased to it again.
         if let Some(expired) = accumulated.claims.iter_mut().find(|it| it.number == claim.number) {
             *expired = claim;
             return Ok(Commit::Duplicate);
@@ -146,19 +146,19 @@ impl Direct<'_> {
     ) -> Result<Commit> {
         let numbers = || claims.iter().map(|claim| claim.number);
         match self.pusher().push(snapshot, numbers, || once((1.0, mean)), shares, &[])? {
-            Verdict::Applied => {
+            PushVerdict::Applied => {
                 for claim in claims {
                     claim.holder.member.place.row.count(claim.batch().size());
                     claim.settle();
                 }
                 Ok(Commit::Applied)
             }
-            Verdict::Duplicate => {
+            PushVerdict::Duplicate => {
                 claims.iter_mut().for_each(Claim::settle);
                 Ok(Commit::Duplicate)
             }
-            Verdict::Redo => Ok(Commit::Redo),
-            Verdict::Refused(cause) => {
+            PushVerdict::Redo => Ok(Commit::Redo),
+            PushVerdict::Refused(cause) => {
                 let last = claims.len() - 1;
                 let commit = self.refuse(&mut claims[blamed.unwrap_or(last)], snapshot, &cause)?;
                 Ok(if blamed.is_none_or(|at| at == last) { commit } else { Commit::Redo })
@@ -173,13 +173,13 @@ impl Direct<'_> {
             return Ok(commit);
         }
         match self.pusher().push(snapshot, empty, empty, &[], &[claim.number])? {
-            Verdict::Applied => {
+            PushVerdict::Applied => {
                 claim.settle();
                 Ok(Commit::Skipped)
             }
-            Verdict::Duplicate => Ok(Commit::Duplicate),
-            Verdict::Redo => Ok(Commit::Redo),
-            Verdict::Refused(cause) => Err(cause),
+            PushVerdict::Duplicate => Ok(Commit::Duplicate),
+            PushVerdict::Redo => Ok(Commit::Redo),
+            PushVerdict::Refused(cause) => Err(cause),
         }
     }
 }

@@ -60,7 +60,8 @@ impl fmt::Display for FailureKind {
     }
 }
 
-/// What is done about a failure. Whichever it is, the others take over the worker's batches at once.
+/// What is done about a failure. Whichever it is, the others take over the worker's batches at
+/// once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Recovery {

@@ -37,7 +37,7 @@ pub struct Figure {
 
 /// One figure's running sums. A checkpoint holds them in this form.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Sum {
+pub(super) struct FigureSums {
     name: String,
     /// Where in the run the batches of `total` end.
     period: u64,
@@ -49,7 +49,7 @@ pub(super) struct Sum {
 }
 
 /// One batch's figures.
-pub(super) struct Report {
+pub(super) struct BatchFigures {
     pub(super) key: (u64, u64),
     pub(super) incarnation: u64,
     pub(super) period: u64,
@@ -60,8 +60,8 @@ pub(super) struct Report {
 #[derive(Clone, Default)]
 struct Book {
     /// By name.
-    sums: Vec<Sum>,
-    pending: Vec<Arc<Report>>,
+    sums: Vec<FigureSums>,
+    pending: Vec<Arc<BatchFigures>>,
     pins: usize,
 }
 
@@ -71,7 +71,7 @@ pub(super) struct Figures {
 }
 
 /// Keeps pending reports out of the sums until it is dropped.
-pub(super) struct Pinned<'a>(&'a Figures);
+pub(super) struct PinnedFigures<'a>(&'a Figures);
 
 impl Figures {
     pub(super) fn new() -> Self {
@@ -96,7 +96,7 @@ impl Figures {
     }
 
     /// Lists `reports`, whose batches are about to be pushed to `store`.
-    pub(super) fn announce(&self, reports: &[Arc<Report>], store: &Store) {
+    pub(super) fn announce(&self, reports: &[Arc<BatchFigures>], store: &Store) {
         self.amend(|book| {
             // Read after the book, so it has every batch that is in the sums.
             let now = store.snapshot();
@@ -109,7 +109,7 @@ impl Figures {
     }
 
     /// Takes back the reports of a push that did not go through.
-    pub(super) fn withdraw(&self, reports: &[Arc<Report>]) {
+    pub(super) fn withdraw(&self, reports: &[Arc<BatchFigures>]) {
         self.amend(|book| {
             book.pending.retain(|it| !reports.iter().any(|own| Arc::ptr_eq(it, own)))
         });
@@ -118,7 +118,7 @@ impl Figures {
     pub(super) fn read(&self, store: &Store) -> Vec<Figure> {
         let (mut book, now) = (Book::clone(&self.book.load()), store.snapshot());
         book.settle(now.ledger(), now.incarnation());
-        let figure = |Sum { name, total, samples, recent, .. }| Figure {
+        let figure = |FigureSums { name, total, samples, recent, .. }| Figure {
             name,
             mean: f64::from_bits(total) / samples as f64,
             samples,
@@ -127,9 +127,9 @@ impl Figures {
         book.sums.into_iter().map(figure).collect()
     }
 
-    pub(super) fn pin(&self) -> Pinned<'_> {
+    pub(super) fn pin(&self) -> PinnedFigures<'_> {
         self.amend(|book| book.pins += 1);
-        Pinned(self)
+        PinnedFigures(self)
     }
 
     fn amend(&self, change: impl Fn(&mut Book)) {
@@ -141,21 +141,21 @@ impl Figures {
     }
 }
 
-impl Pinned<'_> {
+impl PinnedFigures<'_> {
     /// The sums that go with `ledger`, which was read after the pin was made.
-    pub(super) fn sums(&self, ledger: &Ledger, incarnation: u64) -> Vec<Sum> {
+    pub(super) fn sums(&self, ledger: &Ledger, incarnation: u64) -> Vec<FigureSums> {
         let mut book = Book::clone(&self.0.book.load());
         book.settle(ledger, incarnation);
         book.sums
     }
 
     /// Goes back to `sums`, once the store has gone back to the ledger that they go with.
-    pub(super) fn restore(&self, sums: &[Sum]) {
+    pub(super) fn restore(&self, sums: &[FigureSums]) {
         self.0.amend(|book| book.sums = sums.to_vec());
     }
 }
 
-impl Drop for Pinned<'_> {
+impl Drop for PinnedFigures<'_> {
     fn drop(&mut self) {
         self.0.amend(|book| book.pins -= 1);
     }
@@ -176,10 +176,13 @@ impl Book {
     }
 }
 
-fn add(sums: &mut Vec<Sum>, name: &str, value: f64, report: &Report) {
+fn add(sums: &mut Vec<FigureSums>, name: &str, value: f64, report: &BatchFigures) {
     let at = sums.binary_search_by(|sum| sum.name.as_str().cmp(name)).unwrap_or_else(|at| {
         let name = name.into();
-        sums.insert(at, Sum { name, period: 0, total: 0, samples: 0, recent: 0, batches: 0 });
+        sums.insert(
+            at,
+            FigureSums { name, period: 0, total: 0, samples: 0, recent: 0, batches: 0 },
+        );
         at
     });
     let sum = &mut sums[at];

@@ -12,7 +12,7 @@ use super::hook::Hook;
 use super::jobs::Task;
 use super::member::{Exit, WorkerStats};
 use super::recovery;
-use super::shared::Shared;
+use super::shared::PodInner;
 use super::warning::Warning;
 use crate::checkpoint::Folder;
 use crate::cluster::Cluster;
@@ -28,7 +28,7 @@ use crate::sync::Background;
 /// In a forked child, whatever would train, wait or save is an error, and dropping it is harmless.
 #[derive(Clone)]
 pub struct Pod {
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<PodInner>,
     pub(super) hook: Option<Arc<Hook>>,
     pub(super) sweeper: Option<Arc<Background>>,
 }

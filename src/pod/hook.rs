@@ -9,7 +9,7 @@ use super::control::Stage;
 use super::figures::Figure;
 use super::member::{Excuse, Member, Phase};
 use super::pauses::Call;
-use super::shared::Shared;
+use super::shared::PodInner;
 use crate::error::pod::PodError;
 use crate::error::{BoxError, Error, Result};
 use crate::params::{Snapshot, Store};
@@ -44,7 +44,7 @@ pub(super) type Hook = dyn Fn(&Boundary<'_>) -> Result<(), BoxError> + Send + Sy
 /// # Ok::<(), paceline::Error>(())
 /// ```
 pub struct Boundary<'a> {
-    shared: &'a Shared,
+    shared: &'a PodInner,
     snapshot: &'a Snapshot,
 }
 
@@ -100,7 +100,7 @@ impl fmt::Debug for Boundary<'_> {
 }
 
 /// Calls `hook` if it is due and no other worker does. Says whether batches may now be had.
-pub(super) fn run_if_due(shared: &Shared, member: &Arc<Member>, hook: &Hook) -> Result<bool> {
+pub(super) fn run_if_due(shared: &PodInner, member: &Arc<Member>, hook: &Hook) -> Result<bool> {
     let (state, clock) = (&shared.state, &shared.dealer.clock);
     let Some(pauses) = &state.pauses else { return Ok(false) };
     let pause = pauses.current();

@@ -11,7 +11,7 @@ use crate::error::{BoxError, Error, Result};
 use crate::scheduler::{Assignment, Device, DeviceSpec, DeviceStatus, Fleet, Scheduler};
 use crate::shards::Dealer;
 
-type Work = dyn Fn(&Attempt<'_>) -> Result<(), BoxError> + Send + Sync;
+type TaskFn = dyn Fn(&Attempt<'_>) -> Result<(), BoxError> + Send + Sync;
 
 /// The payload of a job for a pod's [scheduler](super::Pod::scheduler).
 ///
@@ -30,7 +30,7 @@ type Work = dyn Fn(&Attempt<'_>) -> Result<(), BoxError> + Send + Sync;
 /// assert_eq!(ticket.status(), JobStatus::Finished);
 /// # Ok::<(), paceline::Error>(())
 /// ```
-pub struct Task(Box<Work>);
+pub struct Task(Box<TaskFn>);
 
 impl Task {
     /// A task that calls `work` on the thread of the device's worker. If that fails or panics, the
@@ -82,7 +82,7 @@ impl Devices {
     }
 
     pub(super) fn set_status(&self, rank: usize, status: DeviceStatus) {
-        // It is refused only if the device has been removed from the fleet.
+        // The status is refused only if the device has been removed from the fleet.
         let _ = self.by_rank.get(rank).map(|device| device.set_status(status));
     }
 

@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use super::buffer::{Buffer, Coverage};
 use super::member::Member;
-use super::shared::Shared;
+use super::shared::PodInner;
 use super::update::Update;
 use crate::clock::Time;
 use crate::params::{Gradients, Snapshot};
@@ -77,7 +77,7 @@ pub(super) type Taken = Poll<Option<(u64, Token, Snapshot)>>;
 /// What a worker shares with its leases.
 #[repr(align(128))]
 pub(super) struct Holder {
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<PodInner>,
     pub(super) member: Arc<Member>,
     pub(super) _sweeper: Option<Arc<Background>>,
 }
@@ -110,7 +110,7 @@ impl Drop for Claim {
         if !shared.process.is_current() {
             return;
         }
-        // SeqCst: pairs with the load in `Shared::drain`, which then sees the push before it.
+        // SeqCst: pairs with the load in `PodInner::drain`, which then sees the push before it.
         self.holder.member.held.fetch_sub(1, SeqCst);
         match (self.token, shared.mechanism.steps()) {
             (Some(Token::Shard(grant)), _) => shared.dealer.release(grant),

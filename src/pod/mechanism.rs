@@ -1,10 +1,11 @@
-//! The ways in which batches are handed out and gradients reach the store. Each mode is one of them.
+//! The ways in which batches are handed out and gradients reach the store. Each mode is one of
+//! them.
 
 use std::sync::Arc;
 
 use super::mode::{Mode, Preset};
 use super::state::RunState;
-use super::step::Shape;
+use super::step::StepShape;
 use super::steps::Steps;
 
 pub(super) enum Mechanism {
@@ -18,7 +19,7 @@ pub(super) enum Mechanism {
 
 impl Mechanism {
     pub(super) fn new(mode: Mode, state: &Arc<RunState>) -> Self {
-        let steps = |size, grows| Self::Steps(Steps::new(Shape { size, grows }, state));
+        let steps = |size, grows| Self::Steps(Steps::new(StepShape { size, grows }, state));
         match mode.0 {
             Preset::Sync(slots) => steps(slots, false),
             Preset::Quorum(gradients) => steps(gradients, true),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::clock::{Clock, Time, nanos};
 use crate::cluster::Node;
-use crate::shards::{self, Place};
+use crate::shards::{self, RankPlace};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, Statistic};
 use crate::table::Value;
@@ -99,7 +99,7 @@ pub(super) enum Excuse {
 #[derive(Debug)]
 #[repr(align(128))]
 pub(super) struct Member {
-    pub(super) place: Place,
+    pub(super) place: RankPlace,
     pub(super) node: Node,
     /// The call of `run` whose thread it is, or 0.
     pub(super) run: u64,
@@ -122,7 +122,13 @@ pub(super) struct Member {
 
 impl Member {
     /// It carries on the times and commits of the `last` worker of its rank.
-    pub(super) fn new(place: Place, node: Node, run: u64, last: Option<&Self>, now: Time) -> Self {
+    pub(super) fn new(
+        place: RankPlace,
+        node: Node,
+        run: u64,
+        last: Option<&Self>,
+        now: Time,
+    ) -> Self {
         Self {
             place,
             node,
@@ -213,7 +219,8 @@ impl Member {
         self.enter(phase, clock.now());
         let result = work();
         self.enter(before.0, clock.now());
-        // It is refused only if the node has been removed, which the next sweep deals with.
+        // The heartbeat is refused only if the node has been removed, which the next sweep deals
+        // with.
         let _ = self.node.heartbeat();
         self.set_excuse(before.1);
         result

@@ -18,7 +18,7 @@ use crate::clock::Time;
 use crate::error::pod::PodError;
 use crate::error::{Error, Result};
 use crate::params::Snapshot;
-use crate::shards::{Dealer, Limit, Plan};
+use crate::shards::{BatchPlan, Dealer, Limit};
 use crate::sync::{self, Deadline, Swap, thread};
 
 pub(super) struct Pauses {
@@ -160,7 +160,7 @@ impl Pauses {
     }
 }
 
-fn next_boundary(cadence: Cadence, plan: &Plan, snapshot: &Snapshot) -> u64 {
+fn next_boundary(cadence: Cadence, plan: &BatchPlan, snapshot: &Snapshot) -> u64 {
     cadence.after(plan, cadence.position(plan, snapshot.ledger()))
 }
 

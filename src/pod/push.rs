@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::extras::{Merged, Share, merge};
-use super::figures::Report;
+use super::figures::BatchFigures;
 use super::gate::Pass;
 use super::member::{Excuse, Member, Phase};
-use super::shared::Shared;
+use super::shared::PodInner;
 use crate::error::{Error, Result};
 use crate::params::{self, Outcome, Push, Snapshot, TensorId};
 use crate::shards::Dealer;
 use crate::sync::Deadline;
 
 /// What the store made of a push.
-pub(super) enum Verdict {
+pub(super) enum PushVerdict {
     Applied,
     /// All its batches were done already.
     Duplicate,
@@ -27,14 +27,14 @@ pub(super) enum Verdict {
 
 #[derive(Clone, Copy)]
 pub(super) struct Pusher<'a> {
-    pub(super) shared: &'a Shared,
+    pub(super) shared: &'a PodInner,
     pub(super) member: &'a Member,
     pub(super) reader: &'a params::Worker,
 }
 
 impl<'a> Pusher<'a> {
-    /// Pushes the batches `numbers`, computed on `basis`: the weighted mean of `gradients`, with the
-    /// extras in `shares`. The same atomic step marks the `skipped` batches as done.
+    /// Pushes the batches `numbers`, computed on `basis`: the weighted mean of `gradients`, with
+    /// the extras in `shares`. The same atomic step marks the `skipped` batches as done.
     #[inline]
     pub(super) fn push<N, G>(
         self,
@@ -43,7 +43,7 @@ impl<'a> Pusher<'a> {
         gradients: impl Fn() -> G,
         shares: &[Share<'_>],
         skipped: &[u64],
-    ) -> Result<Verdict>
+    ) -> Result<PushVerdict>
     where
         N: Iterator<Item = u64>,
         G: Iterator<Item = (f64, &'a Buffer)>,
@@ -72,15 +72,15 @@ impl<'a> Pusher<'a> {
         self,
         basis: &Snapshot,
         shares: &[Share<'_>],
-        push: impl FnOnce() -> Result<Verdict>,
-    ) -> Result<Verdict> {
+        push: impl FnOnce() -> Result<PushVerdict>,
+    ) -> Result<PushVerdict> {
         let state = &self.shared.state;
         let rows = || shares.iter().flat_map(|share| &share.extras.rows);
         let _inside = rows().next().map(|_| self.enter_gate()).transpose()?;
 
         let reports = shares.iter().filter(|share| !share.extras.figures.is_empty());
         let reports = Vec::from_iter(reports.map(|&Share { number, samples, extras }| {
-            Arc::new(Report {
+            Arc::new(BatchFigures {
                 key: state.dealer.plan.key(number),
                 incarnation: basis.incarnation(),
                 period: state.period(number, basis),
@@ -93,10 +93,10 @@ impl<'a> Pusher<'a> {
         }
         let verdict = push();
         match verdict {
-            Ok(Verdict::Applied) => rows().for_each(|rows| rows.apply()),
+            Ok(PushVerdict::Applied) => rows().for_each(|rows| rows.apply()),
             _ if reports.is_empty() => {}
             // The reports may be the ones that count for the push that came first.
-            Ok(Verdict::Duplicate) => {}
+            Ok(PushVerdict::Duplicate) => {}
             _ => state.figures.withdraw(&reports),
         }
         verdict
@@ -117,7 +117,7 @@ impl<'a> Pusher<'a> {
     /// Commits `push()`, and notes the `skipped` batches in the same atomic step. The note is left
     /// out if the ledger has no room for it.
     #[inline]
-    fn attempt<'p>(self, skipped: &[u64], push: impl Fn() -> Push<'p>) -> Result<Verdict> {
+    fn attempt<'p>(self, skipped: &[u64], push: impl Fn() -> Push<'p>) -> Result<PushVerdict> {
         let notes = self.shared.dealer.plan.skipped_source();
         let outcome = match skipped {
             [] => push().commit(),
@@ -127,14 +127,14 @@ impl<'a> Pusher<'a> {
             },
         };
         match outcome {
-            Ok(Outcome::Applied(_)) => Ok(Verdict::Applied),
-            Ok(Outcome::Duplicate) => Ok(Verdict::Duplicate),
-            Err(Error::Incarnation | Error::KeyConflict { .. }) => Ok(Verdict::Redo),
+            Ok(Outcome::Applied(_)) => Ok(PushVerdict::Applied),
+            Ok(Outcome::Duplicate) => Ok(PushVerdict::Duplicate),
+            Err(Error::Incarnation | Error::KeyConflict { .. }) => Ok(PushVerdict::Redo),
             Err(
                 cause @ (Error::NonFinite { .. }
                 | Error::Overflow { .. }
                 | Error::CounterOverflow { .. }),
-            ) => Ok(Verdict::Refused(cause)),
+            ) => Ok(PushVerdict::Refused(cause)),
             Err(error) => Err(error),
         }
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::figures::Sum;
-use super::tables::Rates;
+use super::figures::FigureSums;
+use super::tables::TableRates;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result, require};
 use crate::params::StoreBuilder;
@@ -15,7 +15,7 @@ use crate::shards::Progress;
 const OURS: &str = "pod.";
 /// The key of the workers' counts and states.
 const WORKERS: &str = "pod.workers";
-/// The key of the `Record`, which is left out if it is empty.
+/// The key of the `PodRecord`, which is left out if it is empty.
 const RECORD: &str = "pod.record";
 
 /// The caller's own text, by key.
@@ -27,11 +27,11 @@ pub(super) fn check_key(key: &str) -> Result<()> {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub(super) struct Record {
+pub(super) struct PodRecord {
     /// Whether the hook has still to run on these weights.
     pub(super) hook_due: bool,
-    pub(super) tables: BTreeMap<String, Rates>,
-    pub(super) figures: Vec<Sum>,
+    pub(super) tables: BTreeMap<String, TableRates>,
+    pub(super) figures: Vec<FigureSums>,
 }
 
 /// A run at one moment, apart from the rows of its tables.
@@ -40,7 +40,7 @@ pub(super) struct Capture {
     pub(super) store: StoreBuilder,
     /// Without a ledger, since the store has it.
     pub(super) workers: Progress,
-    pub(super) record: Record,
+    pub(super) record: PodRecord,
     pub(super) metadata: Metadata,
 }
 

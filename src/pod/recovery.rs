@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::failure::{Failure, FailureKind, Recovery};
 use super::member::{Excuse, Exit, Member};
-use super::shared::Shared;
+use super::shared::PodInner;
 use super::warning::WarningKind;
 use crate::cluster::NodeStatus;
 use crate::error::pod::PodError;
@@ -12,7 +12,7 @@ use crate::scheduler::DeviceStatus;
 use crate::sync::Deadline;
 
 /// A worker leaves in good order, unless it has gone already.
-pub(super) fn leave(shared: &Shared, member: &Arc<Member>) {
+pub(super) fn leave(shared: &PodInner, member: &Arc<Member>) {
     if vacate(shared, member, Exit::Left) {
         shared.control.amend(|crew| crew.leave(member));
     }
@@ -20,15 +20,16 @@ pub(super) fn leave(shared: &Shared, member: &Arc<Member>) {
 
 /// Records a failure and recovers from it. Gives `false` if the worker had gone already.
 pub(super) fn fail(
-    shared: &Shared,
+    shared: &PodInner,
     member: &Arc<Member>,
     exit: Exit,
     kind: FailureKind,
     message: String,
 ) -> bool {
-    let Shared { control, settings, dealer, .. } = shared;
+    let PodInner { control, settings, dealer, .. } = shared;
     if !vacate(shared, member, exit) {
-        // Its silence has been counted and recovered from, but the cause must not be lost.
+        // The worker's silence has been counted and recovered from, but this cause must not be
+        // lost.
         let dismissed = exit == Exit::Failed && member.dismiss();
         if dismissed {
             let warning = format!("silent worker {} then failed: {message}", member.place.rank);
@@ -39,7 +40,7 @@ pub(super) fn fail(
     let recovery = shared.goes_on().then_some(settings.recoveries[kind as usize]);
     let (rank, version) = (member.place.rank, shared.state.store.version());
 
-    // Also if this failure ends the run: what is saved then should be a state that is trusted.
+    // Roll back even if this failure ends the run, so that the last save holds a trusted state.
     let rolled_back =
         if recovery == Some(Recovery::Rollback) { shared.roll_back() } else { Ok(()) };
     let failure =
@@ -58,7 +59,7 @@ pub(super) fn fail(
 }
 
 /// Gives up everything that a worker holds, its rank last.
-fn vacate(shared: &Shared, member: &Member, exit: Exit) -> bool {
+fn vacate(shared: &PodInner, member: &Member, exit: Exit) -> bool {
     if !member.end(exit, shared.dealer.clock.now()) {
         return false;
     }
@@ -70,7 +71,7 @@ fn vacate(shared: &Shared, member: &Member, exit: Exit) -> bool {
     shared
         .devices
         .set_status(rank, if failed { DeviceStatus::Error } else { DeviceStatus::Offline });
-    // Either fails only if the node or the seat is gone already.
+    // The two calls below fail only if the node or the seat is gone already.
     if failed {
         let _ = member.node.fail();
     } else {
@@ -81,14 +82,14 @@ fn vacate(shared: &Shared, member: &Member, exit: Exit) -> bool {
 }
 
 /// Waits, for the recovery timeout at most, until a worker's departure is on record.
-pub(super) fn await_record_of(shared: &Shared, member: &Arc<Member>) {
+pub(super) fn await_record_of(shared: &PodInner, member: &Arc<Member>) {
     let control = &shared.control;
     let gone = || control.crew.load().present().all(|it| !Arc::ptr_eq(it, member)).then_some(());
     control.changed.wait(Deadline::after(shared.settings.recovery_timeout), gone);
 }
 
-pub(super) fn sweep(shared: &Shared) {
-    let Shared { control, dealer, .. } = shared;
+pub(super) fn sweep(shared: &PodInner) {
+    let PodInner { control, dealer, .. } = shared;
     // The run keeps the error.
     let _ = shared.check_hook();
     let crew = control.crew.load_full();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::ledger::Ledger;
-use crate::shards::Plan;
+use crate::shards::BatchPlan;
 use crate::sync::Swap;
 
 /// What happens to a batch whose gradient has been refused more often than the retries allow.
@@ -36,15 +36,15 @@ pub enum Commit {
 }
 
 /// How often each batch that is not done has been refused.
-pub(super) struct Refusals(Swap<BTreeMap<u64, u64>>);
+pub(super) struct RefusalCounts(Swap<BTreeMap<u64, u64>>);
 
-impl Refusals {
+impl RefusalCounts {
     pub(super) fn new() -> Self {
         Self(Swap::new(BTreeMap::new()))
     }
 
     /// Counts one more for batch `number`, and gives its count.
-    pub(super) fn count(&self, number: u64, plan: &Plan, ledger: &Ledger) -> u64 {
+    pub(super) fn count(&self, number: u64, plan: &BatchPlan, ledger: &Ledger) -> u64 {
         let mut attempts = 0;
         self.0.update(|refusals| {
             let mut refusals = refusals.clone();

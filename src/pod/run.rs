@@ -60,7 +60,7 @@ impl Pod {
                 Action::Return => break Ok(()),
             }
         };
-        // Relaxed: the crew, which a worker leaves after setting it, orders it.
+        // Relaxed: a worker sets its flag before it leaves the crew, whose swap orders the two.
         for Thread(thread, _) in threads.into_iter().filter(|thread| thread.1.load(Relaxed)) {
             // The closure's panics have been caught.
             let _ = thread.join();
@@ -105,7 +105,7 @@ impl Pod {
                 theirs.store(true, Relaxed);
                 let (kind, message) = match result {
                     Ok(Ok(())) => return,
-                    // It is only passing on why the run has stopped.
+                    // The closure is only passing on why the run has stopped.
                     Ok(Err(error))
                         if matches!(error.downcast_ref(), Some(Error::Pod(_)))
                             && !worker.pod().shared.control.is_running() =>

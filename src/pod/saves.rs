@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::control::{Control, Stage};
 use super::gate::Closure;
 use super::record::Metadata;
-use super::state::{RunState, Saved};
+use super::state::{RunState, SavedRun};
 use super::warning::WarningKind;
-use crate::checkpoint::{Checkpoint, Folder, FolderLock, Saver, Write};
+use crate::checkpoint::{Checkpoint, Folder, FolderLock, Saver, WriteFn};
 use crate::error::pod::PodError;
 use crate::error::{BoxError, Error, Result};
 use crate::shards::Progress;
@@ -29,11 +29,11 @@ pub(super) struct Saves {
     folder: Folder,
     state: Arc<RunState>,
     control: Arc<Control>,
-    turn: Mutex<Turn>,
+    turn: Mutex<SaveTurn>,
 }
 
 /// Both are given up at shutdown.
-struct Turn {
+struct SaveTurn {
     saver: Option<Saver>,
     lock: Option<FolderLock>,
 }
@@ -48,7 +48,7 @@ impl Saves {
         check: Option<&ResumeCheck>,
         needed: bool,
     ) -> Result<Self> {
-        let turn = Mutex::new(Turn { saver: None, lock: Some(folder.lock()?) });
+        let turn = Mutex::new(SaveTurn { saver: None, lock: Some(folder.lock()?) });
         let mut this = Self { folder, state, control, turn };
         let Self { folder, state, control, .. } = &this;
         if let Some(saved) = this.newest()? {
@@ -89,7 +89,7 @@ impl Saves {
 
     pub(super) fn roll_back(&self) -> Result<()> {
         let (pauses, timeout) = (self.state.pauses.as_ref(), self.state.dealer.rules.take_timeout);
-        // Before the turn, which the end of a hook needs.
+        // Wait for the hook before taking the turn, which the end of a hook needs.
         let _suspension =
             pauses.map(|it| it.suspend(timeout, || self.control.check())).transpose()?;
         self.in_turn(|| self.state.roll_back(&self.newest()?.ok_or(PodError::NoCheckpoint)?))
@@ -103,7 +103,7 @@ impl Saves {
     }
 
     /// The newest intact checkpoint, if there is any. It warns of each file that it skips.
-    fn newest(&self) -> Result<Option<Saved<'_>>> {
+    fn newest(&self) -> Result<Option<SavedRun<'_>>> {
         let Some(resumed) = self.folder.resume()? else { return Ok(None) };
         let warn = |skipped: &Error| self.control.warn(WarningKind::Checkpoint, skipped);
         resumed.skipped.iter().for_each(warn);
@@ -128,7 +128,7 @@ impl Saves {
     }
 }
 
-fn save_by(state: &RunState, write: Write<'_>) -> Result<PathBuf> {
+fn save_by(state: &RunState, write: WriteFn<'_>) -> Result<PathBuf> {
     let _held = state.hold_tables(Closure::Saving)?;
     write(&state.checkpoint(&state.capture()))
 }

@@ -7,7 +7,7 @@ use super::control::{Control, Stage};
 use super::jobs::Devices;
 use super::mechanism::Mechanism;
 use super::member::Excuse;
-use super::refusal::{Commit, OnRefusal, Refusals};
+use super::refusal::{Commit, OnRefusal, RefusalCounts};
 use super::saves::Saves;
 use super::settings::Settings;
 use super::state::RunState;
@@ -25,7 +25,7 @@ use crate::sync::{Deadline, Process, Statistic};
 /// Settling a lease does not always wake a drain, which spares each commit that cost.
 const DRAIN_NAP: Duration = Duration::from_millis(2);
 
-pub(super) struct Shared {
+pub(super) struct PodInner {
     pub(super) settings: Settings,
     /// The one that built the pod. A forked child has none of its threads.
     pub(super) process: Process,
@@ -33,7 +33,7 @@ pub(super) struct Shared {
     pub(super) dealer: Arc<Dealer>,
     pub(super) mechanism: Mechanism,
     pub(super) control: Arc<Control>,
-    pub(super) refusals: Refusals,
+    pub(super) refusals: RefusalCounts,
     pub(super) unused: UnusedTensors,
     pub(super) cluster: Cluster,
     pub(super) barriers: Barriers,
@@ -43,7 +43,7 @@ pub(super) struct Shared {
     pub(super) saved_at_end: Statistic,
 }
 
-impl Shared {
+impl PodInner {
     /// Refuses a call in a forked child, where it could wait for ever or harm the parent's files.
     #[inline]
     pub(super) fn require_process(&self) -> Result<()> {
@@ -99,7 +99,8 @@ impl Shared {
         else {
             return Ok(());
         };
-        // So that its silence fails it, and `run` leaves its thread behind.
+        // Without its excuse the hook's worker is failed for silence, and `run` leaves its thread
+        // behind.
         call.member.set_excuse(Excuse::None);
         self.control.check()?;
         let message = format!("it has not returned within the `take_timeout` of {timeout:?}");
@@ -115,7 +116,7 @@ impl Shared {
     pub(super) fn save_at_end(&self) {
         if self.saves.is_some() && self.control.is_running() && self.state.is_finished() {
             let incarnation = self.state.store.snapshot().incarnation();
-            // Relaxed: it only elects who saves.
+            // Relaxed: the swap only elects who saves.
             if self.saved_at_end.swap(incarnation, Relaxed) != incarnation {
                 self.control.warn_of_save(self.save_if_changed());
             }
@@ -129,7 +130,8 @@ impl Shared {
         Ok(())
     }
 
-    /// Counts a refusal of batch `number`, computed on `basis`. `Skipped` tells the caller to skip it.
+    /// Counts a refusal of batch `number`, computed on `basis`. `Skipped` tells the caller to skip
+    /// it.
     pub(super) fn refuse(&self, number: u64, basis: &Snapshot, cause: &Error) -> Result<Commit> {
         let (now, plan) = (self.state.store.snapshot(), &self.dealer.plan);
         if now.incarnation() != basis.incarnation() {

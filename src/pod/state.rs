@@ -6,7 +6,7 @@ use super::cadence::Every;
 use super::figures::Figures;
 use super::gate::{Closure, Gate, Pass};
 use super::pauses::{Pause, Pauses};
-use super::record::{Capture, Metadata, Record, check_key};
+use super::record::{Capture, Metadata, PodRecord, check_key};
 use super::tables::{Loaded, Tables};
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub(super) struct RunState {
 }
 
 /// A checkpoint that is known to fit the run, as far as that can be told without the store's help.
-pub(super) struct Saved<'a> {
+pub(super) struct SavedRun<'a> {
     pub(super) capture: Capture,
     tables: Loaded<'a>,
 }
@@ -136,7 +136,7 @@ impl RunState {
         let pinned = self.figures.pin();
         let (incarnation, store) = (self.store.snapshot().incarnation(), self.store.to_builder());
         let figures = pinned.sums(&store.saved.ledger, incarnation);
-        let record = Record { hook_due, tables: self.tables.rates(), figures };
+        let record = PodRecord { hook_due, tables: self.tables.rates(), figures };
         Capture { store, workers, record, metadata: Metadata::clone(&self.metadata.load()) }
     }
 
@@ -146,21 +146,21 @@ impl RunState {
     }
 
     /// Refuses a checkpoint of other batches or tables. It changes nothing.
-    pub(super) fn load(&self, mut checkpoint: Checkpoint<'_>) -> Result<Saved<'_>> {
+    pub(super) fn load(&self, mut checkpoint: Checkpoint<'_>) -> Result<SavedRun<'_>> {
         let capture = Capture::take(&mut checkpoint)?;
         self.dealer.plan.check(&capture.store.saved.ledger, &capture.workers)?;
         let tables = self.tables.load(&mut checkpoint, &capture.record.tables)?;
-        Ok(Saved { capture, tables })
+        Ok(SavedRun { capture, tables })
     }
 
     /// Goes back to `saved`, and keeps the live settings and metadata.
-    pub(super) fn roll_back(&self, saved: &Saved<'_>) -> Result<()> {
+    pub(super) fn roll_back(&self, saved: &SavedRun<'_>) -> Result<()> {
         self.restore(saved, |store| self.store.restore(store))
     }
 
     /// Continues from `saved`, with its settings and its metadata unless the program gives others.
     /// Gives every difference between the settings, in words.
-    pub(super) fn resume(&self, saved: &Saved<'_>) -> Result<Vec<String>> {
+    pub(super) fn resume(&self, saved: &SavedRun<'_>) -> Result<Vec<String>> {
         let differences = self.restore(saved, |store| self.store.resume(store))?;
         let mut differences = Vec::from_iter(differences.iter().map(ToString::to_string));
         differences.extend(saved.tables.resume_settings()?);
@@ -173,7 +173,7 @@ impl RunState {
     /// Only `restore_store` can be refused once anything has changed, so it comes first.
     fn restore<T>(
         &self,
-        Saved { capture, tables }: &Saved<'_>,
+        SavedRun { capture, tables }: &SavedRun<'_>,
         restore_store: impl FnOnce(StoreBuilder) -> Result<T>,
     ) -> Result<T> {
         let _held = self.hold_tables(Closure::Restoring)?;

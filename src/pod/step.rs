@@ -7,19 +7,19 @@ use std::time::Duration;
 use super::buffer::Buffer;
 use crate::clock::Time;
 use crate::params::Snapshot;
-use crate::shards::{Limit, Plan, Row};
+use crate::shards::{BatchPlan, Limit, RankRow};
 use crate::sync::{Spares, unique};
 
 /// A worker's claim on a slot, or on closing the step. It is advice: it only saves work.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Hold {
+pub(super) struct SlotClaim {
     pub(super) holder: u64,
     /// Tells this claim from all others.
     pub(super) serial: u64,
     pub(super) since: Time,
 }
 
-impl Hold {
+impl SlotClaim {
     pub(super) fn is_overdue(&self, now: Time, timeout: Duration) -> bool {
         now.since(self.since) > timeout
     }
@@ -32,7 +32,7 @@ pub(super) struct Offer {
     pub(super) spares: Arc<Spares<Box<Buffer>>>,
     pub(super) peak: u32,
     /// Who is credited with it.
-    pub(super) row: Arc<Row>,
+    pub(super) row: Arc<RankRow>,
 }
 
 impl Drop for Offer {
@@ -46,7 +46,7 @@ impl Drop for Offer {
 #[derive(Clone)]
 pub(super) enum Slot {
     Open,
-    Claimed(Hold),
+    Claimed(SlotClaim),
     Offered(Arc<Offer>),
     Skipped,
 }
@@ -58,7 +58,7 @@ impl Slot {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Shape {
+pub(super) struct StepShape {
     /// The filled slots that close a step.
     pub(super) size: usize,
     /// Whether a step gains a slot for each worker that finds none open, and so may cross epochs.
@@ -66,7 +66,7 @@ pub(super) struct Shape {
 }
 
 #[derive(Clone)]
-pub(super) struct Step {
+pub(super) struct SlottedStep {
     /// No other step has it, so an offer can only land in its own.
     pub(super) id: u64,
     pub(super) snapshot: Snapshot,
@@ -75,12 +75,17 @@ pub(super) struct Step {
     pub(super) needed: usize,
     /// No batch from this number on may join it.
     pub(super) end: u64,
-    pub(super) closer: Option<Hold>,
+    pub(super) closer: Option<SlotClaim>,
 }
 
-impl Step {
+impl SlottedStep {
     /// The step that follows `snapshot`: the first batches that its ledger lacks, within `limit`.
-    pub(super) fn open(snapshot: Snapshot, plan: &Plan, shape: Shape, limit: Limit) -> Self {
+    pub(super) fn open(
+        snapshot: Snapshot,
+        plan: &BatchPlan,
+        shape: StepShape,
+        limit: Limit,
+    ) -> Self {
         let floor = plan.floor(snapshot.ledger());
         let epoch_end = (floor - floor % plan.per_epoch).saturating_add(plan.per_epoch);
         let end = if shape.grows { plan.total } else { epoch_end.min(plan.total) };
@@ -98,7 +103,7 @@ impl Step {
 
     /// Whether this is still the step to work on, with the store at `now`. One that has been begun
     /// outlives pushes from outside the pod.
-    pub(super) fn follows(&self, now: &Snapshot, plan: &Plan) -> bool {
+    pub(super) fn follows(&self, now: &Snapshot, plan: &BatchPlan) -> bool {
         let begun = || self.slots.iter().any(|(_, slot)| !matches!(slot, Slot::Open));
         self.snapshot.incarnation() == now.incarnation()
             && !self.slots.iter().any(|(number, _)| now.ledger().contains(plan.key(*number)))
@@ -113,9 +118,9 @@ impl Step {
     /// The batch that an idle worker should compute: an open one, a further one, or an overdue one.
     pub(super) fn choose(
         &self,
-        plan: &Plan,
-        shape: Shape,
-        late: impl Fn(&Hold) -> bool,
+        plan: &BatchPlan,
+        shape: StepShape,
+        late: impl Fn(&SlotClaim) -> bool,
     ) -> Option<u64> {
         let find = |wanted: &dyn Fn(&Slot) -> bool| {
             self.slots.iter().find(|(_, slot)| wanted(slot)).map(|(number, _)| *number)
@@ -148,7 +153,7 @@ impl Step {
     }
 
     /// This step with each claim changed by `change`, or given up for `None`.
-    pub(super) fn with_holds(&self, change: impl Fn(Hold) -> Option<Hold>) -> Self {
+    pub(super) fn with_holds(&self, change: impl Fn(SlotClaim) -> Option<SlotClaim>) -> Self {
         let mut next = Self { closer: self.closer.and_then(&change), ..self.clone() };
         for (_, slot) in &mut next.slots {
             if let Slot::Claimed(hold) = slot {

@@ -11,28 +11,28 @@ use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::state::RunState;
-use super::step::{Hold, Shape, Step};
+use super::step::{SlotClaim, SlottedStep, StepShape};
 use crate::clock::Time;
 use crate::params::{self, Snapshot};
 use crate::sync::{self, Spares, Swap};
 
 pub(super) struct Steps {
-    pub(super) current: Swap<Step>,
-    pub(super) shape: Shape,
+    pub(super) current: Swap<SlottedStep>,
+    pub(super) shape: StepShape,
     state: Arc<RunState>,
     /// Buffers that steps have finished with.
     pub(super) spares: Arc<Spares<Box<Buffer>>>,
 }
 
 impl Steps {
-    pub(super) fn new(shape: Shape, state: &Arc<RunState>) -> Self {
+    pub(super) fn new(shape: StepShape, state: &Arc<RunState>) -> Self {
         let current = Swap::new(open(state.store.snapshot(), shape, state));
         let spares = Arc::new(Spares::new(if sync::LOOM { 0 } else { 2 * shape.size }));
         Self { current, shape, state: state.clone(), spares }
     }
 
     /// The step that goes with the store as it is now, opened if need be.
-    pub(super) fn follow(&self, reader: &mut params::Worker) -> sync::Arc<Step> {
+    pub(super) fn follow(&self, reader: &mut params::Worker) -> sync::Arc<SlottedStep> {
         let dealer = &self.state.dealer;
         loop {
             let step = self.current.load_full();
@@ -42,7 +42,8 @@ impl Steps {
             }
             if let Some(next) = self.replace(&step, open(snapshot.clone(), self.shape, &self.state))
             {
-                // First, so that those who wake find its buffers among the spares.
+                // Drop the old step first, so that those who wake find its buffers among the
+                // spares.
                 drop(step);
                 dealer.signal.notify();
                 return next;
@@ -51,25 +52,30 @@ impl Steps {
     }
 
     /// Gives up the claims that are `meant`.
-    pub(super) fn release(&self, meant: impl Fn(&Hold) -> bool) {
+    pub(super) fn release(&self, meant: impl Fn(&SlotClaim) -> bool) {
         self.current.update(|step| step.with_holds(|hold| Some(hold).filter(|it| !meant(it))));
         self.state.dealer.signal.notify();
     }
 
     pub(super) fn renew(&self, holder: u64, since: Time) {
-        let renew = |it: Hold| Some(if it.holder == holder { Hold { since, ..it } } else { it });
+        let renew =
+            |it: SlotClaim| Some(if it.holder == holder { SlotClaim { since, ..it } } else { it });
         self.current.update(|step| step.with_holds(renew));
     }
 
     /// Gives `next`, if it has replaced `step`.
-    pub(super) fn replace(&self, step: &sync::Arc<Step>, next: Step) -> Option<sync::Arc<Step>> {
+    pub(super) fn replace(
+        &self,
+        step: &sync::Arc<SlottedStep>,
+        next: SlottedStep,
+    ) -> Option<sync::Arc<SlottedStep>> {
         let next = sync::Arc::new(next);
         self.current.compare_and_swap(step, next.clone()).then_some(next)
     }
 }
 
 #[inline]
-fn open(snapshot: Snapshot, shape: Shape, state: &RunState) -> Step {
+fn open(snapshot: Snapshot, shape: StepShape, state: &RunState) -> SlottedStep {
     let limit = state.open_limit(&snapshot);
-    Step::open(snapshot, &state.dealer.plan, shape, limit)
+    SlottedStep::open(snapshot, &state.dealer.plan, shape, limit)
 }

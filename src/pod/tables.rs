@@ -19,7 +19,7 @@ pub(super) struct Tables {
 
 /// A table's learning rates, as a checkpoint holds them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Rates {
+pub(super) struct TableRates {
     given: f64,
     current: f64,
 }
@@ -31,7 +31,7 @@ struct LoadedTable<'a> {
     name: &'a str,
     live: &'a Embedding,
     saved: Embedding,
-    rates: Rates,
+    rates: TableRates,
 }
 
 impl Tables {
@@ -57,8 +57,8 @@ impl Tables {
         self.gate.as_ref().is_none_or(Gate::is_settled)
     }
 
-    pub(super) fn rates(&self) -> BTreeMap<String, Rates> {
-        let rates = |&(ref table, given): &(Embedding, f64)| Rates {
+    pub(super) fn rates(&self) -> BTreeMap<String, TableRates> {
+        let rates = |&(ref table, given): &(Embedding, f64)| TableRates {
             given,
             current: table.learning_rate(),
         };
@@ -73,7 +73,7 @@ impl Tables {
     pub(super) fn load(
         &self,
         checkpoint: &mut Checkpoint<'_>,
-        rates: &BTreeMap<String, Rates>,
+        rates: &BTreeMap<String, TableRates>,
     ) -> Result<Loaded<'_>> {
         // Going on without a saved table would rotate it away.
         rates.keys().try_for_each(|name| self.find(name).map(drop))?;
@@ -88,7 +88,8 @@ impl Tables {
                 return Err(Error::RestoreMismatch { tensor: name.clone(), problem });
             }
             let rate = saved.learning_rate();
-            let rates = rates.get(name).copied().unwrap_or(Rates { given: rate, current: rate });
+            let rates =
+                rates.get(name).copied().unwrap_or(TableRates { given: rate, current: rate });
             check_rate(rates.current)?;
             loaded.push(LoadedTable { name, live, saved, rates });
         }
@@ -106,7 +107,8 @@ impl Loaded<'_> {
     /// every difference, in words.
     pub(super) fn resume_settings(&self) -> Result<Vec<String>> {
         let mut differences = Vec::new();
-        for &LoadedTable { name, live, ref saved, rates: Rates { given, current } } in &self.0 {
+        for &LoadedTable { name, live, ref saved, rates: TableRates { given, current } } in &self.0
+        {
             let now = live.learning_rate();
             if now != current && now == given {
                 live.set_learning_rate(current)?;

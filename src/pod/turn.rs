@@ -7,10 +7,10 @@ use super::buffer::Buffer;
 use super::extras::Share;
 use super::lease::{Claim, Lease, Taken, Token};
 use super::member::{Member, Phase};
-use super::push::{Pusher, Verdict};
+use super::push::{PushVerdict, Pusher};
 use super::refusal::Commit;
-use super::shared::Shared;
-use super::step::{Hold, Offer, Slot, Step};
+use super::shared::PodInner;
+use super::step::{Offer, Slot, SlotClaim, SlottedStep};
 use super::steps::Steps;
 use crate::clock::Time;
 use crate::error::{Error, Result};
@@ -20,7 +20,7 @@ use crate::sync::{self, unique};
 
 /// One worker's view of the steps, for one call.
 pub(super) struct Turn<'a> {
-    pub(super) shared: &'a Shared,
+    pub(super) shared: &'a PodInner,
     pub(super) steps: &'a Steps,
     pub(super) member: &'a Member,
     pub(super) reader: &'a mut params::Worker,
@@ -29,7 +29,7 @@ pub(super) struct Turn<'a> {
 /// What came of filling a slot.
 enum Fill {
     /// The step, with the slot in it.
-    Accepted(sync::Arc<Step>),
+    Accepted(sync::Arc<SlottedStep>),
     /// Another worker has filled the slot, or the batch is done.
     Duplicate,
     /// The step is full or over without the batch.
@@ -41,7 +41,7 @@ impl Turn<'_> {
     pub(super) fn take(&mut self, now: Time) -> Result<Taken> {
         let (steps, Dealer { plan, rules, .. }) = (self.steps, &*self.shared.dealer);
         let state = &self.shared.state;
-        let late = |hold: &Hold| hold.is_overdue(now, rules.lease_timeout);
+        let late = |hold: &SlotClaim| hold.is_overdue(now, rules.lease_timeout);
         loop {
             let pause = state.pause();
             let step = steps.follow(self.reader);
@@ -62,7 +62,8 @@ impl Turn<'_> {
             } else if step.closer.as_ref().is_some_and(|closer| !late(closer)) {
                 break;
             } else {
-                let next = Step { closer: Some(self.hold(now)), ..Step::clone(&step) };
+                let next =
+                    SlottedStep { closer: Some(self.hold(now)), ..SlottedStep::clone(&step) };
                 steps.replace(&step, next).map(|step| self.close(step)).transpose()?;
             }
         }
@@ -117,7 +118,7 @@ impl Turn<'_> {
     }
 
     /// Pushes a full step, and opens the next.
-    fn close(&mut self, step: sync::Arc<Step>) -> Result<Commit> {
+    fn close(&mut self, step: sync::Arc<SlottedStep>) -> Result<Commit> {
         let (shared, plan) = (self.shared, &self.shared.dealer.plan);
         self.member.enter(Phase::Update, shared.dealer.clock.now());
         let buffers =
@@ -134,14 +135,14 @@ impl Turn<'_> {
             &step.skipped().collect::<Vec<_>>(),
         );
         let commit = verdict.and_then(|verdict| match verdict {
-            Verdict::Applied => {
+            PushVerdict::Applied => {
                 step.offers().for_each(|(number, it)| it.row.count(size(number)));
                 Ok(Commit::Applied)
             }
             // Another worker has closed it, with the same gradients.
-            Verdict::Duplicate => Ok(Commit::Applied),
-            Verdict::Redo => Ok(Commit::Redo),
-            Verdict::Refused(cause) => self.blame(&step, &cause).map(|()| Commit::Held),
+            PushVerdict::Duplicate => Ok(Commit::Applied),
+            PushVerdict::Redo => Ok(Commit::Redo),
+            PushVerdict::Refused(cause) => self.blame(&step, &cause).map(|()| Commit::Held),
         });
         if !matches!(commit, Ok(Commit::Applied)) {
             self.steps.release(|hold| step.closer.is_some_and(|it| it.serial == hold.serial));
@@ -153,7 +154,7 @@ impl Turn<'_> {
 
     /// Holds the refusal of a whole step against its largest gradient, which does not depend on
     /// who computed what.
-    fn blame(&self, step: &Step, cause: &Error) -> Result<()> {
+    fn blame(&self, step: &SlottedStep, cause: &Error) -> Result<()> {
         let Some((number, offer)) = step.offers().max_by_key(|(_, offer)| offer.peak) else {
             return Ok(());
         };
@@ -161,14 +162,14 @@ impl Turn<'_> {
         self.steps.current.update(|current| match current.slot(number) {
             Some(Slot::Offered(there)) if Arc::ptr_eq(there, offer) => {
                 let slot = if skip { Slot::Skipped } else { Slot::Open };
-                Step { closer: None, ..current.with(number, slot) }
+                SlottedStep { closer: None, ..current.with(number, slot) }
             }
             _ => current.clone(),
         });
         Ok(())
     }
 
-    fn hold(&self, since: Time) -> Hold {
-        Hold { holder: self.member.place.id, serial: unique(), since }
+    fn hold(&self, since: Time) -> SlotClaim {
+        SlotClaim { holder: self.member.place.id, serial: unique(), since }
     }
 }

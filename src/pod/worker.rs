@@ -14,7 +14,7 @@ use super::lease::{Claim, Holder, Lease, Taken, Token};
 use super::mechanism::Mechanism;
 use super::member::{Excuse, Exit, Member, Phase};
 use super::refusal::Commit;
-use super::shared::Shared;
+use super::shared::PodInner;
 use super::turn::Turn;
 use super::warning::WarningKind;
 use super::{hook, recovery};
@@ -118,7 +118,7 @@ impl Worker {
         let mut now = shared.dealer.clock.now();
         self.beat(now);
 
-        // SeqCst: pairs with `Control::advance` and `Shared::drain`. Either this take sees the new
+        // SeqCst: pairs with `Control::advance` and `PodInner::drain`. Either this take sees the new
         // stage, or the drain sees this count.
         member.held.fetch_add(1, SeqCst);
         let mut taken = self.claim(now);
@@ -232,7 +232,7 @@ impl Worker {
         self.holder.member.place.row.set_state(state.as_ref())
     }
 
-    fn shared(&self) -> &Shared {
+    fn shared(&self) -> &PodInner {
         &self.pod.shared
     }
 

@@ -131,7 +131,8 @@ impl<'a> Board<'a> {
     pub fn take(self, seat: &Seat) -> Stamp {
         let mut wanted = self.peek();
         loop {
-            // Release: pairs with the acquire in `mark_busy`, so the reads of the old slot are over.
+            // Release: pairs with the acquire in `mark_busy`, so the reads of the old slot are
+            // over.
             self.seat(seat.index).store(seat.tenant | (wanted.slot() as u64 + 1), Release);
             // SeqCst: pairs with the fence in `mark_busy`.
             fence(SeqCst);
@@ -158,7 +159,7 @@ impl<'a> Board<'a> {
 
     /// Records that the publisher is gone.
     pub fn end(self) {
-        // Relaxed: it only sends followers to look for a successor.
+        // Relaxed: the flag only sends followers to look for a successor.
         self.newest().fetch_or(Stamp::ENDED, Relaxed);
     }
 
@@ -184,7 +185,7 @@ impl<'a> Board<'a> {
             // Relaxed: the kernel orders a tenant's death before `is_locked` reports it.
             let seen = self.seat(index).load(Relaxed);
             if seen & HELD != 0 && !is_locked(index) {
-                // It fails if a new tenant has come since.
+                // The exchange fails if a new tenant has come since.
                 let _ = self.seat(index).compare_exchange(seen, seen & !HELD, Relaxed, Relaxed);
             }
         }

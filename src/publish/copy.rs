@@ -1,6 +1,7 @@
 //! Copying a large tensor into shared memory, past the cache.
 //!
-//! That saves reading the lines that are about to be overwritten, and leaves the cache to the store.
+//! That saves reading the lines that are about to be overwritten, and leaves the cache to the
+//! store.
 
 #![allow(unsafe_code)]
 
@@ -26,7 +27,8 @@ impl Kernel for Stream<'_> {
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
         let (Self(from, to), _fence) = (self, StreamFence);
-        // A load waits for a recent store to the same offset in a page, so go the way that has none.
+        // A load waits for a recent store to the same offset in a page, so go the way that has
+        // none.
         let backwards = to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % 4096 < 1024;
         let vectors = from.chunks_exact(I::LANES).zip(to.chunks_exact_mut(I::LANES));
         if backwards {

@@ -24,7 +24,8 @@ const SEARCH_EVERY: Duration = Duration::from_millis(5);
 /// Holds one whole version of a [`Publisher`](super::Publisher)'s tensors, until it is refreshed.
 /// Any threads may read it at once. To hold two versions, attach twice.
 ///
-/// In a forked child it holds nothing, and reads get [`Error::Forked`], until it is refreshed there.
+/// In a forked child it holds nothing, and reads get [`Error::Forked`], until it is refreshed
+/// there.
 pub struct Follower {
     pub(super) segment: Segment,
     seat: Seat,
@@ -210,7 +211,8 @@ impl Follower {
 
     fn bytes_of(&self, tensor: &TensorLayout) -> Result<&[u8]> {
         let slot = self.slot()?;
-        // SAFETY: the seat holds the slot and the window shows it. Both move only under `&mut self`.
+        // SAFETY: the seat holds the slot and the window shows it. Both move only under `&mut
+        // self`.
         let bytes = unsafe {
             match self.window.as_ref().map(Window::memory) {
                 Some(memory) => std::slice::from_raw_parts(memory.as_ptr(), memory.size()),

@@ -76,7 +76,8 @@ impl Locks {
             if this.file.metadata().map_err(|it| failure("read", path, it))?.len() == 0 {
                 return Ok(this);
             }
-            // First, so that its followers look for a successor even if this process dies now.
+            // Mark the file first, so that its followers look for a successor even if this process
+            // dies now.
             mark_ended(&this.file);
             fs::remove_file(path).map_err(|it| failure("remove", path, it))?;
         }

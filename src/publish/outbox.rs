@@ -64,7 +64,7 @@ impl Outbox {
     pub(super) fn wait(self, segment: &Segment, timeout: Duration) -> Result<()> {
         let (inbox, deadline) = (segment.board().inbox(self.index), Deadline::after(timeout));
         loop {
-            // Relaxed: it is only the value to sleep on.
+            // Relaxed: the count is only the value to sleep on.
             let seen = inbox.answers.load(Relaxed);
             if inbox.is_answered() {
                 return Ok(());

@@ -17,12 +17,13 @@ use crate::params::{Outcome, Store};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicBool, Background, Deadline};
 
-/// Two threads that serve a store, from [`PublisherBuilder::start`](super::PublisherBuilder::start).
-/// One publishes its newest version whenever it has changed, passing over those that come
-/// meanwhile, so no push waits. The other applies followers' pushes.
+/// Two threads that serve a store, from
+/// [`PublisherBuilder::start`](super::PublisherBuilder::start). One publishes its newest version
+/// whenever it has changed, passing over those that come meanwhile, so no push waits. The other
+/// applies followers' pushes.
 ///
-/// Dropping it publishes the last version, stops the threads and frees the name. A forked child gets
-/// [`Error::Forked`], and its drop leaves the parent publishing.
+/// Dropping it publishes the last version, stops the threads and frees the name. A forked child
+/// gets [`Error::Forked`], and its drop leaves the parent publishing.
 #[must_use = "dropping a publication ends it"]
 pub struct Publication {
     threads: Vec<Background>,
@@ -101,7 +102,7 @@ impl Service {
                 log::warn!("followers get no new version: {error}");
             }
             failing = published.is_err();
-            // It holds no snapshot meanwhile, which would cost the store a third set of buffers.
+            // Hold no snapshot while waiting, which would cost the store a third set of buffers.
             let has_changed = |&label: &(u64, u64)| {
                 let snapshot = self.store.snapshot();
                 (snapshot.incarnation(), snapshot.version()) != label

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::board::{Board, Request, Rules, Span};
+use super::board::{BatchSpan, LeaseBoard, Rules, TakeRequest};
 
 /// Throughputs are compared once in this many leases.
 const REBALANCE_EVERY: u64 = 16;
@@ -11,9 +11,9 @@ const TOLERANCE: u64 = 16;
 /// A board with this many spans is not rebalanced. Each span can become a run in the ledger.
 const MAX_SPANS: usize = 1024;
 
-impl Board {
+impl LeaseBoard {
     /// Deals out what is not done of the next epoch.
-    pub(super) fn deal(&mut self, &Request { plan, rules, ledger, .. }: &Request<'_>) {
+    pub(super) fn deal(&mut self, &TakeRequest { plan, rules, ledger, .. }: &TakeRequest<'_>) {
         let floor = plan.floor(ledger);
         let start = self.dealt.max(floor - floor % plan.per_epoch);
         self.dealt = start + plan.per_epoch;
@@ -25,9 +25,9 @@ impl Board {
             let mut first = 0;
             for last in (0..lists).filter(|&list| owner(list) != owner(list + 1)) {
                 let (owner, range) = (owner(last), plan.bounds[first]..plan.bounds[last + 1]);
-                let adrift = !self.position(owner).is_ok_and(|at| !self.hands[at].failed);
+                let orphaned = !self.position(owner).is_ok_and(|at| !self.participants[at].failed);
                 let gaps = plan.gaps(ledger, start + range.start..start + range.end);
-                self.spans.extend(gaps.map(|gap| span(gap, owner, adrift)));
+                self.spans.extend(gaps.map(|gap| span(gap, owner, orphaned)));
                 first = last + 1;
             }
         } else {
@@ -44,10 +44,11 @@ impl Board {
     /// With balancing off, a worker that had run out of batches is not behind through being slow.
     fn level_the_idle(&mut self, rules: &Rules) {
         if rules.max_lead.is_some() && !rules.balance {
-            let most = self.hands.iter().map(|hand| hand.finished).max().unwrap_or(0);
-            for at in 0..self.hands.len() {
-                if !self.owns_any(self.hands[at].rank) {
-                    self.hands[at].finished = most;
+            let most =
+                self.participants.iter().map(|participant| participant.finished).max().unwrap_or(0);
+            for at in 0..self.participants.len() {
+                if !self.owns_any(self.participants[at].rank) {
+                    self.participants[at].finished = most;
                 }
             }
         }
@@ -68,7 +69,7 @@ impl Board {
         if lacking.iter().sum::<u64>() > total / TOLERANCE {
             let mut spare = Vec::new();
             for (at, (owned, wanted)) in owned.into_iter().zip(wanted).enumerate() {
-                self.cut_tail(self.hands[at].rank, owned.saturating_sub(wanted), &mut spare);
+                self.cut_tail(self.participants[at].rank, owned.saturating_sub(wanted), &mut spare);
             }
             self.hand_out(spare, lacking);
         }
@@ -85,7 +86,7 @@ impl Board {
 
         let count = shares(owned[victim], &[speeds[thief], speeds[victim]])[0].max(1);
         let (mut taken, mut shares) = (Vec::new(), vec![0; owned.len()]);
-        self.cut_tail(self.hands[victim].rank, count, &mut taken);
+        self.cut_tail(self.participants[victim].rank, count, &mut taken);
         shares[thief] = count;
         self.hand_out(taken, shares);
         true
@@ -94,26 +95,26 @@ impl Board {
     /// Whether a worker should take no more, because at the very end of the run faster ones will
     /// finish all that is left before it finishes one batch. Only those seen to keep up count.
     #[inline]
-    pub(super) fn is_outrun(&self, request: &Request<'_>) -> bool {
-        let &Request { plan, rules, now, throughput, .. } = request;
+    pub(super) fn is_outrun(&self, request: &TakeRequest<'_>) -> bool {
+        let &TakeRequest { plan, rules, now, throughput, .. } = request;
         let last = self.dealt == plan.total && rules.balance && rules.max_lead.is_none();
         let Some(own) = throughput.filter(|_| last) else { return false };
         let (mut together, mut fastest) = (0.0, own);
-        for hand in self.hands.iter().filter(|hand| hand.is_present()) {
-            if let Some(speed) = hand.throughput.filter(|&speed| speed > own)
-                && now.since(hand.seen).as_secs_f64() < plan.batch(0).size() as f64 / own
+        for participant in self.participants.iter().filter(|participant| participant.is_present()) {
+            if let Some(speed) = participant.throughput.filter(|&speed| speed > own)
+                && now.since(participant.seen).as_secs_f64() < plan.batch(0).size() as f64 / own
             {
                 (together, fastest) = (together + speed, fastest.max(speed));
             }
         }
-        let waiting: u64 = self.spans.iter().map(Span::waiting).sum();
+        let waiting: u64 = self.spans.iter().map(BatchSpan::waiting).sum();
         together > 0.0 && waiting as f64 / together + 1.0 / fastest < 1.0 / own
     }
 
-    /// The waiting batches that each hand has to itself.
+    /// The waiting batches that each participant has to itself.
     pub(super) fn owned(&self) -> Vec<u64> {
-        let mut owned = vec![0; self.hands.len()];
-        for span in self.spans.iter().filter(|span| !span.adrift) {
+        let mut owned = vec![0; self.participants.len()];
+        for span in self.spans.iter().filter(|span| !span.orphaned) {
             if let Ok(at) = self.position(span.owner) {
                 owned[at] += span.waiting();
             }
@@ -122,14 +123,23 @@ impl Board {
     }
 
     fn measured(&self) -> impl Iterator<Item = f64> + Clone {
-        self.hands.iter().filter(|hand| !hand.failed).filter_map(|hand| hand.throughput)
+        self.participants
+            .iter()
+            .filter(|participant| !participant.failed)
+            .filter_map(|participant| participant.throughput)
     }
 
-    /// Each hand's throughput: zero if it has failed, and the mean if it has none yet.
+    /// Each participant's throughput: zero if it has failed, and the mean if it has none yet.
     fn speeds(&self) -> Vec<f64> {
         let mean = mean(self.measured()).unwrap_or(1.0);
-        let hands = self.hands.iter();
-        hands.map(|hand| if hand.failed { 0.0 } else { hand.throughput.unwrap_or(mean) }).collect()
+        let participants = self.participants.iter();
+        participants
+            .map(
+                |participant| {
+                    if participant.failed { 0.0 } else { participant.throughput.unwrap_or(mean) }
+                },
+            )
+            .collect()
     }
 
     fn is_uneven(&self, rules: &Rules) -> bool {
@@ -138,7 +148,8 @@ impl Board {
 
     /// Takes the last `count` waiting batches from `rank`, which has that many to itself.
     fn cut_tail(&mut self, rank: usize, mut count: u64, into: &mut Vec<Range<u64>>) {
-        for span in self.spans.iter_mut().rev().filter(|span| span.owner == rank && !span.adrift) {
+        for span in self.spans.iter_mut().rev().filter(|span| span.owner == rank && !span.orphaned)
+        {
             let cut = count.min(span.waiting());
             if cut > 0 {
                 into.push(span.end - cut..span.end);
@@ -148,15 +159,15 @@ impl Board {
         self.spans.retain(|span| span.start < span.end);
     }
 
-    /// Gives each hand its share of `ranges`. The shares add up to all of them.
+    /// Gives each participant its share of `ranges`. The shares add up to all of them.
     fn hand_out(&mut self, mut ranges: Vec<Range<u64>>, shares: Vec<u64>) {
         ranges.sort_unstable_by_key(|range| std::cmp::Reverse(range.start));
-        for (hand, mut share) in self.hands.iter().zip(shares) {
+        for (participant, mut share) in self.participants.iter().zip(shares) {
             while share > 0
                 && let Some(range) = ranges.pop()
             {
                 let end = range.start + share.min(range.end - range.start);
-                self.spans.push(span(range.start..end, hand.rank, false));
+                self.spans.push(span(range.start..end, participant.rank, false));
                 share -= end - range.start;
                 ranges.extend((end < range.end).then_some(end..range.end));
             }
@@ -165,8 +176,8 @@ impl Board {
     }
 }
 
-fn span(Range { start, end }: Range<u64>, owner: usize, adrift: bool) -> Span {
-    Span { start, end, owner, lease: 0, adrift }
+fn span(Range { start, end }: Range<u64>, owner: usize, orphaned: bool) -> BatchSpan {
+    BatchSpan { start, end, owner, lease: 0, orphaned }
 }
 
 /// Splits `total` in proportion to `weights`, of which at least one is above zero.

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::ShardsError;
-use super::plan::{Limit, Plan};
+use super::plan::{BatchPlan, Limit};
 use crate::clock::Time;
 use crate::error::Result;
 use crate::ledger::Ledger;
@@ -26,17 +26,17 @@ pub(crate) struct Rules {
 
 /// Consecutive batches with one owner.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Span {
+pub(super) struct BatchSpan {
     pub(super) start: u64,
     pub(super) end: u64,
     pub(super) owner: usize,
     /// The serial of the lease on its single batch, or 0 if it is waiting to be taken.
     pub(super) lease: u64,
     /// Whether any worker may take from it.
-    pub(super) adrift: bool,
+    pub(super) orphaned: bool,
 }
 
-impl Span {
+impl BatchSpan {
     pub(super) fn waiting(&self) -> u64 {
         if self.lease == 0 { self.end - self.start } else { 0 }
     }
@@ -44,7 +44,7 @@ impl Span {
 
 /// A rank that is expected, present or failed.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Hand {
+pub(super) struct Participant {
     pub(super) rank: usize,
     /// Tells the workers that have had this rank apart; 0 while it has none.
     pub(super) id: u64,
@@ -57,8 +57,8 @@ pub(super) struct Hand {
 }
 
 /// What a take is decided on, besides the board.
-pub(super) struct Request<'a> {
-    pub(super) plan: &'a Plan,
+pub(super) struct TakeRequest<'a> {
+    pub(super) plan: &'a BatchPlan,
     pub(super) rules: &'a Rules,
     pub(super) ledger: &'a Ledger,
     pub(super) incarnation: u64,
@@ -77,15 +77,15 @@ pub(crate) struct Grant {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Board {
+pub(super) struct LeaseBoard {
     /// That of the ledger which the spans follow.
     pub(super) incarnation: u64,
     /// The end of the last epoch that was dealt.
     pub(super) dealt: u64,
     /// Ascending, and none empty.
-    pub(super) spans: Vec<Span>,
+    pub(super) spans: Vec<BatchSpan>,
     /// By rank.
-    pub(super) hands: Vec<Hand>,
+    pub(super) participants: Vec<Participant>,
     /// Under a [`Limit::Count`], the batches that have been leased and are not done. An expired
     /// lease can still be committed, so each counts towards the limit until it is done.
     pub(super) begun: Vec<u64>,
@@ -96,9 +96,12 @@ pub(super) struct Board {
     pub(super) changed: bool,
 }
 
-impl Board {
+impl LeaseBoard {
     pub(super) fn new(workers: usize, now: Time) -> Self {
-        Self { hands: (0..workers).map(|rank| Hand::new(rank, now)).collect(), ..Self::default() }
+        Self {
+            participants: (0..workers).map(|rank| Participant::new(rank, now)).collect(),
+            ..Self::default()
+        }
     }
 
     /// A copy to change.
@@ -107,7 +110,7 @@ impl Board {
         spans.extend_from_slice(&self.spans);
         Self {
             spans,
-            hands: self.hands.clone(),
+            participants: self.participants.clone(),
             begun: self.begun.clone(),
             changed: false,
             ..*self
@@ -115,25 +118,25 @@ impl Board {
     }
 
     pub(super) fn position(&self, rank: usize) -> Result<usize, usize> {
-        self.hands.binary_search_by_key(&rank, |hand| hand.rank)
+        self.participants.binary_search_by_key(&rank, |participant| participant.rank)
     }
 
     pub(super) fn find(&self, rank: usize, id: u64) -> Result<usize> {
-        let at = self.position(rank).ok().filter(|&at| self.hands[at].id == id);
+        let at = self.position(rank).ok().filter(|&at| self.participants[at].id == id);
         at.ok_or_else(|| ShardsError::Replaced { rank }.into())
     }
 
     pub(super) fn join(&mut self, rank: usize, id: u64, now: Time, rules: &Rules) -> Result<()> {
         self.expire(now, rules);
         let at = self.position(rank).unwrap_or_else(|at| {
-            self.hands.insert(at, Hand::new(rank, now));
+            self.participants.insert(at, Participant::new(rank, now));
             at
         });
-        if self.hands[at].id != 0 && !self.hands[at].failed {
+        if self.participants[at].id != 0 && !self.participants[at].failed {
             return Err(ShardsError::RankTaken { rank }.into());
         }
         self.revive(at, now);
-        self.hands[at].id = id;
+        self.participants[at].id = id;
         Ok(())
     }
 
@@ -141,52 +144,57 @@ impl Board {
     pub(super) fn leave(&mut self, rank: usize, id: u64, failed: bool) {
         let Ok(at) = self.find(rank, id) else { return };
         self.fail(at);
-        self.hands[at].id = 0;
+        self.participants[at].id = 0;
         if !failed {
-            self.hands.remove(at);
+            self.participants.remove(at);
         }
     }
 
     /// Renews a worker's leases, or brings it back if they have expired.
     pub(super) fn renew(&mut self, rank: usize, id: u64, now: Time) -> Result<usize> {
         let at = self.find(rank, id)?;
-        if self.hands[at].failed {
+        if self.participants[at].failed {
             self.revive(at, now);
         }
-        self.hands[at].seen = self.hands[at].seen.max(now);
+        self.participants[at].seen = self.participants[at].seen.max(now);
         Ok(at)
     }
 
     /// Puts a leased batch back, unless the lease has expired.
     pub(super) fn release(&mut self, serial: u64, rules: &Rules) {
         if let Some(span) = self.spans.iter_mut().find(|span| span.lease == serial) {
-            (span.lease, span.adrift) = (0, rules.balance);
+            (span.lease, span.orphaned) = (0, rules.balance);
         }
     }
 
     pub(super) fn expire(&mut self, now: Time, rules: &Rules) {
-        for at in 0..self.hands.len() {
-            if !self.hands[at].failed && self.hands[at].is_overdue(now, rules) {
+        for at in 0..self.participants.len() {
+            if !self.participants[at].failed && self.participants[at].is_overdue(now, rules) {
                 self.fail(at);
             }
         }
     }
 
     fn fail(&mut self, at: usize) {
-        (self.hands[at].failed, self.changed) = (true, true);
-        let rank = self.hands[at].rank;
+        (self.participants[at].failed, self.changed) = (true, true);
+        let rank = self.participants[at].rank;
         for span in self.spans.iter_mut().filter(|span| span.owner == rank) {
-            (span.lease, span.adrift) = (0, true);
+            (span.lease, span.orphaned) = (0, true);
         }
     }
 
-    /// Gives a rank back what nobody has taken of its batches, and starts it level with the slowest.
+    /// Gives a rank back what nobody has taken of its batches, and starts it level with the
+    /// slowest.
     fn revive(&mut self, at: usize, now: Time) {
-        let rank = self.hands[at].rank;
-        let others = self.hands.iter().filter(|hand| hand.rank != rank && hand.is_present());
-        let finished = others.map(|hand| hand.finished).min().unwrap_or(0);
-        self.hands[at] = Hand { seen: now, failed: false, finished, ..self.hands[at] };
-        self.spans.iter_mut().filter(|span| span.owner == rank).for_each(|it| it.adrift = false);
+        let rank = self.participants[at].rank;
+        let others = self
+            .participants
+            .iter()
+            .filter(|participant| participant.rank != rank && participant.is_present());
+        let finished = others.map(|participant| participant.finished).min().unwrap_or(0);
+        self.participants[at] =
+            Participant { seen: now, failed: false, finished, ..self.participants[at] };
+        self.spans.iter_mut().filter(|span| span.owner == rank).for_each(|it| it.orphaned = false);
         self.changed = true;
     }
 
@@ -195,7 +203,7 @@ impl Board {
     }
 }
 
-impl Hand {
+impl Participant {
     fn new(rank: usize, seen: Time) -> Self {
         Self { rank, id: 0, seen, failed: false, throughput: None, finished: 0 }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::board::Rules;
 use super::dealer::Dealer;
 use super::handle::Shards;
-use super::plan::{Cut, Data, Plan};
+use super::plan::{BatchPlan, Cut, Data};
 use super::progress::{MAX_WORKERS, Progress};
 use crate::clock::Clock;
 use crate::error::{Result, require};
@@ -143,6 +143,6 @@ impl ShardsBuilder {
         require(max_variation >= 0.0, "max_variation", max_variation, "0 or more")?;
         require(slow_below >= 0.0, "slow_below", slow_below, "0 or more")?;
         require(!lease_timeout.is_zero(), "lease_timeout", lease_timeout, "more than zero")?;
-        Ok(Dealer::new(Plan::new(cut)?, rules, clock))
+        Ok(Dealer::new(BatchPlan::new(cut)?, rules, clock))
     }
 }

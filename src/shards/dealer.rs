@@ -10,10 +10,10 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::board::{Board, Grant, Request, Rules};
-use super::plan::{Limit, Plan};
-use super::progress::{Entry, MAX_WORKERS, Progress};
-use super::row::{Row, WorkerStats, WorkerStatus};
+use super::board::{Grant, LeaseBoard, Rules, TakeRequest};
+use super::plan::{BatchPlan, Limit};
+use super::progress::{MAX_WORKERS, Progress, RankEntry};
+use super::row::{RankRow, WorkerStats, WorkerStatus};
 use crate::clock::{Clock, Time};
 use crate::error::{Error, Result, require};
 use crate::ledger::Ledger;
@@ -23,43 +23,43 @@ use crate::sync::{self, CachePadded, Deadline, Signal, Swap};
 const LONGEST_NAP: Duration = Duration::from_millis(20);
 
 pub(crate) struct Dealer {
-    pub(crate) plan: Plan,
+    pub(crate) plan: BatchPlan,
     pub(crate) rules: Rules,
     pub(crate) clock: Clock,
-    board: CachePadded<Swap<Board>>,
-    rows: Swap<BTreeMap<usize, Arc<Row>>>,
+    board: CachePadded<Swap<LeaseBoard>>,
+    rows: Swap<BTreeMap<usize, Arc<RankRow>>>,
     /// For whatever may give a waiting worker something to do.
     pub(crate) signal: Signal,
 }
 
 /// One worker's hold on a rank.
 #[derive(Debug)]
-pub(crate) struct Place {
+pub(crate) struct RankPlace {
     pub(crate) rank: usize,
     pub(crate) id: u64,
-    pub(crate) row: Arc<Row>,
+    pub(crate) row: Arc<RankRow>,
 }
 
 impl Dealer {
-    pub(super) fn new(plan: Plan, rules: Rules, clock: Clock) -> Self {
-        let board = Swap::new(Board::new(rules.workers, clock.now())).into();
+    pub(super) fn new(plan: BatchPlan, rules: Rules, clock: Clock) -> Self {
+        let board = Swap::new(LeaseBoard::new(rules.workers, clock.now())).into();
         Self { plan, rules, clock, board, rows: Swap::new(BTreeMap::new()), signal: Signal::new() }
     }
 
-    pub(crate) fn join(&self, rank: usize) -> Result<Place> {
+    pub(crate) fn join(&self, rank: usize) -> Result<RankPlace> {
         require(rank < MAX_WORKERS, "rank", rank, "below 1024")?;
         let id = sync::unique();
         self.change(|board| board.join(rank, id, self.clock.now(), &self.rules))?;
         let row = self.row(rank);
         row.forget_pace();
-        Ok(Place { rank, id, row })
+        Ok(RankPlace { rank, id, row })
     }
 
-    pub(crate) fn leave(&self, place: &Place, failed: bool) {
+    pub(crate) fn leave(&self, place: &RankPlace, failed: bool) {
         self.amend(|board| board.leave(place.rank, place.id, failed));
     }
 
-    pub(crate) fn renew(&self, place: &Place, now: Time) -> Result<()> {
+    pub(crate) fn renew(&self, place: &RankPlace, now: Time) -> Result<()> {
         self.change(|board| board.renew(place.rank, place.id, now).map(drop))
     }
 
@@ -71,7 +71,7 @@ impl Dealer {
     #[inline]
     pub(crate) fn take(
         &self,
-        &Place { rank, id, ref row }: &Place,
+        &RankPlace { rank, id, ref row }: &RankPlace,
         now: Time,
         mut read: impl FnMut() -> (u64, Ledger, Limit),
     ) -> Result<Poll<Option<Grant>>> {
@@ -80,7 +80,7 @@ impl Dealer {
             let board = self.board.load_full();
             let (incarnation, ref ledger, limit) = read();
             let request =
-                Request { plan, rules, ledger, incarnation, limit, now, rank, id, throughput };
+                TakeRequest { plan, rules, ledger, incarnation, limit, now, rank, id, throughput };
             let mut next = board.draft();
             let taken = next.take(&request)?;
             if !next.changed {
@@ -129,10 +129,12 @@ impl Dealer {
         let owned = board.owned();
         let stats = rows.iter().map(|(&rank, row)| {
             let at = board.position(rank).ok();
-            let status = match at.map(|at| &board.hands[at]) {
-                Some(hand) if hand.failed => WorkerStatus::Failed,
-                Some(hand) if hand.id == 0 => WorkerStatus::Absent,
-                Some(hand) if hand.is_overdue(now, &self.rules) => WorkerStatus::Failed,
+            let status = match at.map(|at| &board.participants[at]) {
+                Some(participant) if participant.failed => WorkerStatus::Failed,
+                Some(participant) if participant.id == 0 => WorkerStatus::Absent,
+                Some(participant) if participant.is_overdue(now, &self.rules) => {
+                    WorkerStatus::Failed
+                }
                 Some(_) => WorkerStatus::Active,
                 None => WorkerStatus::Absent,
             };
@@ -151,20 +153,20 @@ impl Dealer {
     pub(crate) fn restore(&self, progress: &Progress) {
         progress.workers.keys().for_each(|&rank| drop(self.row(rank)));
         for (rank, row) in self.rows.load_full().iter() {
-            row.restore(progress.workers.get(rank).unwrap_or(&Entry::default()));
+            row.restore(progress.workers.get(rank).unwrap_or(&RankEntry::default()));
         }
     }
 
-    fn row(&self, rank: usize) -> Arc<Row> {
+    fn row(&self, rank: usize) -> Arc<RankRow> {
         self.rows.update(|rows| {
             let mut rows = rows.clone();
-            rows.entry(rank).or_insert_with(|| Arc::new(Row::new()));
+            rows.entry(rank).or_insert_with(|| Arc::new(RankRow::new()));
             rows
         });
         self.rows.load()[&rank].clone()
     }
 
-    fn change(&self, change: impl Fn(&mut Board) -> Result<()>) -> Result<()> {
+    fn change(&self, change: impl Fn(&mut LeaseBoard) -> Result<()>) -> Result<()> {
         loop {
             let board = self.board.load_full();
             let mut next = board.draft();
@@ -176,7 +178,7 @@ impl Dealer {
         }
     }
 
-    fn amend(&self, change: impl Fn(&mut Board)) {
+    fn amend(&self, change: impl Fn(&mut LeaseBoard)) {
         // The change never declines.
         let _ = self.change(|board| {
             change(board);

@@ -13,9 +13,9 @@ use crate::sync::Swap;
 
 /// The batches of a run, their workers, and the record of what is done. Clones share them.
 #[derive(Clone)]
-pub struct Shards(pub(super) Arc<Shared>);
+pub struct Shards(pub(super) Arc<ShardsInner>);
 
-pub(super) struct Shared {
+pub(super) struct ShardsInner {
     pub(super) dealer: Dealer,
     pub(super) ledger: Swap<Ledger>,
 }
@@ -24,7 +24,7 @@ impl Shards {
     pub(super) fn new(dealer: Dealer, progress: &Progress) -> Result<Self> {
         dealer.plan.check(progress.ledger(), progress)?;
         dealer.restore(progress);
-        Ok(Self(Arc::new(Shared { dealer, ledger: Swap::new(progress.ledger().clone()) })))
+        Ok(Self(Arc::new(ShardsInner { dealer, ledger: Swap::new(progress.ledger().clone()) })))
     }
 
     /// The batch with this number, if the run has so many.

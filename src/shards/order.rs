@@ -20,14 +20,14 @@ pub(super) fn mix(state: u64, value: u64) -> u64 {
 
 /// A permutation of `0..len`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Order {
+pub(super) struct Permutation {
     len: u64,
     key: u64,
     low_bits: u32,
     high_bits: u32,
 }
 
-impl Order {
+impl Permutation {
     pub(super) fn new(len: u64, key: u64) -> Self {
         let bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).max(LEAST_BITS);
         Self { len, key, low_bits: bits / 2, high_bits: bits - bits / 2 }

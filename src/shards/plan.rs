@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::order::{Order, mix};
+use super::order::{Permutation, mix};
 use super::{Progress, ShardsError};
 use crate::error::{Error, Result, require};
 use crate::ledger::Ledger;
@@ -57,7 +57,7 @@ pub(crate) enum Limit {
 }
 
 /// The numbered batches of a run. Numbers go on across epochs.
-pub(crate) struct Plan {
+pub(crate) struct BatchPlan {
     /// Empty if the samples are a plain count.
     lists: Arc<Vec<Vec<usize>>>,
     /// That count.
@@ -85,7 +85,7 @@ pub(super) struct Cut {
     pub(super) fingerprint: Option<u64>,
 }
 
-impl Plan {
+impl BatchPlan {
     pub(super) fn new(cut: Cut) -> Result<Self> {
         let Cut { data, batch_size, seed, shuffle, epochs, fingerprint } = cut;
         require(batch_size > 0, "batch_size", batch_size, "at least 1")?;
@@ -204,7 +204,7 @@ impl fmt::Debug for Data {
 /// and the seed.
 #[derive(Clone, Copy)]
 pub struct Batch<'a> {
-    plan: &'a Plan,
+    plan: &'a BatchPlan,
     number: u64,
 }
 
@@ -239,7 +239,7 @@ impl<'a> Batch<'a> {
     pub fn samples(self) -> impl ExactSizeIterator<Item = usize> + use<'a> {
         let (plan, (list, len, positions)) = (self.plan, self.locate());
         let key = mix(mix(mix(plan.seed, 0), self.epoch()), list as u64);
-        let order = plan.shuffle.then(|| Order::new(len as u64, key));
+        let order = plan.shuffle.then(|| Permutation::new(len as u64, key));
         positions.map(move |position| {
             let at = order.map_or(position, |order| order.at(position as u64) as usize);
             plan.lists.get(list).map_or(at, |list| list[at])
@@ -249,7 +249,7 @@ impl<'a> Batch<'a> {
     /// Its list, that list's length, and its positions in the list's order.
     #[inline]
     fn locate(self) -> (usize, usize, Range<usize>) {
-        let Plan { lists, count, bounds, batch_size, per_epoch, .. } = self.plan;
+        let BatchPlan { lists, count, bounds, batch_size, per_epoch, .. } = self.plan;
         let index = self.number % per_epoch;
         let list = bounds.partition_point(|&bound| bound <= index) - 1;
         let len = lists.get(list).map_or(*count, Vec::len);

@@ -35,11 +35,11 @@ pub struct Progress {
     /// What the batches are, in words, for the error that refuses other ones.
     pub(super) plan: Option<String>,
     pub(super) ledger: Ledger,
-    pub(super) workers: BTreeMap<usize, Entry>,
+    pub(super) workers: BTreeMap<usize, RankEntry>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Entry {
+pub(super) struct RankEntry {
     pub(super) samples: u64,
     pub(super) batches: u64,
     pub(super) state: Vec<u8>,
@@ -70,7 +70,7 @@ impl Progress {
                 let digit = |byte: &u8| char::from(*byte).to_digit(16).map(|it| it as u8);
                 let pairs = state.strip_prefix('x')?.as_bytes().chunks(2);
                 let state = pairs.map(|pair| Some(digit(&pair[0])? << 4 | digit(pair.get(1)?)?));
-                let entry = Entry { samples, batches, state: state.collect::<Option<_>>()? };
+                let entry = RankEntry { samples, batches, state: state.collect::<Option<_>>()? };
                 self.workers.insert(rank, entry).is_none().then_some(())
             }
             _ => None,
@@ -93,7 +93,7 @@ impl fmt::Display for Progress {
                 writeln!(f, "done {source} {} {}", run.start(), run.end())?;
             }
         }
-        for (rank, Entry { samples, batches, state }) in &self.workers {
+        for (rank, RankEntry { samples, batches, state }) in &self.workers {
             write!(f, "worker {rank} {samples} {batches} x")?;
             state.iter().try_for_each(|byte| write!(f, "{byte:02x}"))?;
             writeln!(f)?;

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::progress::Entry;
+use super::progress::RankEntry;
 use crate::clock::Time;
 use crate::error::{Result, require};
 use crate::sync::Ordering::Relaxed;
@@ -49,7 +49,7 @@ pub struct WorkerStats {
 
 #[derive(Debug)]
 #[repr(align(128))]
-pub(crate) struct Row {
+pub(crate) struct RankRow {
     samples: Statistic,
     batches: Statistic,
     /// Seconds a sample. Averaging rates instead would overrate a worker that stalls now and then.
@@ -58,7 +58,7 @@ pub(crate) struct Row {
     state: Swap<Arc<[u8]>>,
 }
 
-impl Row {
+impl RankRow {
     pub(super) fn new() -> Self {
         let [samples, batches, last_timed] = [0, 0, 0].map(Statistic::new);
         Self { samples, batches, pace: Average::default(), last_timed, state: Swap::new([].into()) }
@@ -103,12 +103,12 @@ impl Row {
         Ok(())
     }
 
-    pub(super) fn save(&self) -> Entry {
+    pub(super) fn save(&self) -> RankEntry {
         let (samples, batches) = (self.samples.load(Relaxed), self.batches.load(Relaxed));
-        Entry { samples, batches, state: self.state() }
+        RankEntry { samples, batches, state: self.state() }
     }
 
-    pub(super) fn restore(&self, entry: &Entry) {
+    pub(super) fn restore(&self, entry: &RankEntry) {
         self.samples.store(entry.samples, Relaxed);
         self.batches.store(entry.batches, Relaxed);
         self.state.update(|_| entry.state[..].into());

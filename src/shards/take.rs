@@ -2,14 +2,14 @@
 
 use std::task::Poll;
 
-use super::board::{Board, Grant, Hand, Request, Rules, Span};
+use super::board::{BatchSpan, Grant, LeaseBoard, Participant, Rules, TakeRequest};
 use super::plan::Limit;
 use crate::error::Result;
 
-impl Board {
-    pub(super) fn take(&mut self, request: &Request<'_>) -> Result<Poll<Option<Grant>>> {
-        let &Request { plan, rules, ledger, incarnation, limit, now, rank, id, .. } = request;
-        let seen = self.hands[self.find(rank, id)?].seen;
+impl LeaseBoard {
+    pub(super) fn take(&mut self, request: &TakeRequest<'_>) -> Result<Poll<Option<Grant>>> {
+        let &TakeRequest { plan, rules, ledger, incarnation, limit, now, rank, id, .. } = request;
+        let seen = self.participants[self.find(rank, id)?].seen;
         if limit != Limit::Closed && plan.floor(ledger) == plan.total {
             return Ok(Poll::Ready(None));
         }
@@ -21,7 +21,7 @@ impl Board {
         self.settle(request);
         self.expire(now, rules);
         let at = self.renew(rank, id, now)?;
-        self.hands[at].throughput = request.throughput;
+        self.participants[at].throughput = request.throughput;
 
         let span = match limit {
             Limit::Closed => None,
@@ -39,7 +39,7 @@ impl Board {
         }
         // Waiting is a sign of life, but must not keep alive a lease that its holder has forgotten.
         if self.leases(rank) > 0 {
-            self.hands[at].seen = seen;
+            self.participants[at].seen = seen;
         } else {
             self.changed |= now.since(seen) > rules.lease_timeout / 4;
         }
@@ -52,13 +52,16 @@ impl Board {
 
     /// Drops the leases that have been committed: the taker's own, and the others' if their
     /// number matters.
-    fn settle(&mut self, &Request { plan, rules, ledger, rank, .. }: &Request<'_>) {
-        let Self { spans, hands, .. } = self;
+    fn settle(&mut self, &TakeRequest { plan, rules, ledger, rank, .. }: &TakeRequest<'_>) {
+        let Self { spans, participants, .. } = self;
         spans.retain(|span| {
             let matters = span.lease != 0 && (span.owner == rank || rules.max_lead.is_some());
             let done = matters && ledger.contains(plan.key(span.start));
-            if done && let Ok(at) = hands.binary_search_by_key(&span.owner, |hand| hand.rank) {
-                hands[at].finished += 1;
+            if done
+                && let Ok(at) =
+                    participants.binary_search_by_key(&span.owner, |participant| participant.rank)
+            {
+                participants[at].finished += 1;
             }
             !done
         });
@@ -68,36 +71,44 @@ impl Board {
     /// run out of batches cannot catch up, and so holds nobody back.
     fn may_begin(&self, at: usize, rules: &Rules) -> bool {
         let Some(lead) = rules.max_lead else { return true };
-        let Hand { rank, finished, .. } = self.hands[at];
+        let Participant { rank, finished, .. } = self.participants[at];
         let begun = finished + self.leases(rank);
-        let too_slow = |hand: &Hand| begun.saturating_sub(hand.finished) >= lead;
-        let has_work = |hand: &Hand| rules.balance || self.owns_any(hand.rank);
-        let mut others = self.hands.iter().filter(|hand| hand.rank != rank && hand.is_present());
-        !others.any(|hand| too_slow(hand) && has_work(hand))
+        let too_slow =
+            |participant: &Participant| begun.saturating_sub(participant.finished) >= lead;
+        let has_work = |participant: &Participant| rules.balance || self.owns_any(participant.rank);
+        let mut others = self
+            .participants
+            .iter()
+            .filter(|participant| participant.rank != rank && participant.is_present());
+        !others.any(|participant| too_slow(participant) && has_work(participant))
     }
 
     /// Whether `count` batches are done or have been leased.
-    fn has_begun(&mut self, count: u64, &Request { plan, ledger, .. }: &Request<'_>) -> bool {
+    fn has_begun(
+        &mut self,
+        count: u64,
+        &TakeRequest { plan, ledger, .. }: &TakeRequest<'_>,
+    ) -> bool {
         self.begun.retain(|&number| !ledger.contains(plan.key(number)));
         plan.done(ledger) + self.begun.len() as u64 >= count
     }
 
     /// The span of a batch whose lease was dropped or has expired. The run cannot go on without
     /// that batch, so no lead holds the taker back.
-    fn choose_again(&self, &Request { rules, rank, .. }: &Request<'_>) -> Option<usize> {
-        let open = |span: &Span| rules.balance || span.owner == rank || span.adrift;
+    fn choose_again(&self, &TakeRequest { rules, rank, .. }: &TakeRequest<'_>) -> Option<usize> {
+        let open = |span: &BatchSpan| rules.balance || span.owner == rank || span.orphaned;
         self.spans.iter().position(|it| it.lease == 0 && open(it) && self.begun.contains(&it.start))
     }
 
-    /// The span whose first batch a worker should do next: its own or one adrift, else a stolen
-    /// one, else one of the next epoch.
-    fn choose(&mut self, at: usize, request: &Request<'_>) -> Option<usize> {
-        let &Request { plan, rules, ledger, limit, rank, .. } = request;
+    /// The span whose first batch a worker should do next: its own or an orphaned one, else a
+    /// stolen one, else one of the next epoch.
+    fn choose(&mut self, at: usize, request: &TakeRequest<'_>) -> Option<usize> {
+        let &TakeRequest { plan, rules, ledger, limit, rank, .. } = request;
         let end = if let Limit::Below(end) = limit { end.min(plan.total) } else { plan.total };
         loop {
-            let open = |span: &Span| span.lease == 0 && (span.owner == rank || span.adrift);
+            let open = |span: &BatchSpan| span.lease == 0 && (span.owner == rank || span.orphaned);
             if let Some(index) = self.spans.iter().position(open) {
-                let Span { start, end, .. } = self.spans[index];
+                let BatchSpan { start, end, .. } = self.spans[index];
                 if !ledger.contains(plan.key(start)) {
                     return Some(index);
                 }
@@ -116,8 +127,9 @@ impl Board {
 
     fn lease(&mut self, index: usize, owner: usize) -> Grant {
         self.serial += 1;
-        let Span { start, end, .. } = self.spans[index];
-        let leased = Span { start, end: start + 1, owner, lease: self.serial, adrift: false };
+        let BatchSpan { start, end, .. } = self.spans[index];
+        let leased =
+            BatchSpan { start, end: start + 1, owner, lease: self.serial, orphaned: false };
         if leased.end == end {
             self.spans[index] = leased;
         } else {

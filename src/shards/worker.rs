@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::board::Grant;
-use super::dealer::Place;
+use super::dealer::RankPlace;
 use super::handle::Shards;
 use super::plan::{Batch, Limit};
 use crate::clock::Time;
@@ -14,17 +14,18 @@ use crate::sync;
 
 /// One rank's handle on [`Shards`]. Dropping it, also in a panic, passes its batches to the others.
 #[must_use = "the worker leaves when this is dropped"]
-pub struct Worker(Arc<Holder>);
+pub struct Worker(Arc<WorkerInner>);
 
-struct Holder {
+struct WorkerInner {
     shards: Shards,
-    place: Place,
+    place: RankPlace,
 }
 
 impl Shards {
-    /// Adds a worker, at any time, under a rank below 1,024 that is free or whose worker has failed.
+    /// Adds a worker, at any time, under a rank below 1,024 that is free or whose worker has
+    /// failed.
     pub fn join(&self, rank: usize) -> Result<Worker> {
-        Ok(Worker(Arc::new(Holder { shards: self.clone(), place: self.0.dealer.join(rank)? })))
+        Ok(Worker(Arc::new(WorkerInner { shards: self.clone(), place: self.0.dealer.join(rank)? })))
     }
 }
 
@@ -47,7 +48,7 @@ impl Worker {
 
     /// As [`take`](Self::take), but gives `Pending` where that would wait. Lock-free.
     pub fn try_take(&self) -> Result<Poll<Option<Lease>>> {
-        let Holder { shards, place } = &*self.0;
+        let WorkerInner { shards, place } = &*self.0;
         let taken = shards.0.dealer.clock.now();
         let grant = shards.0.dealer.take(place, taken, || (0, shards.ledger(), Limit::None))?;
         let lease = |grant| Lease { holder: self.0.clone(), grant, taken, settled: false };
@@ -86,7 +87,7 @@ impl fmt::Debug for Worker {
 /// The right to do one batch. If it is dropped or expires, the batch is issued again.
 #[must_use = "a batch counts only once its lease is committed"]
 pub struct Lease {
-    holder: Arc<Holder>,
+    holder: Arc<WorkerInner>,
     grant: Grant,
     taken: Time,
     settled: bool,

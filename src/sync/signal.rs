@@ -79,7 +79,8 @@ impl Signal {
         for round in (if spin { 0 } else { SPINS }..SPINS + YIELDS).take_while(|_| !LOOM) {
             match poll() {
                 Some(value) => return Some(value),
-                // While spinning, only now and then: the clock costs more than most polls.
+                // A spinner reads the clock only now and then, since that costs more than most
+                // polls.
                 None if (round >= SPINS || round % 8 == 3) && deadline.passed() => return None,
                 None if round < SPINS => spin_loop(),
                 None => thread::yield_now(),
@@ -141,7 +142,7 @@ struct Sleeper<'a> {
 impl<'a> Sleeper<'a> {
     fn list(signal: &'a Signal) -> Self {
         let (id, parker) = (unique(), Parker::new());
-        // Relaxed: the fence in `wait` orders it.
+        // Relaxed: the fence in `wait` orders this count.
         signal.sleeping.fetch_add(1, Ordering::Relaxed);
         signal.sleepers.update(|list| list.iter().cloned().chain([(id, parker.clone())]).collect());
         Self { signal, id, parker }

@@ -39,7 +39,7 @@ const PIECES_A_THREAD: usize = 32;
 /// Whoever ends first waits for at most one piece of this size.
 const LARGEST_PIECE: usize = 256 << 10;
 
-type Job<'a> = &'a (dyn Fn() + Sync);
+type BorrowedJob<'a> = &'a (dyn Fn() + Sync);
 
 /// Work that is done a chunk at a time, from the front.
 pub trait Pass {
@@ -58,20 +58,20 @@ pub trait Pass {
 /// They sleep when idle, and stop when the last clone is dropped. The default has none.
 /// In a forked child, they start again when they are first needed.
 #[derive(Clone, Debug, Default)]
-pub struct Threads(Option<Arc<Crew>>);
+pub struct Threads(Option<Arc<Helpers>>);
 
-struct Crew {
-    board: Arc<Board>,
+struct Helpers {
+    board: Arc<HelperBoard>,
     helpers: Vec<Background>,
     process: Process,
     /// The crew that stands in for this one in a forked child.
-    successor: OnceBox<Crew>,
+    successor: OnceBox<Helpers>,
 }
 
 #[derive(Debug, Default)]
-struct Board {
+struct HelperBoard {
     state: AtomicU64,
-    /// The address of a `Job` on the stack of the caller that has taken the word.
+    /// The address of a `BorrowedJob` on the stack of the caller that has taken the word.
     job: AtomicPtr<()>,
     left: Signal,
 }
@@ -86,7 +86,7 @@ impl Threads {
         if count == 1 {
             return Ok(Self(None));
         }
-        Ok(Self(Some(Arc::new(Crew::start(count - 1)?))))
+        Ok(Self(Some(Arc::new(Helpers::start(count - 1)?))))
     }
 
     /// The number of threads that share a pass, the caller included.
@@ -164,7 +164,7 @@ impl Threads {
     }
 }
 
-impl Crew {
+impl Helpers {
     fn start(helpers: usize) -> Result<Self> {
         let mut crew = Self::empty();
         for _ in 0..helpers {
@@ -195,16 +195,16 @@ impl Crew {
         let (drawn, from_end) = (AtomicUsize::new(0), AtomicUsize::new(0));
         // Relaxed: the counters only hand out indices. The state word orders the data.
         let draw = || drawn.fetch_add(1, Relaxed) < count;
-        let job: Job = &|| {
+        let job: BorrowedJob = &|| {
             while draw() {
                 run(count - 1 - from_end.fetch_add(1, Relaxed));
             }
         };
-        let Board { state, job: posted, .. } = &*self.board;
+        let HelperBoard { state, job: posted, .. } = &*self.board;
         let take = |word| (word & TAKEN == 0).then_some(word | TAKEN);
         // Acquire: pairs with the releases that opened the last job, and by which its helpers left.
         let _posted = state.fetch_update(Acquire, Relaxed, take).is_ok().then(|| {
-            // Relaxed: the release below publishes it.
+            // Relaxed: the release below publishes the job's address.
             posted.store((&raw const job).cast_mut().cast(), Relaxed);
             // Release: pairs with the acquire by which a helper enters.
             state.fetch_add(OPEN + NUMBER, Release);
@@ -215,13 +215,13 @@ impl Crew {
     }
 }
 
-impl std::fmt::Debug for Crew {
+impl std::fmt::Debug for Helpers {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Crew").field("helpers", &self.helpers.len()).finish_non_exhaustive()
     }
 }
 
-impl Board {
+impl HelperBoard {
     fn help(&self, control: &Control) {
         let mut last = 0;
         loop {
@@ -232,9 +232,9 @@ impl Board {
             last = word / NUMBER;
             let _inside = Inside(self);
             // SAFETY: this thread entered while the job was open, so the address (relaxed: ordered
-            // by that entry) is of the caller's `Job`. The caller cannot return or unwind past its
-            // `Posted` until `_inside` is dropped, so the job outlives this call.
-            let job: Job = unsafe { *self.job.load(Relaxed).cast() };
+            // by that entry) is of the caller's `BorrowedJob`. The caller cannot return or unwind
+            // past its `Posted` until `_inside` is dropped, so the job outlives this call.
+            let job: BorrowedJob = unsafe { *self.job.load(Relaxed).cast() };
             // The hook has reported a panic, and the caller will find its piece undone.
             let _ = catch_unwind(AssertUnwindSafe(job));
         }
@@ -242,7 +242,7 @@ impl Board {
 }
 
 /// A helper's presence in the job.
-struct Inside<'a>(&'a Board);
+struct Inside<'a>(&'a HelperBoard);
 
 impl Drop for Inside<'_> {
     fn drop(&mut self) {
@@ -253,11 +253,11 @@ impl Drop for Inside<'_> {
 }
 
 /// A caller's open job.
-struct Posted<'a>(&'a Board);
+struct Posted<'a>(&'a HelperBoard);
 
 impl Drop for Posted<'_> {
     fn drop(&mut self) {
-        let Board { state, left, .. } = self.0;
+        let HelperBoard { state, left, .. } = self.0;
         // Relaxed: entries are updates of the same word, so each is counted or refused.
         state.fetch_and(!OPEN, Relaxed);
         // No deadline: the helpers borrow from this stack, and have at most a piece each to end.
@@ -277,7 +277,7 @@ mod tests {
 
     #[test]
     fn a_helper_that_has_panicked_helps_with_the_next_job() {
-        let (crew, caller) = (Crew::start(1).unwrap(), std::thread::current().id());
+        let (crew, caller) = (Helpers::start(1).unwrap(), std::thread::current().id());
         for _ in 0..3 {
             let (entered, helped) = channel();
             let helped = Mutex::new(helped);

@@ -7,7 +7,7 @@ use std::any::{Any, type_name};
 use std::fmt;
 use std::sync::Arc;
 
-use super::pages::{Pages, Slot};
+use super::pages::{Pages, RowSlot};
 use super::roster::runs;
 use super::storage::{AnyColumn, Storage};
 use super::{Roster, Row, TableError, Value};
@@ -149,7 +149,7 @@ fn cells<'a, C, D>(
 
 impl<T: Value> Typed<T> {
     #[inline]
-    fn word(&self, slot: Slot) -> &AtomicU64 {
+    fn word(&self, slot: RowSlot) -> &AtomicU64 {
         match &self.words {
             Words::Dense(pages) => pages.cell(slot, || self.fresh()),
             Words::Padded(pages) => pages.cell(slot, || self.fresh().into()),
@@ -166,7 +166,7 @@ impl<T: Value> AnyColumn for Typed<T> {
         Some(&self.name)
     }
 
-    fn reset(&self, slot: Slot) {
+    fn reset(&self, slot: RowSlot) {
         self.word(slot).store(self.initial.pack(), Relaxed);
     }
 

@@ -40,7 +40,7 @@ use std::ops::Deref;
 
 pub use crate::error::table::TableError;
 pub use column::Column;
-pub(crate) use pages::Slot;
+pub(crate) use pages::RowSlot;
 pub(crate) use pinned::Pinned;
 pub use roster::Roster;
 pub use row::Row;
@@ -50,20 +50,20 @@ pub use value::Value;
 
 use crate::error::{Result, require};
 use crate::sync::{Arc, Swap};
-use roster::Members;
+use roster::TableMembers;
 use storage::Storage;
 
 /// Rows with unique names, each with immutable data of type `D`. Clones share the table.
 pub struct Table<D = ()> {
     storage: std::sync::Arc<Storage>,
-    members: std::sync::Arc<Swap<Members<D>>>,
+    members: std::sync::Arc<Swap<TableMembers<D>>>,
 }
 
 impl<D> Table<D> {
     /// A table with no rows and no columns.
     pub fn new() -> Self {
         let storage = std::sync::Arc::new(Storage::new());
-        let members = Swap::new(Members::new(storage.id)).into();
+        let members = Swap::new(TableMembers::new(storage.id)).into();
         Self { storage, members }
     }
 
@@ -103,7 +103,7 @@ impl<D> Table<D> {
     pub(crate) fn draft_with(
         &self,
         name: &str,
-        data: impl FnOnce(Slot) -> D,
+        data: impl FnOnce(RowSlot) -> D,
     ) -> Result<Draft<'_, D>> {
         require(!name.is_empty(), "name", name, "at least one character")?;
         Ok(Draft { table: self, row: Row::new(&self.storage, name, data)? })

@@ -18,14 +18,14 @@ struct Name {
 }
 
 #[derive(Clone)]
-pub(super) struct Names {
+pub(super) struct NameIndex {
     hasher: RandomState,
     buckets: Trie<Arc<Vec<Name>>>,
     bucket_count: usize,
     len: usize,
 }
 
-impl Names {
+impl NameIndex {
     pub(super) fn new() -> Self {
         Self { hasher: RandomState::new(), buckets: Trie::new(), bucket_count: 1, len: 0 }
     }

@@ -16,9 +16,9 @@ pub(super) const MAX_ROWS: usize =
 
 /// Where a row lies in every column: the page in the high bits, the offset in the low ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Slot(u32);
+pub(crate) struct RowSlot(u32);
 
-impl Slot {
+impl RowSlot {
     /// The slot of row `index`, which is below `MAX_ROWS`.
     #[inline]
     pub(super) fn at(index: usize) -> Self {
@@ -52,18 +52,18 @@ impl<C> Pages<C> {
 
     /// The cell at `slot`. A missing page is filled by `fresh`; of racing threads one page stays.
     #[inline]
-    pub(super) fn cell(&self, slot: Slot, fresh: impl Fn() -> C) -> &C {
+    pub(super) fn cell(&self, slot: RowSlot, fresh: impl Fn() -> C) -> &C {
         &self.page(slot, fresh)[slot.offset()]
     }
 
-    pub(super) fn pin<T>(&self, slot: Slot, value: T, fresh: impl Fn() -> C) -> Pinned<C, T> {
+    pub(super) fn pin<T>(&self, slot: RowSlot, value: T, fresh: impl Fn() -> C) -> Pinned<C, T> {
         Pinned::new(self.page(slot, fresh).clone(), slot.offset(), value)
     }
 
     /// The `BLOCK` cells from `first` on, which is a multiple of `BLOCK`.
     #[inline]
     pub(super) fn block(&self, first: usize, fresh: impl Fn() -> C) -> &[C; BLOCK] {
-        let slot = Slot::at(first);
+        let slot = RowSlot::at(first);
         &self.page(slot, fresh).as_chunks().0[slot.offset() / BLOCK]
     }
 
@@ -71,12 +71,12 @@ impl<C> Pages<C> {
     pub(super) fn reserve(&self, rows: usize, fresh: impl Fn() -> C) {
         let firsts = (0..PAGES).map(|page| (BLOCK << page) - BLOCK);
         for first in firsts.take_while(|&first| first < rows) {
-            self.page(Slot::at(first), &fresh);
+            self.page(RowSlot::at(first), &fresh);
         }
     }
 
     #[inline]
-    fn page(&self, slot: Slot, fresh: impl Fn() -> C) -> &Arc<[C]> {
+    fn page(&self, slot: RowSlot, fresh: impl Fn() -> C) -> &Arc<[C]> {
         match self.0[slot.page()].get() {
             Some(page) => page,
             None => self.allocate(slot.page(), fresh),
@@ -99,11 +99,11 @@ mod tests {
         for page in 0..=21 {
             let (first, rows) = ((BLOCK << page) - BLOCK, BLOCK << page);
             for offset in [0, 1, rows - 1] {
-                let slot = Slot::at(first + offset);
+                let slot = RowSlot::at(first + offset);
                 assert_eq!((slot.page(), slot.offset()), (page, offset));
                 assert_eq!(slot.index(), first + offset);
             }
         }
-        assert_eq!(Slot::at(MAX_ROWS - 1).page(), 21);
+        assert_eq!(RowSlot::at(MAX_ROWS - 1).page(), 21);
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Row;
-use super::names::Names;
+use super::names::NameIndex;
 use super::pages::BLOCK;
 use super::series::Selection;
 use super::storage::{Cell, Cells};
@@ -19,7 +19,7 @@ const MASKS: usize = if LOOM { 2 } else { 64 };
 type Block<D> = [Option<Row<D>>; BLOCK];
 
 /// The value that a table swaps.
-pub(super) struct Members<D> {
+pub(super) struct TableMembers<D> {
     table: u64,
     blocks: Trie<Arc<Block<D>>>,
     /// For each block, a bit for each member. Apart from the blocks, because a scan needs nothing
@@ -27,12 +27,12 @@ pub(super) struct Members<D> {
     masks: Trie<Arc<[u64; MASKS]>>,
     /// No block at or after this index has a member.
     end: usize,
-    names: Names,
+    names: NameIndex,
 }
 
-impl<D> Members<D> {
+impl<D> TableMembers<D> {
     pub(super) fn new(table: u64) -> Self {
-        Self { table, blocks: Trie::new(), masks: Trie::new(), end: 0, names: Names::new() }
+        Self { table, blocks: Trie::new(), masks: Trie::new(), end: 0, names: NameIndex::new() }
     }
 
     pub(super) fn find(&self, name: &str) -> Option<&Row<D>> {
@@ -52,7 +52,7 @@ impl<D> Members<D> {
         self.changed(index, None, self.names.without(row.name(), index))
     }
 
-    fn changed(&self, index: usize, row: Option<Row<D>>, names: Names) -> Self {
+    fn changed(&self, index: usize, row: Option<Row<D>>, names: NameIndex) -> Self {
         let (at, offset) = (index / BLOCK, index % BLOCK);
         let mut masks = self.masks.get(at / MASKS).map_or([0; MASKS], |masks| **masks);
         let mask = &mut masks[at % MASKS];
@@ -72,10 +72,10 @@ impl<D> Members<D> {
 /// The rows of a table at one moment. It never changes; the values in their columns do.
 ///
 /// Its order is that of the storage: the order of insertion, until a removed row's place is reused.
-pub struct Roster<D = ()>(Arc<Members<D>>);
+pub struct Roster<D = ()>(Arc<TableMembers<D>>);
 
 impl<D> Roster<D> {
-    pub(super) fn new(members: Arc<Members<D>>) -> Self {
+    pub(super) fn new(members: Arc<TableMembers<D>>) -> Self {
         Self(members)
     }
 

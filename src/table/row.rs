@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use super::pages::Slot;
+use super::pages::RowSlot;
 use super::storage::Storage;
 use crate::error::Result;
 use crate::sync::{Arc, AtomicBool, Ordering, unique};
@@ -14,13 +14,13 @@ use crate::sync::{Arc, AtomicBool, Ordering, unique};
 pub struct Row<D = ()> {
     // Copies of what the entry knows, so that reaching a cell does not touch the entry.
     pub(super) table: u64,
-    slot: Slot,
-    entry: Arc<Entry<D>>,
+    slot: RowSlot,
+    entry: Arc<RowEntry<D>>,
 }
 
-struct Entry<D> {
+struct RowEntry<D> {
     storage: std::sync::Arc<Storage>,
-    slot: Slot,
+    slot: RowSlot,
     removed: AtomicBool,
     id: u64,
     name: std::sync::Arc<str>,
@@ -31,10 +31,10 @@ impl<D> Row<D> {
     pub(super) fn new(
         storage: &std::sync::Arc<Storage>,
         name: &str,
-        data: impl FnOnce(Slot) -> D,
+        data: impl FnOnce(RowSlot) -> D,
     ) -> Result<Self> {
         let slot = storage.take()?;
-        let entry = Entry {
+        let entry = RowEntry {
             storage: storage.clone(),
             slot,
             removed: AtomicBool::new(false),
@@ -74,7 +74,7 @@ impl<D> Row<D> {
     }
 
     #[inline]
-    pub(crate) fn slot(&self) -> Slot {
+    pub(crate) fn slot(&self) -> RowSlot {
         self.slot
     }
 
@@ -84,7 +84,7 @@ impl<D> Row<D> {
     }
 }
 
-impl<D> Drop for Entry<D> {
+impl<D> Drop for RowEntry<D> {
     fn drop(&mut self) {
         // The `Arc` has ordered every handle's writes before this.
         self.storage.give_back(self.slot);

@@ -7,7 +7,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::pages::{MAX_ROWS, Pages, Slot};
+use super::pages::{MAX_ROWS, Pages, RowSlot};
 use super::{Pinned, TableError};
 use crate::error::Result;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
@@ -20,7 +20,7 @@ pub(super) trait AnyColumn: Any + Send + Sync {
     /// The name that users look it up by, if it is theirs.
     fn name(&self) -> Option<&str>;
     /// Gives `slot` the initial value, allocating its page if need be.
-    fn reset(&self, slot: Slot);
+    fn reset(&self, slot: RowSlot);
     /// Allocates the pages of the first `rows` rows.
     fn reserve(&self, rows: usize);
 }
@@ -72,7 +72,7 @@ impl Storage {
     }
 
     /// A slot that nobody else refers to, at its initial value in every column.
-    pub(super) fn take(&self) -> Result<Slot> {
+    pub(super) fn take(&self) -> Result<RowSlot> {
         let slot = self.pop().or_else(|| self.grow()).ok_or(TableError::Full { rows: MAX_ROWS })?;
         // A column that the slot's last owner wrote was listed before that, so it is seen here.
         self.columns.load().iter().for_each(|column| column.reset(slot));
@@ -80,7 +80,7 @@ impl Storage {
     }
 
     /// Frees a slot that nothing refers to any more.
-    pub(super) fn give_back(&self, slot: Slot) {
+    pub(super) fn give_back(&self, slot: RowSlot) {
         // Release: pairs with the acquire in `pop`, which so sees the link, and resets the cells
         // only after the last owner's writes. The closure never declines.
         let _ = self.free.fetch_update(Release, Relaxed, |head| {
@@ -89,8 +89,9 @@ impl Storage {
         });
     }
 
-    fn pop(&self) -> Option<Slot> {
-        let top = |head: u64| (head & INDEX).checked_sub(1).map(|index| Slot::at(index as usize));
+    fn pop(&self) -> Option<RowSlot> {
+        let top =
+            |head: u64| (head & INDEX).checked_sub(1).map(|index| RowSlot::at(index as usize));
         // Acquire: pairs with the release in `give_back`. A link read too late is never used,
         // since the count has moved.
         let head = self.free.fetch_update(Acquire, Acquire, |head| {
@@ -99,16 +100,16 @@ impl Storage {
         top(head.ok()?)
     }
 
-    fn grow(&self) -> Option<Slot> {
+    fn grow(&self) -> Option<RowSlot> {
         // Relaxed: only the atomicity matters.
         let index = self.used.fetch_update(Relaxed, Relaxed, |n| (n < MAX_ROWS).then_some(n + 1));
-        let slot = Slot::at(index.ok()?);
-        // Allocated now, so that dropping a row never allocates.
+        let slot = RowSlot::at(index.ok()?);
+        // Allocate the row's link now, so that dropping the row never allocates.
         self.link(slot);
         Some(slot)
     }
 
-    fn link(&self, slot: Slot) -> &AtomicU64 {
+    fn link(&self, slot: RowSlot) -> &AtomicU64 {
         self.below.cell(slot, AtomicU64::default)
     }
 }
@@ -142,7 +143,7 @@ impl<C: Cell> AnyColumn for Pages<C> {
         None
     }
 
-    fn reset(&self, slot: Slot) {
+    fn reset(&self, slot: RowSlot) {
         self.cell(slot, C::default).reset();
     }
 
@@ -157,11 +158,11 @@ pub(crate) struct Cells<C>(pub(super) Arc<Pages<C>>);
 
 impl<C: Cell> Cells<C> {
     #[inline]
-    pub(crate) fn at(&self, slot: Slot) -> &C {
+    pub(crate) fn at(&self, slot: RowSlot) -> &C {
         self.0.cell(slot, C::default)
     }
 
-    pub(crate) fn pin<T>(&self, slot: Slot, value: T) -> Pinned<C, T> {
+    pub(crate) fn pin<T>(&self, slot: RowSlot, value: T) -> Pinned<C, T> {
         self.0.pin(slot, value, C::default)
     }
 }

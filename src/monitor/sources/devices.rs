@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::clock::Time;
 use crate::monitor::Metric;
-use crate::monitor::frame::{Section, ratio};
+use crate::monitor::frame::{FrameSection, ratio};
 use crate::scheduler::{Device, DeviceStatus, Fleet};
 
 const METRICS: [Metric; 8] = [
@@ -19,15 +19,15 @@ const METRICS: [Metric; 8] = [
     Metric::DeviceFailedJobsRatio,
 ];
 
-pub(super) struct Devices {
+pub(super) struct DeviceSource {
     fleet: Fleet,
     /// By device id, at the sample before.
-    seen: HashMap<u64, Load>,
+    seen: HashMap<u64, DeviceTotals>,
 }
 
 /// A device's totals at one moment, and the shares that were measured last.
 #[derive(Clone, Copy)]
-struct Load {
+struct DeviceTotals {
     time: Time,
     busy: Duration,
     ended: u64,
@@ -36,25 +36,26 @@ struct Load {
     error_rate: f64,
 }
 
-impl Devices {
+impl DeviceSource {
     pub(super) fn new(fleet: Fleet) -> Self {
         Self { fleet, seen: HashMap::new() }
     }
 
-    pub(super) fn read(&mut self) -> Section {
+    pub(super) fn read(&mut self) -> FrameSection {
         let (mut devices, now) = (self.fleet.devices(), self.fleet.clock().now());
         devices.retain(|device| !device.is_removed());
-        let load = |device: &Device| Load::of(device, now, self.seen.get(&device.id()));
+        let load = |device: &Device| DeviceTotals::of(device, now, self.seen.get(&device.id()));
         self.seen = devices.iter().map(|device| (device.id(), load(device))).collect();
         let rows: Vec<_> = devices.iter().map(|it| values(it, &self.seen[&it.id()])).collect();
-        let section = Section::of("device", devices.iter().map(|it| it.name().into()).collect());
+        let section =
+            FrameSection::of("device", devices.iter().map(|it| it.name().into()).collect());
         METRICS.into_iter().enumerate().fold(section, |section, (at, metric)| {
             section.with(metric, rows.iter().map(|row| row[at]))
         })
     }
 }
 
-impl Load {
+impl DeviceTotals {
     fn of(device: &Device, time: Time, before: Option<&Self>) -> Self {
         let (counts, busy) = (device.counts(), device.busy_time());
         let failed = counts.failed + counts.timed_out;
@@ -81,7 +82,7 @@ impl Load {
 }
 
 /// In the order of `METRICS`.
-fn values(device: &Device, load: &Load) -> [f64; METRICS.len()] {
+fn values(device: &Device, load: &DeviceTotals) -> [f64; METRICS.len()] {
     let reported = device.telemetry();
     let up = !matches!(device.status(), DeviceStatus::Error | DeviceStatus::Offline);
     let used = reported.memory_used_bytes.unwrap_or(0).max(device.reserved_bytes());

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Metric;
-use super::frame::{Frame, Section};
+use super::frame::{Frame, FrameSection};
 use super::window::Window;
 use crate::clock::Time;
 use crate::cluster::Cluster;
@@ -18,7 +18,7 @@ use crate::collective::{Link, LinkStatus};
 use crate::params::Store;
 use crate::pod::Pod;
 use crate::scheduler::Fleet;
-use devices::Devices;
+use devices::DeviceSource;
 use nodes::Nodes;
 use store::Parameters;
 
@@ -41,7 +41,7 @@ pub(super) struct Sources {
     store: Option<Parameters>,
     pod: Option<Pod>,
     nodes: Option<Nodes>,
-    devices: Option<Devices>,
+    devices: Option<DeviceSource>,
     links: Option<Read<Vec<Link>>>,
     custom: Vec<(Arc<str>, Read<f64>)>,
     pub(super) window: Window,
@@ -56,7 +56,7 @@ impl Sources {
         Self {
             store: store.map(|store| Parameters::new(store, store_budget_bytes)),
             nodes: cluster.map(Nodes::new),
-            devices: fleet.map(Devices::new),
+            devices: fleet.map(DeviceSource::new),
             window: Window::new(window, now),
             pod,
             links,
@@ -69,7 +69,7 @@ impl Sources {
         let sections = &mut frame.sections;
         let store_pressure = self.store.as_mut().and_then(|store| store.read(sections));
         sections.extend(self.nodes.iter_mut().flat_map(Nodes::read));
-        sections.extend(self.devices.as_mut().map(Devices::read));
+        sections.extend(self.devices.as_mut().map(DeviceSource::read));
         sections.extend(self.links.as_mut().map(|read| links(&read())));
         if !self.custom.is_empty() {
             sections.push(custom(&mut self.custom));
@@ -79,7 +79,7 @@ impl Sources {
             .map(|it| frame.find(it)?.1.max());
         let pressure = fullest.into_iter().flatten().chain(store_pressure).reduce(f64::max);
         let value = pressure.unwrap_or(f64::NAN);
-        frame.sections.push(Section::whole([(Metric::MemoryPressure, value)]));
+        frame.sections.push(FrameSection::whole([(Metric::MemoryPressure, value)]));
 
         let workers = self.pod.as_ref().map(Pod::workers).unwrap_or_default();
         self.window.add(time, &workers, pressure);
@@ -90,18 +90,18 @@ impl Sources {
     }
 }
 
-fn links(links: &[Link]) -> Section {
+fn links(links: &[Link]) -> FrameSection {
     let names = links.iter().map(|link| format!("{}>{}", link.from, link.to).into());
     let up = |link: &Link| matches!(link.status, LinkStatus::Active | LinkStatus::Congested);
     let latency = |link: &Link| link.latency.map_or(f64::NAN, |it| it.as_secs_f64());
-    Section::of("link", names.collect())
+    FrameSection::of("link", names.collect())
         .with(Metric::LinkUp, links.iter().map(|link| up(link).into()))
         .with(Metric::LinkBytes, links.iter().map(|link| link.bytes as f64))
         .with(Metric::LinkLatencySeconds, links.iter().map(latency))
 }
 
-fn custom(metrics: &mut [(Arc<str>, Read<f64>)]) -> Section {
-    let section = Section::of("name", metrics.iter().map(|(name, _)| name.clone()).collect());
+fn custom(metrics: &mut [(Arc<str>, Read<f64>)]) -> FrameSection {
+    let section = FrameSection::of("name", metrics.iter().map(|(name, _)| name.clone()).collect());
     // The panic hook has already reported a panic.
     let values = metrics.iter_mut().map(|(_, read)| catch_unwind(AssertUnwindSafe(read)));
     section.with(Metric::Custom, values.map(|value| value.unwrap_or(f64::NAN)))

@@ -2,13 +2,13 @@
 
 use crate::cluster::{self, Cluster, NodeSpec, NodeStatus};
 use crate::monitor::Metric;
-use crate::monitor::frame::{Names, Section, ratio};
+use crate::monitor::frame::{FrameSection, Subjects, ratio};
 use crate::table::{Roster, Row};
 
 pub(super) struct Nodes {
     cluster: Cluster,
     /// The names of the last roster. Listing them costs more than all the rest of a sample.
-    listed: Option<(Roster<NodeSpec>, Names)>,
+    listed: Option<(Roster<NodeSpec>, Subjects)>,
 }
 
 impl Nodes {
@@ -16,7 +16,7 @@ impl Nodes {
         Self { cluster, listed: None }
     }
 
-    pub(super) fn read(&mut self) -> [Section; 2] {
+    pub(super) fn read(&mut self) -> [FrameSection; 2] {
         let view = self.cluster.view();
         let roster = view.roster();
         self.listed.take_if(|(listed, _)| !listed.is(roster));
@@ -30,7 +30,7 @@ impl Nodes {
         let (mut up, failed) = (vec![1.0; names.len()], view.with_status(NodeStatus::Failed));
         failed.iter().for_each(|at| (up[at], memory[at]) = (0.0, f64::NAN));
 
-        let mut nodes = Section::of("node", names.clone());
+        let mut nodes = FrameSection::of("node", names.clone());
         nodes.columns =
             vec![(Metric::NodeUp, up.into()), (Metric::NodeGpuMemoryRatio, memory.into())];
         for (metric, source) in [
@@ -42,7 +42,7 @@ impl Nodes {
             nodes.columns.push((metric, view.series(source).clone()));
         }
         let (failed, degraded) = (failed.count(), view.with_status(NodeStatus::Degraded).count());
-        let census = Section::whole([
+        let census = FrameSection::whole([
             (Metric::ActiveNodes, (names.len() - degraded - failed) as f64),
             (Metric::DegradedNodes, degraded as f64),
             (Metric::FailedNodes, failed as f64),

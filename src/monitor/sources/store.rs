@@ -1,7 +1,7 @@
 //! The metrics of a store and of its workers.
 
 use crate::monitor::Metric;
-use crate::monitor::frame::Section;
+use crate::monitor::frame::FrameSection;
 use crate::params::Store;
 
 pub(super) struct Parameters {
@@ -17,13 +17,13 @@ impl Parameters {
     }
 
     /// Adds its sections, and gives the store's memory pressure if that is known.
-    pub(super) fn read(&mut self, sections: &mut Vec<Section>) -> Option<f64> {
+    pub(super) fn read(&mut self, sections: &mut Vec<FrameSection>) -> Option<f64> {
         let stats = self.store.stats();
         let now = (stats.pushes, stats.refusals.out_of_memory);
         let (pushes_seen, out_of_memory_seen) = self.seen.replace(now).unwrap_or(now);
         let memory = stats.memory;
         let bytes = (memory.live_bytes + memory.pooled_bytes + memory.pinned_bytes) as f64;
-        sections.push(Section::whole([
+        sections.push(FrameSection::whole([
             (Metric::Version, stats.version as f64),
             (Metric::Pushes, stats.pushes as f64),
             (Metric::DuplicatePushes, stats.duplicates as f64),
@@ -38,9 +38,12 @@ impl Parameters {
         let workers = || stats.workers.iter();
         let lags = workers().map(|worker| stats.version.saturating_sub(worker.version) as f64);
         sections.push(
-            Section::of("worker", workers().map(|worker| worker.name.as_str().into()).collect())
-                .with(Metric::StoreWorkerPushes, workers().map(|worker| worker.pushes as f64))
-                .with(Metric::StoreWorkerLag, lags),
+            FrameSection::of(
+                "worker",
+                workers().map(|worker| worker.name.as_str().into()).collect(),
+            )
+            .with(Metric::StoreWorkerPushes, workers().map(|worker| worker.pushes as f64))
+            .with(Metric::StoreWorkerLag, lags),
         );
 
         let ran_out = (stats.refusals.out_of_memory > out_of_memory_seen).then_some(1.0);

@@ -68,11 +68,11 @@ impl<'a> Case<'a> {
     }
 
     /// The bits of the new weights and columns, and what the pass found.
-    fn run(&self, set: InstructionSet, mode: Mode) -> (Vec<u8>, Findings) {
+    fn run(&self, set: InstructionSet, mode: WriteMode) -> (Vec<u8>, Findings) {
         let Packing { ref optimizer, len, weights: format } = self.packing;
         let formats = Formats::new(optimizer, format);
         let [mut weights, mut columns] = self.old.each_ref().map(|it| Buffer::copy_of(it).unwrap());
-        let copies = matches!(mode, Mode::Copy | Mode::Stream);
+        let copies = matches!(mode, WriteMode::Copy | WriteMode::Stream);
         let place = |from, to: &'_ mut [u8]| {
             if copies {
                 to.fill(0xFF);
@@ -99,7 +99,7 @@ impl<'a> Case<'a> {
             write_prefetch: WritePrefetch::detect(),
         };
         let gradient = Gradient::new(self.terms);
-        let findings = dispatch_on(set, &mut Update { recipe, gradient, origin: 0, places });
+        let findings = dispatch_on(set, &mut TensorUpdate { recipe, gradient, origin: 0, places });
         (bytemuck::cast_slice(&[&weights[..], &columns[..]].concat()).to_vec(), findings)
     }
 }
@@ -121,14 +121,14 @@ fn every_instruction_set_and_mode_gives_the_same_bits() {
             ] {
                 let case =
                     Case::new(Packing { optimizer, len, weights: format }, clip, terms, &weights);
-                let expected = case.run(InstructionSet::Portable, Mode::InPlace);
-                let modes = [Mode::InPlace, Mode::Copy, Mode::Stream];
+                let expected = case.run(InstructionSet::Portable, WriteMode::InPlace);
+                let modes = [WriteMode::InPlace, WriteMode::Copy, WriteMode::Stream];
                 for set in InstructionSet::available() {
                     for &mode in &modes[..if format == WeightFormat::F32 { 3 } else { 1 }] {
                         let context = format!("{set} {mode:?} {len} {format:?} {optimizer:?}");
                         assert!(case.run(set, mode) == expected, "{context}");
                     }
-                    assert_eq!(case.run(set, Mode::DryRun).1, expected.1);
+                    assert_eq!(case.run(set, WriteMode::DryRun).1, expected.1);
                     assert_eq!(dispatch_on(set, Gradient::new(terms)), expected.1.squares);
                 }
             }
@@ -143,7 +143,8 @@ fn a_nan_with_every_bit_set_leaves_the_same_codes_on_every_instruction_set() {
     let gradient = [f32::from_bits(u32::MAX >> 1); 200];
     let terms = &[Term { values: Values::F32(&gradient), weight: 1.0 }];
     let case = Case::new(packing, None, terms, &[0.5; 200]);
-    let squares = |set| case.run(set, Mode::InPlace).0.split_off(4 * (200 + packing.words()) - 400);
+    let squares =
+        |set| case.run(set, WriteMode::InPlace).0.split_off(4 * (200 + packing.words()) - 400);
     assert!(InstructionSet::available().all(|set| squares(set) == [0xFF, 0xFE].repeat(200)));
 }
 
@@ -159,7 +160,7 @@ fn a_non_finite_value_is_found_in_every_lane_and_in_the_tail() {
             let packing = Packing { optimizer, len: LEN, weights: WeightFormat::F32 };
             let case = Case::new(packing, None, terms, &[0.5; LEN]);
             for set in InstructionSet::available() {
-                let (_, findings) = case.run(set, Mode::Copy);
+                let (_, findings) = case.run(set, WriteMode::Copy);
                 assert!(!findings.finite && !findings.squares.is_finite(), "{set} {at} {bad}");
             }
         }

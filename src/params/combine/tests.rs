@@ -37,7 +37,7 @@ fn post<'scope>(
     let holder = store.seats.token(0);
     push.model.slots[1].claim.holder.store(holder.id, Relaxed);
     store.requests.owned.fetch_or(NO_CELL, Relaxed);
-    let thaw = freeze(scope, Stage::Posted, || push.commit());
+    let thaw = freeze(scope, WritePoint::Posted, || push.commit());
     store.requests.owned.fetch_and(!NO_CELL, Relaxed);
     thaw
 }
@@ -182,7 +182,7 @@ fn a_request_follows_a_new_clip_and_is_refused_after_a_restore() {
 
 #[test]
 fn a_combiner_frozen_at_any_stage_stops_no_owner_and_nothing_applies_twice() {
-    use Stage::*;
+    use WritePoint::*;
     let large = [3e38, -3e38].map(|value| vec![value; TENSORS[1].1]);
     let [down, up] = large.each_ref().map(Vec::as_slice);
     for stage in [Claimed, Loaded, Gathered, Computing, Built, Announced, Swapped, Retired] {
@@ -228,7 +228,7 @@ fn a_push_that_a_frozen_combiner_has_applied_wakes_those_that_wait() {
     scope(|scope| {
         scope.spawn(move || woken.send(store.wait_newer(&first, 2 * patience).unwrap().version()));
         let owner = post(scope, whole(store, ones));
-        let combiner = freeze(scope, Stage::Swapped, || whole(store, ones).commit());
+        let combiner = freeze(scope, WritePoint::Swapped, || whole(store, ones).commit());
         let (applied, seen) = (version(owner()), wakes.recv_timeout(patience));
         assert_eq!((version(combiner()), applied, seen), (1, 2, Ok(2)));
     });

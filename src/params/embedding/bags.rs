@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::EmbeddingError;
-use super::handle::Inner;
+use super::handle::EmbeddingInner;
 use crate::error::{Result, require_len};
 
 /// Rows of an [`Embedding`](super::Embedding), grouped into bags that each give one vector.
@@ -41,8 +41,8 @@ impl<'a> Bags<'a> {
     }
 
     /// Refuses bags that do not fit `table`, or the `len` values of `what`: a vector for each bag.
-    pub(super) fn check(&self, table: &Inner, what: &str, len: usize) -> Result<()> {
-        let &Inner { rows, width, .. } = table;
+    pub(super) fn check(&self, table: &EmbeddingInner, what: &str, len: usize) -> Result<()> {
+        let &EmbeddingInner { rows, width, .. } = table;
         if let Some(position) = self.rows.iter().position(|&row| row >= rows) {
             return Err(
                 EmbeddingError::UnknownRow { row: self.rows[position], position, rows }.into()

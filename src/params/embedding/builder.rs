@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::handle::{Embedding, Inner};
+use super::handle::{Embedding, EmbeddingInner};
 use super::step;
 use crate::error::{Error, Result, require, require_len};
 use crate::optim::{Optimizer, Sgd};
@@ -16,12 +16,12 @@ pub struct EmbeddingBuilder<'a> {
     rows: usize,
     width: usize,
     optimizer: Optimizer,
-    source: Source<'a>,
+    source: InitialWeights<'a>,
 }
 
 type Fill<'a> = Box<dyn FnMut(usize, &mut [f32]) + 'a>;
 
-enum Source<'a> {
+enum InitialWeights<'a> {
     Zeros,
     Slice(&'a [f32]),
     Fill(Fill<'a>),
@@ -29,7 +29,7 @@ enum Source<'a> {
 
 impl<'a> EmbeddingBuilder<'a> {
     fn new(rows: usize, width: usize) -> Self {
-        Self { rows, width, optimizer: Sgd::new(0.01).into(), source: Source::Zeros }
+        Self { rows, width, optimizer: Sgd::new(0.01).into(), source: InitialWeights::Zeros }
     }
 
     /// The update rule: [`Sgd`] without momentum, or [`Adagrad`](crate::optim::Adagrad), which
@@ -41,13 +41,13 @@ impl<'a> EmbeddingBuilder<'a> {
 
     /// Starts from a copy of `weights`, row after row. The default is zeros.
     pub fn weights(self, weights: &'a [f32]) -> Self {
-        Self { source: Source::Slice(weights), ..self }
+        Self { source: InitialWeights::Slice(weights), ..self }
     }
 
     /// Starts from what `fill` writes, so that the weights are never in memory twice. It is called
     /// for each row in order, with the row's number and zeros to overwrite.
     pub fn weights_with(self, fill: impl FnMut(usize, &mut [f32]) + 'a) -> Self {
-        Self { source: Source::Fill(Box::new(fill)), ..self }
+        Self { source: InitialWeights::Fill(Box::new(fill)), ..self }
     }
 
     /// Makes the table, unless a setting is out of range or a weight is not finite.
@@ -56,12 +56,12 @@ impl<'a> EmbeddingBuilder<'a> {
         Embedding::check_settings(width, &optimizer)?;
         let len = rows.saturating_mul(width);
         let weights = match source {
-            Source::Zeros => Buffer::zeroed(len)?,
-            Source::Slice(weights) => {
+            InitialWeights::Zeros => Buffer::zeroed(len)?,
+            InitialWeights::Slice(weights) => {
                 require_len(weights.len(), len, || "slice of weights".into())?;
                 Buffer::copy_of(weights)?
             }
-            Source::Fill(mut fill) => {
+            InitialWeights::Fill(mut fill) => {
                 let mut weights = Buffer::zeroed(len)?;
                 weights.chunks_exact_mut(width).enumerate().for_each(|(row, it)| fill(row, it));
                 weights
@@ -105,7 +105,7 @@ impl Embedding {
         if let Some(bad) = accumulators.iter().find(|it| !(0.0..f32::INFINITY).contains(*it)) {
             return Err(Error::setting("an accumulator", bad, "a finite number of at least 0"));
         }
-        Ok(Self(Arc::new(Inner {
+        Ok(Self(Arc::new(EmbeddingInner {
             rows: weights.len() / width,
             width,
             optimizer,

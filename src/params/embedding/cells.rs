@@ -14,12 +14,12 @@ const PREFETCHED: usize = 256;
 ///
 /// Every access is relaxed and pairs with nothing: a cell publishes no other memory, and the only
 /// promise, that no addition to it is lost, rests on the atomicity of that cell alone.
-pub(super) struct Cells {
+pub(super) struct AtomicFloats {
     memory: Vec<AtomicF32>,
     start: usize,
 }
 
-impl From<Buffer> for Cells {
+impl From<Buffer> for AtomicFloats {
     fn from(buffer: Buffer) -> Self {
         let (memory, start) = buffer.into_parts();
         // The two types have one layout, so this reuses the allocation, with its alignment and its
@@ -28,7 +28,7 @@ impl From<Buffer> for Cells {
     }
 }
 
-impl Cells {
+impl AtomicFloats {
     #[inline(always)]
     pub(super) fn row(&self, row: usize, width: usize) -> &[AtomicF32] {
         &self.memory[self.start + row * width..][..width]
@@ -46,7 +46,7 @@ impl Cells {
     }
 }
 
-impl Deref for Cells {
+impl Deref for AtomicFloats {
     type Target = [AtomicF32];
 
     #[inline]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::bags::Bags;
-use super::handle::{Embedding, Inner};
+use super::handle::{Embedding, EmbeddingInner};
 use crate::error::Result;
 use crate::sync::AtomicF32;
 use crate::sync::Ordering::Relaxed;
@@ -21,7 +21,7 @@ impl Embedding {
     }
 }
 
-impl Inner {
+impl EmbeddingInner {
     fn gather(&self, bags: Bags<'_>, out: &mut [f32]) -> Result<()> {
         bags.check(self, "output", out.len())?;
         for (bag, out) in out.chunks_exact_mut(self.width).enumerate() {
@@ -31,7 +31,7 @@ impl Inner {
                 0 => out.fill(0.0),
                 1 => {
                     let row = self.visit(bags.rows, span.start);
-                    // Relaxed: as every access to `Cells`.
+                    // Relaxed: as every access to `AtomicFloats`.
                     out.iter_mut().zip(row).for_each(|(to, cell)| *to = cell.load(Relaxed));
                 }
                 _ => {
@@ -61,7 +61,7 @@ impl Inner {
                 *row = &self.visit(rows, span.start + at)[..sums.len()];
             }
             for (at, sum) in sums.iter_mut().enumerate() {
-                // Relaxed: as every access to `Cells`.
+                // Relaxed: as every access to `AtomicFloats`.
                 *sum = group.iter().fold(*sum, |sum, row| sum + row[at].load(Relaxed));
             }
             span.start += N;

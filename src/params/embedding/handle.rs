@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::cells::Cells;
+use super::cells::AtomicFloats;
 use crate::error::Result;
 use crate::optim::{Optimizer, check_rate};
 use crate::sync::Ordering::Relaxed;
@@ -11,10 +11,10 @@ use crate::sync::{AtomicF32, AtomicU64};
 
 /// A table of rows that many threads gather from and update in place, with no lock.
 ///
-/// A clone is another handle to the same table. Unlike a [`Store`](crate::params::Store), a table has no
-/// versions, snapshots or ledger: each value is read and changed atomically, a row is not, so a
-/// gather or a save may see part of a push. A [pod](crate::pod::PodBuilder::embedding) gives a
-/// table exactly-once updates and whole saves.
+/// A clone is another handle to the same table. Unlike a [`Store`](crate::params::Store), a table
+/// has no versions, snapshots or ledger: each value is read and changed atomically, a row is not,
+/// so a gather or a save may see part of a push. A [pod](crate::pod::PodBuilder::embedding) gives
+/// a table exactly-once updates and whole saves.
 ///
 /// ```
 /// use paceline::optim::Sgd;
@@ -35,9 +35,9 @@ use crate::sync::{AtomicF32, AtomicU64};
 /// # Ok::<(), paceline::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Embedding(pub(super) Arc<Inner>);
+pub struct Embedding(pub(super) Arc<EmbeddingInner>);
 
-pub(super) struct Inner {
+pub(super) struct EmbeddingInner {
     pub(super) rows: usize,
     pub(super) width: usize,
     /// The rule as it was built. Its rate gives way to `rate`.
@@ -45,9 +45,9 @@ pub(super) struct Inner {
     /// The bits of an `f64`. Every access is relaxed: it publishes nothing.
     pub(super) rate: AtomicU64,
     /// Row after row, always finite.
-    pub(super) weights: Cells,
+    pub(super) weights: AtomicFloats,
     /// Adagrad's sum for each row, finite and never negative. Empty with SGD.
-    pub(super) accumulators: Cells,
+    pub(super) accumulators: AtomicFloats,
 }
 
 impl Embedding {
@@ -64,7 +64,7 @@ impl Embedding {
     /// Adagrad's accumulator for `row`: the mean square of its gradient, summed over all pushes.
     /// `None` with SGD, or past the last row.
     pub fn accumulator(&self, row: usize) -> Option<f32> {
-        // Relaxed: as every access to `Cells`.
+        // Relaxed: as every access to `AtomicFloats`.
         Some(self.0.accumulators.get(row)?.load(Relaxed))
     }
 
@@ -89,7 +89,7 @@ impl Embedding {
     /// Takes the weights and accumulators of `saved`, which has this table's shape and rule.
     pub(crate) fn copy_from(&self, saved: &Self) {
         for (to, from) in self.cells().into_iter().zip(saved.cells()) {
-            // Relaxed: as every access to `Cells`.
+            // Relaxed: as every access to `AtomicFloats`.
             to.iter().zip(from).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
         }
     }

@@ -4,11 +4,12 @@
 //! fail. Then, for each row, it adds to the accumulator, works out the step from the sum that this
 //! one addition returned, and adds the step to each weight. A step does not depend on the weights,
 //! so racing pushes to a row take the steps that they would have taken one by one, in the order in
-//! which they reached its accumulator. Only the order of the additions, and so the rounding, is open.
+//! which they reached its accumulator. Only the order of the additions, and so the rounding, is
+//! open.
 
 use super::bags::Bags;
-use super::handle::{Embedding, Inner};
-use super::step::Step;
+use super::handle::{Embedding, EmbeddingInner};
+use super::step::RowStep;
 use super::sums::Sums;
 use crate::error::Result;
 use crate::sync::AtomicF32;
@@ -59,11 +60,11 @@ impl Embedding {
         &self,
         bags: Bags<'_>,
         gradient: &[f32],
-        work: impl FnOnce(&Sums, Step) -> Result<T>,
+        work: impl FnOnce(&Sums, RowStep) -> Result<T>,
     ) -> Result<T> {
         let table = &*self.0;
         bags.check(table, "gradient", gradient.len())?;
-        let step = Step::new(&self.optimizer());
+        let step = RowStep::new(&self.optimizer());
         Sums::with(|sums| {
             sums.fill(bags, gradient, table.width, step)?;
             work(sums, step)
@@ -75,7 +76,7 @@ impl Embedding {
 pub(crate) struct StagedPush {
     table: Embedding,
     sums: Sums,
-    step: Step,
+    step: RowStep,
 }
 
 impl StagedPush {
@@ -84,8 +85,8 @@ impl StagedPush {
     }
 }
 
-impl Inner {
-    fn update<const LOSSLESS: bool>(&self, sums: &Sums, step: Step) {
+impl EmbeddingInner {
+    fn update<const LOSSLESS: bool>(&self, sums: &Sums, step: RowStep) {
         let Self { weights, accumulators, width, .. } = self;
         let gradients = sums.values.chunks_exact(*width).zip(&sums.growths);
         for (index, (&row, (gradient, &growth))) in sums.rows.iter().zip(gradients).enumerate() {
@@ -111,7 +112,7 @@ impl Inner {
 /// Adds `amount` to `cell`, and gives the sum that it wrote.
 #[inline(always)]
 fn add<const LOSSLESS: bool>(cell: &AtomicF32, amount: f32) -> f32 {
-    // Relaxed: as every access to `Cells`.
+    // Relaxed: as every access to `AtomicFloats`.
     if LOSSLESS {
         cell.fetch_add(amount, Relaxed) + amount
     } else {

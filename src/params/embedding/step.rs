@@ -6,7 +6,7 @@
 //! the table finite whatever else happens to it, and any other push is refused.
 
 use crate::error::{Error, Result, require};
-use crate::optim::{MomentFormat, Optimizer, Rule};
+use crate::optim::{MomentFormat, Optimizer, UpdateRule};
 
 /// A little below half that gap, which is 2^103, to leave room for rounding.
 const LIMIT: f64 = 1e31;
@@ -17,8 +17,8 @@ pub(super) fn check(optimizer: &Optimizer) -> Result<()> {
     optimizer.check()?;
     const NONE: &str = "0 for an embedding";
     match optimizer.rule {
-        Rule::Sgd { momentum, .. } => require(momentum == 0.0, "momentum", momentum, NONE)?,
-        Rule::Adagrad { rate_decay, initial_sum, .. } => {
+        UpdateRule::Sgd { momentum, .. } => require(momentum == 0.0, "momentum", momentum, NONE)?,
+        UpdateRule::Adagrad { rate_decay, initial_sum, .. } => {
             require(rate_decay == 0.0, "rate_decay", rate_decay, NONE)?;
             require(initial_sum == 0.0, "initial_sum", initial_sum, NONE)?;
         }
@@ -37,16 +37,19 @@ pub(super) fn check(optimizer: &Optimizer) -> Result<()> {
 
 /// The coefficients of one push.
 #[derive(Clone, Copy)]
-pub(super) struct Step {
+pub(super) struct RowStep {
     rate: f32,
     /// Adagrad's, and `None` for SGD.
     eps: Option<f32>,
 }
 
-impl Step {
+impl RowStep {
     pub(super) fn new(optimizer: &Optimizer) -> Self {
-        let eps =
-            if let Rule::Adagrad { eps, .. } = optimizer.rule { Some(eps as f32) } else { None };
+        let eps = if let UpdateRule::Adagrad { eps, .. } = optimizer.rule {
+            Some(eps as f32)
+        } else {
+            None
+        };
         Self { rate: optimizer.rate as f32, eps }
     }
 

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 
 use super::Bags;
-use super::step::Step;
+use super::step::RowStep;
 use crate::error::{Error, Result};
 use crate::optim::block_squares;
 use crate::simd::{Isa, Kernel, all_finite, dispatch};
@@ -54,7 +54,7 @@ impl Sums {
         bags: Bags<'_>,
         gradient: &[f32],
         width: usize,
-        step: Step,
+        step: RowStep,
     ) -> Result<()> {
         self.place(bags.rows)?;
         reserve(&mut self.values, self.rows.len() * width)?;
@@ -126,7 +126,7 @@ struct Add<'a> {
     bags: Bags<'a>,
     gradient: &'a [f32],
     width: usize,
-    step: Step,
+    step: RowStep,
 }
 
 impl Kernel for Add<'_> {

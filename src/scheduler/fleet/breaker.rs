@@ -19,7 +19,7 @@ const DOUBLINGS: u64 = 5;
 
 /// When a breaker trips, and for how long.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Rest {
+pub(super) struct BreakerSettings {
     pub(super) after_failures: u32,
     pub(super) length: Duration,
 }
@@ -54,7 +54,7 @@ impl CircuitBreaker {
         }
     }
 
-    pub(super) fn failed(&self, rest: Rest, placed: Time, now: Time) {
+    pub(super) fn failed(&self, rest: BreakerSettings, placed: Time, now: Time) {
         // Jobs that were already there when the rest began fail together, and count as one.
         if placed.pack() < self.tripped_at.load(Relaxed) {
             return;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::breaker::Rest;
+use super::breaker::BreakerSettings;
 use super::choice::Lineup;
 use super::data::{Core, Policy};
-use super::handle::{Fleet, Shared};
+use super::handle::{Fleet, FleetInner};
 use super::predictor::MAX_MEMORY;
 use super::record::Striped;
 use crate::clock::Clock;
@@ -22,7 +22,7 @@ pub struct FleetBuilder {
     policy: Policy,
     sample_size: usize,
     memory: u32,
-    rest: Rest,
+    rest: BreakerSettings,
 }
 
 impl Fleet {
@@ -53,7 +53,11 @@ impl Fleet {
             rates: CachePadded::default(),
             decisions: CachePadded::default(),
         });
-        Self(Arc::new(Shared { table: Table::new(), lineup: Swap::new(Lineup::default()), core }))
+        Self(Arc::new(FleetInner {
+            table: Table::new(),
+            lineup: Swap::new(Lineup::default()),
+            core,
+        }))
     }
 }
 
@@ -90,12 +94,13 @@ impl FleetBuilder {
     /// probed with one at a time. Each failed probe doubles the rest, up to 32 times the length.
     /// The default is 3 failures and 1 s.
     pub fn rest(self, after_failures: u32, length: Duration) -> Self {
-        Self { rest: Rest { after_failures, length }, ..self }
+        Self { rest: BreakerSettings { after_failures, length }, ..self }
     }
 
     /// The fleet, or an error that names a setting outside its range.
     pub fn build(self) -> Result<Fleet> {
-        let Self { sample_size, memory, rest: Rest { after_failures, length }, .. } = self;
+        let Self { sample_size, memory, rest: BreakerSettings { after_failures, length }, .. } =
+            self;
         self.policy.check()?;
         require(sample_size > 0, "sample_size", sample_size, "at least 1")?;
         require((1..=MAX_MEMORY).contains(&memory), "predictor_memory", memory, "1 to 65,535")?;
@@ -112,7 +117,7 @@ impl Default for FleetBuilder {
             policy: Policy::default(),
             sample_size: 4,
             memory: 1_000,
-            rest: Rest { after_failures: 3, length: Duration::from_secs(1) },
+            rest: BreakerSettings { after_failures: 3, length: Duration::from_secs(1) },
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::data::{Candidate, Device};
 use super::device::duration;
-use super::predictor::Shape;
+use super::predictor::JobShape;
 use crate::scheduler::JobKind;
 use crate::sync::Ordering::Relaxed;
 
@@ -68,14 +68,14 @@ impl Candidate<'_> {
         let jobs = f64::from(self.word.jobs());
         match self.device.history().peak.get() {
             Some(peak) => peak * (jobs + 1.0) * self.staleness(),
-            // Tried while idle; beyond that, expected to be like the others.
-            None => jobs * self.device.core().rates.seconds(Shape::of(self.work)).unwrap_or(1.0),
+            // An untimed device costs nothing while idle, and otherwise what the others take.
+            None => jobs * self.device.core().rates.seconds(JobShape::of(self.work)).unwrap_or(1.0),
         }
     }
 
     #[inline]
     pub(super) fn predicted_cost(&self) -> f64 {
-        match self.device.model().timed(Shape::of(self.work)) {
+        match self.device.model().timed(JobShape::of(self.work)) {
             Some(seconds) => self.finish_after(seconds) * self.staleness(),
             None if self.word.jobs() == 0 => self.expected() * CURIOSITY,
             None => self.finish_after(self.expected()),
@@ -106,7 +106,7 @@ impl Candidate<'_> {
         let (device, spec) = (self.device, self.device.spec());
         let guess =
             || device.core().guess(self.work, spec.ops_per_second, spec.memory_bytes_per_second);
-        device.seconds(Shape::of(self.work)).unwrap_or_else(guess)
+        device.seconds(JobShape::of(self.work)).unwrap_or_else(guess)
     }
 
     #[inline]

@@ -2,8 +2,8 @@
 //!
 //! The cursor and the largest share are relaxed: they only steer.
 
-use super::data::{Candidate, Core, Device, Rule};
-use super::load::{Load, Word};
+use super::data::{Candidate, Core, Device, PolicyKind};
+use super::load::{Load, LoadWord};
 use super::spec::{DeviceSpec, closeness};
 use crate::clock::Time;
 use crate::scheduler::Misfit;
@@ -63,7 +63,7 @@ impl Lineup {
 
 /// One search for a device.
 #[derive(Clone, Copy)]
-pub(super) struct Choice<'a> {
+pub(super) struct DeviceSearch<'a> {
     pub(super) core: &'a Core,
     pub(super) lineup: &'a Lineup,
     pub(super) work: &'a Work,
@@ -72,51 +72,51 @@ pub(super) struct Choice<'a> {
     pub(super) now: Time,
 }
 
-impl<'a> Choice<'a> {
+impl<'a> DeviceSearch<'a> {
     /// Reserves room on the policy's device, and gives that with what was added to its load.
     /// `turn` varies ties and samples.
     ///
     /// A load costs less to compare than room does to check. So the default policy first tries the
     /// least loaded device, which it finds with no branch, and looks further only if that is full.
     #[inline(always)]
-    pub(super) fn reserve(self, turn: u64) -> Option<(&'a Device, Word)> {
+    pub(super) fn reserve(self, turn: u64) -> Option<(&'a Device, LoadWord)> {
         let likely = match (self.only, &self.core.policy.0) {
             (Some(id), _) => return self.reserve_on(self.lineup.find(id)?),
-            (None, Rule::LeastLoaded) => self.least_loaded(turn),
+            (None, PolicyKind::LeastLoaded) => self.least_loaded(turn),
             _ => None,
         };
         likely.and_then(|device| self.reserve_on(device)).or_else(|| self.search(turn))
     }
 
     #[inline(always)]
-    fn reserve_on(&self, device: &'a Device) -> Option<(&'a Device, Word)> {
+    fn reserve_on(&self, device: &'a Device) -> Option<(&'a Device, LoadWord)> {
         Some((device, device.reserve(&self.work.needs, self.now)?))
     }
 
     /// Each further round means that another thread has changed the chosen device.
     #[inline(never)]
-    fn search(self, turn: u64) -> Option<(&'a Device, Word)> {
+    fn search(self, turn: u64) -> Option<(&'a Device, LoadWord)> {
         std::iter::from_fn(|| self.choose(turn)).find_map(|device| self.reserve_on(device))
     }
 
     /// The policy's device for the work, if any has room.
     fn choose(&self, turn: u64) -> Option<&'a Device> {
         match &self.core.policy.0 {
-            Rule::RoundRobin => self.rotate(|_| 1.0),
-            Rule::WeightedRoundRobin => self.rotate(|it| it.device.weight()),
-            Rule::Rotation(share) => self.rotate(|it| share(it)),
-            Rule::Adaptive(least) if self.core.accuracy.confidence() >= *least => {
+            PolicyKind::RoundRobin => self.rotate(|_| 1.0),
+            PolicyKind::WeightedRoundRobin => self.rotate(|it| it.device.weight()),
+            PolicyKind::Rotation(share) => self.rotate(|it| share(it)),
+            PolicyKind::Adaptive(least) if self.core.accuracy.confidence() >= *least => {
                 self.cheapest(turn, Candidate::predicted_cost)
             }
-            Rule::LeastLoaded | Rule::Adaptive(_) => {
+            PolicyKind::LeastLoaded | PolicyKind::Adaptive(_) => {
                 self.cheapest(turn, |it| it.device.load().weighted_jobs().into())
             }
-            Rule::Predictive => self.cheapest(turn, Candidate::predicted_cost),
-            Rule::FastestLately => self.cheapest(turn, Candidate::recent_cost),
-            Rule::Score(weights) => {
+            PolicyKind::Predictive => self.cheapest(turn, Candidate::predicted_cost),
+            PolicyKind::FastestLately => self.cheapest(turn, Candidate::recent_cost),
+            PolicyKind::Score(weights) => {
                 self.cheapest(turn, |it| it.score_cost(weights, self.lineup.best_ops))
             }
-            Rule::Cost(cost) => self.cheapest(turn, |it| cost(it)),
+            PolicyKind::Cost(cost) => self.cheapest(turn, |it| cost(it)),
         }
     }
 

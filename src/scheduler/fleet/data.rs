@@ -1,12 +1,12 @@
-//! The types of a fleet that contain each other: a device holds its fleet's core, the core holds the
-//! policy, and a policy of the caller's is shown devices. Their operations are in other files.
+//! The types of a fleet that contain each other: a device holds its fleet's core, the core holds
+//! the policy, and a policy of the caller's is shown devices. Their operations are in other files.
 
 use std::sync::Arc;
 
-use super::breaker::{CircuitBreaker, Rest};
-use super::load::{Limits, Load, Word};
-use super::predictor::{Accuracy, Model, Rates, Shape};
-use super::record::{Record, Striped};
+use super::breaker::{BreakerSettings, CircuitBreaker};
+use super::load::{DeviceLimits, Load, LoadWord};
+use super::predictor::{Accuracy, DeviceModel, JobShape, RateCache};
+use super::record::{DeviceRecord, Striped};
 use super::spec::DeviceSpec;
 use super::telemetry::Gauges;
 use crate::clock::{Clock, Time};
@@ -21,7 +21,7 @@ pub(super) struct Core {
     pub(super) policy: Policy,
     pub(super) sample_size: usize,
     pub(super) memory: u32,
-    pub(super) rest: Rest,
+    pub(super) rest: BreakerSettings,
     /// Whether any device has ever had another weight than 1.
     pub(super) weighted: AtomicBool,
     /// Wakes those who wait for a job that they can place.
@@ -33,7 +33,7 @@ pub(super) struct Core {
     pub(super) counters: Striped,
     pub(super) accuracy: CachePadded<Accuracy>,
     /// The rates of all devices together.
-    pub(super) rates: CachePadded<Rates>,
+    pub(super) rates: CachePadded<RateCache>,
     pub(super) decisions: CachePadded<Timer>,
 }
 
@@ -53,7 +53,7 @@ impl Core {
         let roofline =
             (work.size as f64 / ops_per_second).max(work.needs.memory_bytes as f64 / bandwidth);
         let told = work.estimate.map_or(roofline, |time| time.as_secs_f64());
-        self.rates.seconds(Shape::of(work)).unwrap_or(told).max(1e-9)
+        self.rates.seconds(JobShape::of(work)).unwrap_or(told).max(1e-9)
     }
 }
 
@@ -62,13 +62,13 @@ impl Core {
 #[repr(C)]
 pub struct DeviceData {
     pub(super) load: Load,
-    pub(super) limits: Limits,
+    pub(super) limits: DeviceLimits,
     pub(super) breaker: CircuitBreaker,
     pub(super) core: Arc<Core>,
     pub(super) spec: DeviceSpec,
     pub(super) registered: Time,
-    pub(super) model: Box<Model>,
-    pub(super) record: Record,
+    pub(super) model: Box<DeviceModel>,
+    pub(super) record: DeviceRecord,
     pub(super) gauges: Gauges,
 }
 
@@ -79,10 +79,10 @@ pub struct Device(pub(super) Row<DeviceData>);
 /// How a [`Fleet`](super::Fleet) chooses among the devices that have room for a job: a rotation,
 /// or a cost function. The default is least loaded.
 #[derive(Clone)]
-pub struct Policy(pub(super) Rule);
+pub struct Policy(pub(super) PolicyKind);
 
 #[derive(Clone)]
-pub(super) enum Rule {
+pub(super) enum PolicyKind {
     RoundRobin,
     WeightedRoundRobin,
     LeastLoaded,
@@ -99,7 +99,7 @@ type Rate = Arc<dyn Fn(&Candidate<'_>) -> f64 + Send + Sync>;
 /// A job, and a device that has room for it.
 pub struct Candidate<'a> {
     pub(super) device: &'a Device,
-    pub(super) word: Word,
+    pub(super) word: LoadWord,
     pub(super) work: &'a Work,
     pub(super) now: Time,
 }

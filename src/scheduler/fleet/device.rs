@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::data::{Core, Device, DeviceData};
-use super::load::{Limits, Load, Word};
-use super::predictor::{Model, Shape};
-use super::record::{Count, JobCounts, Pledge, Record};
+use super::load::{DeviceLimits, Load, LoadWord};
+use super::predictor::{DeviceModel, JobShape};
+use super::record::{DeviceRecord, JobCounter, JobCounts, Pledge};
 use super::spec::{DeviceSpec, check_weight};
 use super::status::DeviceStatus;
 use super::telemetry::Telemetry;
@@ -21,7 +21,7 @@ use crate::table::Row;
 
 impl DeviceData {
     pub(super) fn new(spec: DeviceSpec, core: Arc<Core>) -> Self {
-        let (limits, registered) = (Limits::of(&spec), core.clock.now());
+        let (limits, registered) = (DeviceLimits::of(&spec), core.clock.now());
         let (load, breaker, model, record, gauges) = Default::default();
         let data = Self { load, limits, breaker, core, spec, registered, model, record, gauges };
         data.set_weight(data.spec.weight);
@@ -30,7 +30,7 @@ impl DeviceData {
 
     fn set_weight(&self, weight: f64) {
         if weight != 1.0 {
-            // Relaxed: it only steers placement.
+            // Relaxed: the flag only steers placement.
             self.core.weighted.store(true, Relaxed);
         }
         self.load.set_weight(weight);
@@ -184,29 +184,30 @@ impl Device {
 
     /// How long `job` would take on it, once it has been timed on a job of that kind.
     pub fn predict<T>(&self, job: &Job<T>) -> Option<Duration> {
-        self.seconds(Shape::of(&job.work)).map(duration)
+        self.seconds(JobShape::of(&job.work)).map(duration)
     }
 
     /// Teaches the predictor a time that was measured elsewhere, as if `job` had finished here.
     pub fn observe<T>(&self, job: &Job<T>, time: Duration) {
-        self.learn(Shape::of(&job.work), nanos(time));
+        self.learn(JobShape::of(&job.work), nanos(time));
     }
 
     #[inline]
-    pub(super) fn seconds(&self, shape: Shape) -> Option<f64> {
+    pub(super) fn seconds(&self, shape: JobShape) -> Option<f64> {
         self.model().seconds(shape, &self.core().rates)
     }
 
     /// Adds a job of `shape` to the expected work.
-    pub(super) fn pledge(&self, shape: Shape) -> Pledge {
-        // Some 39 hours at most, so that the sum cannot overflow. Relaxed: it only steers placement.
+    pub(super) fn pledge(&self, shape: JobShape) -> Pledge {
+        // Some 39 hours at most, so that the sum cannot overflow. Relaxed: it only steers
+        // placement.
         let nanos = |seconds: f64| ((seconds / self.model().drift() * 1e9) as u64).min(1 << 47);
         let pledge = self.seconds(shape).map(nanos);
         self.history().share(pledge).fetch_add(pledge.unwrap_or(1), Relaxed);
         pledge
     }
 
-    pub(super) fn learn(&self, shape: Shape, nanos: u64) {
+    pub(super) fn learn(&self, shape: JobShape, nanos: u64) {
         let (core, seconds) = (self.core(), nanos.max(1) as f64 * 1e-9);
         core.accuracy.add(self.seconds(shape), seconds);
         self.model().learn(shape, seconds, core.memory);
@@ -218,14 +219,14 @@ impl Device {
 
     /// Whether a job with `needs` could be reserved now, given the `word` of the device's load.
     #[inline(always)]
-    pub(super) fn has_room(&self, word: Word, needs: &Needs, now: Time) -> bool {
+    pub(super) fn has_room(&self, word: LoadWord, needs: &Needs, now: Time) -> bool {
         let DeviceData { limits, breaker, .. } = self.0.data();
         self.takes(needs) && limits.admits(word, limits.demand(needs)) && !breaker.is_resting(now)
     }
 
     /// Reserves `needs` if there is room, and gives what that added to the load.
     #[inline(always)]
-    pub(super) fn reserve(&self, needs: &Needs, now: Time) -> Option<Word> {
+    pub(super) fn reserve(&self, needs: &Needs, now: Time) -> Option<LoadWord> {
         let DeviceData { load, limits, breaker, .. } = self.0.data();
         if !(self.takes(needs) && breaker.let_in(now)) {
             return None;
@@ -262,7 +263,7 @@ impl Device {
 
     /// Counts something for the device and for its fleet.
     #[inline]
-    pub(super) fn count(&self, count: Count) {
+    pub(super) fn count(&self, count: JobCounter) {
         // Relaxed: a statistic.
         self.load().counters[count as usize].fetch_add(1, Relaxed);
         self.core().counters.add(count);
@@ -290,12 +291,12 @@ impl Device {
     }
 
     #[inline]
-    pub(super) fn history(&self) -> &Record {
+    pub(super) fn history(&self) -> &DeviceRecord {
         &self.0.data().record
     }
 
     #[inline]
-    pub(super) fn model(&self) -> &Model {
+    pub(super) fn model(&self) -> &DeviceModel {
         &self.0.data().model
     }
 }

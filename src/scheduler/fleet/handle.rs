@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::choice::{Choice, Lineup};
+use super::choice::{DeviceSearch, Lineup};
 use super::data::{Core, Device, DeviceData};
-use super::record::{Count, FleetStats};
+use super::record::{FleetStats, JobCounter};
 use super::reservation::Reservation;
 use super::spec::DeviceSpec;
 use crate::clock::{Clock, Time};
@@ -21,9 +21,9 @@ const TIMED: u64 = 64;
 
 /// A set of devices, and the policy that places jobs on them. Clones share it.
 #[derive(Clone)]
-pub struct Fleet(pub(super) Arc<Shared>);
+pub struct Fleet(pub(super) Arc<FleetInner>);
 
-pub(super) struct Shared {
+pub(super) struct FleetInner {
     pub(super) table: Table<DeviceData>,
     /// Follows the table's roster.
     pub(super) lineup: Swap<Lineup>,
@@ -65,7 +65,7 @@ impl Fleet {
         let now = self.clock().now();
         let reservation = self.reserve(&job.work, job.work.needs.device, now);
         let reservation = reservation.ok_or_else(|| self.refusal(&job.work.needs))?;
-        reservation.count(Count::Placed);
+        reservation.count(JobCounter::Placed);
         Ok(reservation)
     }
 
@@ -126,7 +126,7 @@ impl Fleet {
         let began = turn.is_multiple_of(TIMED).then(|| Clock::system().now());
         let mut lineup = self.0.lineup.load();
         loop {
-            let choice = Choice { core, lineup: &lineup, work, only, now };
+            let choice = DeviceSearch { core, lineup: &lineup, work, only, now };
             if let Some((device, demand)) = choice.reserve(turn) {
                 began.inspect(|&began| self.decided(began));
                 return Some(Reservation::new(device, demand, work, now));
@@ -177,7 +177,7 @@ impl Fleet {
     }
 
     /// Counts something for the device `id`, or for the fleet alone if that is gone.
-    pub(in crate::scheduler) fn count(&self, id: u64, count: Count) {
+    pub(in crate::scheduler) fn count(&self, id: u64, count: JobCounter) {
         match self.0.lineup.load().find(id) {
             Some(device) => device.count(count),
             None => self.0.core.counters.add(count),

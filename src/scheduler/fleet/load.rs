@@ -33,9 +33,9 @@ const REMOVED: u64 = 7;
 
 /// A value of the load word, or an amount to add to it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Word(u64);
+pub(super) struct LoadWord(u64);
 
-impl Word {
+impl LoadWord {
     #[inline]
     pub(super) fn jobs(self) -> u32 {
         (self.0 >> JOBS) as u32 & MAX_JOBS
@@ -69,7 +69,7 @@ impl Word {
 }
 
 /// The part of a spec that jobs and the load word are checked against.
-pub(super) struct Limits {
+pub(super) struct DeviceLimits {
     memory_bytes: u64,
     /// The same in units of `1 << shift` bytes: the smallest with which the whole fits the word.
     memory: u64,
@@ -80,7 +80,7 @@ pub(super) struct Limits {
     compute_types: u8,
 }
 
-impl Limits {
+impl DeviceLimits {
     pub(super) fn of(spec: &DeviceSpec) -> Self {
         let DeviceSpec { memory_bytes, cores, max_matrix: matrix, max_jobs: jobs, .. } = *spec;
         let shift = (u64::BITS - memory_bytes.leading_zeros()).saturating_sub(CORES);
@@ -109,20 +109,20 @@ impl Limits {
     /// What a job that fits the device adds to its load. Memory rounds up, but not past the
     /// limit, which rounds down: a job may ask for every byte, and then nobody else gets any.
     #[inline]
-    pub(super) fn demand(&self, needs: &Needs) -> Word {
+    pub(super) fn demand(&self, needs: &Needs) -> LoadWord {
         let units = needs.memory_bytes.saturating_add((1 << self.shift) - 1) >> self.shift;
-        Word(1 << JOBS | u64::from(needs.cores) << CORES | units.min(self.memory))
+        LoadWord(1 << JOBS | u64::from(needs.cores) << CORES | units.min(self.memory))
     }
 
     #[inline]
-    pub(super) fn admits(&self, load: Word, demand: Word) -> bool {
+    pub(super) fn admits(&self, load: LoadWord, demand: LoadWord) -> bool {
         load.is_up()
             && load.jobs() < self.jobs
             && load.cores() + demand.cores() <= self.cores
             && load.memory() + demand.memory() <= self.memory
     }
 
-    pub(super) fn memory_bytes(&self, load: Word) -> u64 {
+    pub(super) fn memory_bytes(&self, load: LoadWord) -> u64 {
         load.memory() << self.shift
     }
 }
@@ -147,18 +147,18 @@ pub(super) struct Load {
 
 impl Load {
     #[inline]
-    pub(super) fn word(&self) -> Word {
+    pub(super) fn word(&self) -> LoadWord {
         // Relaxed: only advice, until `reserve` checks it again.
-        Word(self.word.load(Relaxed))
+        LoadWord(self.word.load(Relaxed))
     }
 
     /// Adds `demand`, if the device is up and it fits.
     #[inline(always)]
-    pub(super) fn reserve(&self, limits: &Limits, demand: Word, now: Time) -> bool {
-        let add = |word| limits.admits(Word(word), demand).then(|| word + demand.0);
+    pub(super) fn reserve(&self, limits: &DeviceLimits, demand: LoadWord, now: Time) -> bool {
+        let add = |word| limits.admits(LoadWord(word), demand).then(|| word + demand.0);
         // Acquire: pairs with `release`, so a job sees what the last user of its room did.
         let Ok(before) = self.word.fetch_update(Acquire, Relaxed, add) else { return false };
-        if Word(before).jobs() == 0 {
+        if LoadWord(before).jobs() == 0 {
             self.busy_since.store(now.pack(), Relaxed);
             self.moved.store(now.pack(), Relaxed);
         }
@@ -168,13 +168,13 @@ impl Load {
     /// Takes back a `demand` that was reserved. Without the time, `clock` is read only if the
     /// device falls idle.
     #[inline(always)]
-    pub(super) fn release(&self, demand: Word, now: Option<Time>, clock: &Clock) {
+    pub(super) fn release(&self, demand: LoadWord, now: Option<Time>, clock: &Clock) {
         let mut since = None;
         // Release: pairs with `reserve`. Acquire: pairs with other releases, so the last job sees
         // the `busy_since` of the first, which nobody can change before this step. SeqCst: for
         // `Signal::notify_in_order`.
         let _ = self.word.fetch_update(SeqCst, Acquire, |word| {
-            since = (Word(word).jobs() == 1).then(|| self.busy_since.load(Relaxed));
+            since = (LoadWord(word).jobs() == 1).then(|| self.busy_since.load(Relaxed));
             Some(word - demand.0)
         });
         let Some(now) = now.or_else(|| since.map(|_| clock.now())) else { return };

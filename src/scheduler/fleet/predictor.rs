@@ -34,13 +34,13 @@ const SPREAD: f64 = 16.0;
 
 /// What the predictor knows a job by.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Shape {
+pub(super) struct JobShape {
     /// The kind, whether the amount is an estimate, and in the low seven bits the class.
     key: u32,
     amount: u64,
 }
 
-impl Shape {
+impl JobShape {
     #[inline]
     pub(super) fn of(work: &Work) -> Self {
         let amount = work.estimate.map_or(work.size, crate::clock::nanos).max(1);
@@ -61,9 +61,9 @@ impl Shape {
 
 /// The key (17 bits), the rate as a positive `f32` (31), and the timings behind it (16).
 #[derive(Clone, Copy)]
-struct Entry(u64);
+struct RateEntry(u64);
 
-impl Entry {
+impl RateEntry {
     #[inline]
     fn has(self, key: u32) -> bool {
         self.count() > 0 && self.0 >> 47 == u64::from(key)
@@ -90,29 +90,29 @@ impl Entry {
 }
 
 /// Rates by key, in a cache of fixed size that gives up its least used entries first.
-pub(super) struct Rates([AtomicU64; ENTRIES]);
+pub(super) struct RateCache([AtomicU64; ENTRIES]);
 
-impl Rates {
+impl RateCache {
     /// The seconds that a job of `shape` takes.
     #[inline]
-    pub(super) fn seconds(&self, shape: Shape) -> Option<f64> {
+    pub(super) fn seconds(&self, shape: JobShape) -> Option<f64> {
         self.of_class(shape).or_else(|| self.of_kind(shape))
     }
 
     /// The same, only from jobs of about its size.
     #[inline]
-    pub(super) fn of_class(&self, shape: Shape) -> Option<f64> {
+    pub(super) fn of_class(&self, shape: JobShape) -> Option<f64> {
         Some(self.find(shape.key)?.rate() * shape.amount())
     }
 
     /// The same, from jobs of every size. A fixed cost for each job can put it far off.
     #[inline]
-    fn of_kind(&self, shape: Shape) -> Option<f64> {
+    fn of_kind(&self, shape: JobShape) -> Option<f64> {
         Some(self.find(shape.kind_key())?.rate() * shape.amount())
     }
 
     #[inline(always)]
-    pub(super) fn learn(&self, shape: Shape, seconds: f64, memory: u32) {
+    pub(super) fn learn(&self, shape: JobShape, seconds: f64, memory: u32) {
         let rate = (seconds * shape.amount().recip()).clamp(1e-35, 1e35);
         for key in [shape.key, shape.kind_key()] {
             let (word, old) = self.entry(key).unwrap_or_else(|| self.evict(key));
@@ -122,19 +122,20 @@ impl Rates {
 
     /// The least used of the words in which `key` may lie, and an empty entry.
     #[cold]
-    fn evict(&self, key: u32) -> (&AtomicU64, Entry) {
-        let least_used = self.ways(key).iter().min_by_key(|word| Entry(word.load(Relaxed)).count());
-        (least_used.expect("a set has ways"), Entry(0))
+    fn evict(&self, key: u32) -> (&AtomicU64, RateEntry) {
+        let least_used =
+            self.ways(key).iter().min_by_key(|word| RateEntry(word.load(Relaxed)).count());
+        (least_used.expect("a set has ways"), RateEntry(0))
     }
 
     #[inline(always)]
-    fn entry(&self, key: u32) -> Option<(&AtomicU64, Entry)> {
-        let mut entries = self.ways(key).iter().map(|word| (word, Entry(word.load(Relaxed))));
+    fn entry(&self, key: u32) -> Option<(&AtomicU64, RateEntry)> {
+        let mut entries = self.ways(key).iter().map(|word| (word, RateEntry(word.load(Relaxed))));
         entries.find(|(_, entry)| entry.has(key))
     }
 
     #[inline]
-    fn find(&self, key: u32) -> Option<Entry> {
+    fn find(&self, key: u32) -> Option<RateEntry> {
         self.entry(key).map(|(_, entry)| entry)
     }
 
@@ -145,7 +146,7 @@ impl Rates {
     }
 }
 
-impl Default for Rates {
+impl Default for RateCache {
     fn default() -> Self {
         Self(std::array::from_fn(|_| AtomicU64::new(0)))
     }
@@ -192,14 +193,14 @@ impl Trend {
 
 /// What is known of one device.
 #[derive(Default)]
-pub(super) struct Model {
-    rates: Rates,
+pub(super) struct DeviceModel {
+    rates: RateCache,
     trend: AtomicU64,
     /// The usual size of its errors, as logarithms.
     deviation: Average,
 }
 
-impl Model {
+impl DeviceModel {
     #[inline]
     pub(super) fn drift(&self) -> f64 {
         Trend::unpack(self.trend.load(Relaxed)).drift.into()
@@ -207,13 +208,13 @@ impl Model {
 
     /// The seconds that a job of `shape` takes, if the device has been timed on its class.
     #[inline]
-    pub(super) fn timed(&self, shape: Shape) -> Option<f64> {
+    pub(super) fn timed(&self, shape: JobShape) -> Option<f64> {
         Some(self.rates.of_class(shape)? * self.drift())
     }
 
     /// The same, if it has been timed on the kind at all. `fleet` has the rates of all devices.
     #[inline]
-    pub(super) fn seconds(&self, shape: Shape, fleet: &Rates) -> Option<f64> {
+    pub(super) fn seconds(&self, shape: JobShape, fleet: &RateCache) -> Option<f64> {
         self.timed(shape).or_else(|| {
             let scaled = self.rates.of_kind(shape)? * self.drift();
             let contradicts = |usual: &f64| (usual / scaled).max(scaled / usual) > SPREAD;
@@ -223,7 +224,7 @@ impl Model {
 
     /// Learns a timing above zero.
     #[inline]
-    pub(super) fn learn(&self, shape: Shape, seconds: f64, memory: u32) {
+    pub(super) fn learn(&self, shape: JobShape, seconds: f64, memory: u32) {
         let mut trend = Trend::unpack(self.trend.load(Relaxed));
         if let Some(entry) = self.rates.find(shape.key).filter(|it| it.count() >= STREAK as u32) {
             let error = log_ratio(seconds, entry.rate() * shape.amount() * f64::from(trend.drift));
@@ -232,7 +233,7 @@ impl Model {
                 trend = trend.with(error, error.abs() > limit);
                 self.trend.store(trend.pack(), Relaxed);
             }
-            // Capped, so that the first timings of a shift do not hide the next.
+            // The error is capped, so that the first timings of a shift do not hide the next.
             self.deviation.add_lossy(error.abs().min(limit), ERROR_SMOOTHING);
         }
         self.rates.learn(shape, seconds * f64::from(trend.drift).recip(), memory);

@@ -39,14 +39,14 @@ pub struct FleetStats {
 
 /// One of the [`JobCounts`].
 #[derive(Clone, Copy)]
-pub(in crate::scheduler) enum Count {
+pub(in crate::scheduler) enum JobCounter {
     Placed,
     Finished,
     Failed,
     TimedOut,
 }
 
-/// A counter for each [`Count`].
+/// A counter for each [`JobCounter`].
 pub(super) type Counters = [AtomicU64; 4];
 
 impl JobCounts {
@@ -73,7 +73,7 @@ impl Striped {
     const STRIDE: u64 = 832_041;
 
     #[inline]
-    pub(super) fn add(&self, count: Count) {
+    pub(super) fn add(&self, count: JobCounter) {
         self.stripes[home() % self.stripes.len()].0[count as usize].fetch_add(1, Relaxed);
     }
 
@@ -85,7 +85,8 @@ impl Striped {
         if rank.load(Relaxed) == 0 {
             rank.store(self.used.fetch_add(1, Relaxed) + 1, Relaxed);
         }
-        counters[Count::Placed as usize].load(Relaxed) + (rank.load(Relaxed) - 1) * Self::STRIDE
+        counters[JobCounter::Placed as usize].load(Relaxed)
+            + (rank.load(Relaxed) - 1) * Self::STRIDE
     }
 
     pub(super) fn read(&self) -> JobCounts {
@@ -95,7 +96,7 @@ impl Striped {
 
 #[derive(Default)]
 #[repr(align(64))]
-pub(super) struct Record {
+pub(super) struct DeviceRecord {
     /// The jobs that have been started and not released.
     pub(super) active: AtomicU64,
     /// From placement to finish, of the jobs that count as finished.
@@ -113,7 +114,7 @@ pub(super) struct Record {
 /// The predicted nanoseconds of a job, if there are any.
 pub(super) type Pledge = Option<u64>;
 
-impl Record {
+impl DeviceRecord {
     /// The sum that `pledge` is part of.
     #[inline]
     pub(super) fn share(&self, pledge: Pledge) -> &AtomicU64 {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::data::Device;
-use super::load::Word;
-use super::predictor::Shape;
-use super::record::{Count, Pledge};
+use super::load::LoadWord;
+use super::predictor::JobShape;
+use super::record::{JobCounter, Pledge};
 use crate::clock::Time;
 use crate::scheduler::job::Work;
 use crate::scheduler::timing::nanos_between;
@@ -17,8 +17,8 @@ use crate::sync::Ordering::Relaxed;
 #[must_use = "the device is released when this is dropped"]
 pub struct Reservation {
     device: Device,
-    demand: Word,
-    shape: Shape,
+    demand: LoadWord,
+    shape: JobShape,
     /// What it adds to the device's backlog, if the policy looks at that.
     pledge: Option<Pledge>,
     placed: Time,
@@ -29,8 +29,8 @@ pub struct Reservation {
 impl Reservation {
     /// The guard for the room that `work` has just been given on `device`.
     #[inline(always)]
-    pub(super) fn new(device: &Device, demand: Word, work: &Work, now: Time) -> Self {
-        let (device, shape) = (device.clone(), Shape::of(work));
+    pub(super) fn new(device: &Device, demand: LoadWord, work: &Work, now: Time) -> Self {
+        let (device, shape) = (device.clone(), JobShape::of(work));
         let pledge = device.core().policy.predicts().then(|| device.pledge(shape));
         Self { device, demand, shape, pledge, placed: now, started: None, released: false }
     }
@@ -62,7 +62,7 @@ impl Reservation {
 
     /// Releases the device, and holds the failure against it.
     pub fn fail(mut self) {
-        self.count(Count::Failed);
+        self.count(JobCounter::Failed);
         self.blame(self.now());
     }
 
@@ -72,14 +72,14 @@ impl Reservation {
     }
 
     #[inline]
-    pub(in crate::scheduler) fn count(&self, count: Count) {
+    pub(in crate::scheduler) fn count(&self, count: JobCounter) {
         self.device.count(count);
     }
 
     #[inline]
     pub(in crate::scheduler) fn count_finished(&self, now: Time) {
         self.device.history().response.add(nanos_between(self.placed, now));
-        self.count(Count::Finished);
+        self.count(JobCounter::Finished);
     }
 
     /// Learns from a success and releases, counting nothing. Gives the job's nanoseconds.
@@ -122,7 +122,7 @@ impl Reservation {
     #[inline]
     fn abandon(&mut self) {
         if std::thread::panicking() {
-            self.count(Count::Failed);
+            self.count(JobCounter::Failed);
             self.blame(self.now());
         } else {
             // Only predictions need the time of every release.

@@ -6,13 +6,13 @@
 //!
 //! Every access is relaxed. Racing takers may miscount, or drop a debt until the lane's next turn.
 
-use super::log::Verdict::{self, Passed, Taken};
+use super::log::WalkVerdict::{self, Passed, Taken};
 use crate::sync::{AtomicU64, Ordering::Relaxed};
 
 /// The lanes, as a taker sees them.
-pub(super) trait Lanes {
+pub(super) trait PriorityLanes {
     /// Tries the jobs of `lane`, oldest first, for as long as `goes_on` accepts their numbers.
-    fn walk(&mut self, lane: usize, goes_on: impl FnMut(u64) -> bool) -> Verdict;
+    fn walk(&mut self, lane: usize, goes_on: impl FnMut(u64) -> bool) -> WalkVerdict;
 }
 
 pub(super) struct Aging {
@@ -37,7 +37,7 @@ impl Aging {
 
     /// Walks the lanes until a job is taken, or a walk is stopped.
     #[inline(always)]
-    pub(super) fn serve(&self, lanes: &mut impl Lanes) {
+    pub(super) fn serve(&self, lanes: &mut impl PriorityLanes) {
         let owed = self.owed.load(Relaxed);
         if owed != 0 && self.repay(owed, lanes) != Passed {
             return;
@@ -50,13 +50,13 @@ impl Aging {
             match lanes.walk(lane, |_| true) {
                 Passed => {}
                 Taken => return self.in_order.store(in_order + 1, Relaxed),
-                Verdict::Stopped => return,
+                WalkVerdict::Stopped => return,
             }
         }
     }
 
     #[inline(never)]
-    fn boost(&self, lanes: &mut impl Lanes) {
+    fn boost(&self, lanes: &mut impl PriorityLanes) {
         let (last, count) = (self.boosted.load(Relaxed) as usize, self.owed_below.len());
         // For each lane, a number above those of the jobs that were passed over.
         let mut passed = [0; u64::BITS as usize];
@@ -68,7 +68,7 @@ impl Aging {
             });
             match verdict {
                 Passed => passed[lane] = tried,
-                Verdict::Stopped => return,
+                WalkVerdict::Stopped => return,
                 Taken => {
                     for lane in (0..count).filter(|&lane| passed[lane] > 0) {
                         self.owed_below[lane].store(passed[lane], Relaxed);
@@ -83,7 +83,7 @@ impl Aging {
 
     /// Tries the jobs that are owed a boost. A lane's debt ends with one, or if none is left.
     #[cold]
-    fn repay(&self, owed: u64, lanes: &mut impl Lanes) -> Verdict {
+    fn repay(&self, owed: u64, lanes: &mut impl PriorityLanes) -> WalkVerdict {
         for lane in (0..self.owed_below.len()).filter(|lane| owed & 1 << lane != 0) {
             let (below, mut waiting, mut beyond) =
                 (self.owed_below[lane].load(Relaxed), false, false);

@@ -1,17 +1,18 @@
-//! What a scheduler's handles share, and the steps in a job's life besides being [taken](super::search).
+//! What a scheduler's handles share, and the steps in a job's life besides being
+//! [taken](super::search).
 
 use std::iter::{once, repeat_n};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::aging::Aging;
-use super::entry::{Entry, JobStatus, State};
+use super::entry::{JobEntry, JobState, JobStatus};
 use super::log::{Log, Which};
 use super::settings::{Order, Settings};
 use crate::clock::Time;
 use crate::error::Result;
 use crate::priority::Priority;
-use crate::scheduler::fleet::Count;
+use crate::scheduler::fleet::JobCounter;
 use crate::scheduler::job::Needs;
 use crate::scheduler::timing::Timer;
 use crate::scheduler::{Fleet, Job, SchedulerError, Timing};
@@ -66,7 +67,7 @@ struct Outflow {
     losses: AtomicU64,
 }
 
-pub(super) struct Board<T> {
+pub(super) struct JobBoard<T> {
     pub(super) fleet: Fleet,
     settings: Settings,
     /// In the order of service. The first is for jobs that are handed out again.
@@ -81,7 +82,7 @@ pub(super) struct Board<T> {
     pub(super) waits: CachePadded<Timer>,
 }
 
-impl<T> Board<T> {
+impl<T> JobBoard<T> {
     pub(super) fn new(fleet: Fleet, settings: Settings) -> Self {
         let classes = match settings.order {
             Order::FirstCome => 1,
@@ -136,7 +137,7 @@ impl<T> Board<T> {
 
     /// Queues a job that was admitted as number `id`.
     #[inline(always)]
-    pub(super) fn enter(&self, id: u64, job: Job<T>, now: Time) -> Arc<Entry<T>> {
+    pub(super) fn enter(&self, id: u64, job: Job<T>, now: Time) -> Arc<JobEntry<T>> {
         let class = match self.settings.order {
             Order::FirstCome => 0,
             Order::Priority => Priority::Critical as usize - job.priority as usize,
@@ -146,14 +147,15 @@ impl<T> Board<T> {
             }
         };
         let deadline = now + job.timeout.unwrap_or(self.settings.timeout);
-        let entry = Entry::new(id, job, now, deadline);
-        self.offer(1 + class, &entry, State::waiting(0));
+        let entry = JobEntry::new(id, job, now, deadline);
+        self.offer(1 + class, &entry, JobState::waiting(0));
         entry
     }
 
-    fn offer(&self, lane: usize, entry: &Arc<Entry<T>>, state: State) {
+    fn offer(&self, lane: usize, entry: &Arc<JobEntry<T>>, state: JobState) {
         self.lanes[lane].push(entry);
-        // Its fence also pairs with the one in `close`: that sees the job, or this sees the flag.
+        // The fence in `notify` also pairs with the one in `close`: either `close` sees the job, or
+        // this call sees the flag.
         self.fleet.signal().notify();
         if self.is_closed() {
             self.end(entry, state, JobStatus::Cancelled, || ());
@@ -161,7 +163,7 @@ impl<T> Board<T> {
     }
 
     /// Shows `visit` every job that has not ended, and its state, lane by lane.
-    pub(super) fn for_each_job(&self, mut visit: impl FnMut(Arc<Entry<T>>, State)) {
+    pub(super) fn for_each_job(&self, mut visit: impl FnMut(Arc<JobEntry<T>>, JobState)) {
         self.lanes[1..].iter().for_each(|lane| lane.for_each_open(&mut visit));
     }
 
@@ -170,8 +172,8 @@ impl<T> Board<T> {
     #[inline]
     pub(super) fn end(
         &self,
-        entry: &Entry<T>,
-        from: State,
+        entry: &JobEntry<T>,
+        from: JobState,
         status: JobStatus,
         count: impl FnOnce(),
     ) -> bool {
@@ -188,18 +190,19 @@ impl<T> Board<T> {
 
     /// Times the job out if that is due and it is still in the state `from`. Says if it was due.
     #[inline]
-    pub(super) fn expire(&self, entry: &Entry<T>, from: State, now: Time) -> bool {
+    pub(super) fn expire(&self, entry: &JobEntry<T>, from: JobState, now: Time) -> bool {
         let due = now > entry.deadline;
         if due {
-            let count =
-                || from.device().into_iter().for_each(|id| self.fleet.count(id, Count::TimedOut));
+            let count = || {
+                from.device().into_iter().for_each(|id| self.fleet.count(id, JobCounter::TimedOut))
+            };
             self.end(entry, from, JobStatus::TimedOut, count);
         }
         due
     }
 
     /// The job's state, with its timeout applied.
-    pub(super) fn refresh(&self, entry: &Entry<T>) -> State {
+    pub(super) fn refresh(&self, entry: &JobEntry<T>) -> JobState {
         loop {
             let state = entry.state();
             if state.is_over() || !self.expire(entry, state, self.now()) {
@@ -209,12 +212,12 @@ impl<T> Board<T> {
     }
 
     /// Takes back the attempt `from`: the job waits again, or fails if that was its last.
-    pub(super) fn retry(&self, entry: &Arc<Entry<T>>, from: State, count: impl FnOnce()) {
+    pub(super) fn retry(&self, entry: &Arc<JobEntry<T>>, from: JobState, count: impl FnOnce()) {
         if from.attempt() >= self.settings.retries {
             self.end(entry, from, JobStatus::Failed, count);
             return;
         }
-        let next = State::waiting(from.attempt() + 1);
+        let next = JobState::waiting(from.attempt() + 1);
         if entry.change(from, next) {
             self.outflow.retried.fetch_add(1, Relaxed);
             count();
@@ -224,7 +227,7 @@ impl<T> Board<T> {
 
     /// Takes back a claim that nobody was given, at no cost in retries.
     #[cold]
-    pub(super) fn put_back(&self, entry: &Arc<Entry<T>>, from: State) {
+    pub(super) fn put_back(&self, entry: &Arc<JobEntry<T>>, from: JobState) {
         match from.put_back() {
             Some(next) if entry.change(from, next) => self.offer(0, entry, next),
             Some(_) => {}
@@ -238,8 +241,10 @@ impl<T> Board<T> {
     pub(super) fn sweep(&self, now: Time) {
         // SeqCst: pairs with the fence in `Search::try_job`.
         fence(SeqCst);
-        let count = |state: State| {
-            move || state.device().into_iter().for_each(|id| self.fleet.count(id, Count::Failed))
+        let count = |state: JobState| {
+            move || {
+                state.device().into_iter().for_each(|id| self.fleet.count(id, JobCounter::Failed))
+            }
         };
         let mut lost = Vec::new();
         self.for_each_job(|entry, state| {
@@ -269,7 +274,7 @@ impl<T> Board<T> {
     }
 
     pub(super) fn close(&self) {
-        // Relaxed: the fence in `notify` orders it, and pairs with the one in `offer`.
+        // Relaxed: the fence in `notify` orders this store, and pairs with the one in `offer`.
         self.closed.store(true, Relaxed);
         self.fleet.signal().notify();
         self.for_each_job(|entry, state| {

@@ -61,9 +61,9 @@ impl JobStatus {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct State(u64);
+pub(super) struct JobState(u64);
 
-impl State {
+impl JobState {
     #[inline]
     pub(super) fn waiting(attempt: u32) -> Self {
         Self(u64::from(attempt) << 3)
@@ -116,7 +116,7 @@ impl State {
     }
 }
 
-pub(super) struct Entry<T> {
+pub(super) struct JobEntry<T> {
     state: AtomicU64,
     /// The entry keeps itself alive until it ends. The logs hold it weakly, so the payload is
     /// dropped with the last ticket or assignment, and not when a page is next replaced.
@@ -127,32 +127,33 @@ pub(super) struct Entry<T> {
     pub(super) job: Job<T>,
 }
 
-impl<T> Entry<T> {
+impl<T> JobEntry<T> {
     #[inline(always)]
     pub(super) fn new(id: u64, job: Job<T>, submitted: Time, deadline: Time) -> Arc<Self> {
-        let (state, itself) = (AtomicU64::new(State::waiting(0).0), AtomicCell::default());
+        let (state, itself) = (AtomicU64::new(JobState::waiting(0).0), AtomicCell::default());
         let entry = Arc::new(Self { state, itself, id, submitted, deadline, job });
         entry.itself.swap(Some(entry.clone()));
         entry
     }
 
     #[inline]
-    pub(super) fn state(&self) -> State {
-        // Acquire: pairs with `change` and `end`, so an owner that sees the end sees what the job wrote.
-        State(self.state.load(Acquire))
+    pub(super) fn state(&self) -> JobState {
+        // Acquire: pairs with `change` and `end`, so an owner that sees the end sees what the job
+        // wrote.
+        JobState(self.state.load(Acquire))
     }
 
     /// Goes to `to`, if the state is still `from`.
     #[inline]
-    pub(super) fn change(&self, from: State, to: State) -> bool {
+    pub(super) fn change(&self, from: JobState, to: JobState) -> bool {
         // AcqRel: pairs with `state` and with other changes.
         self.state.compare_exchange(from.0, to.0, AcqRel, Acquire).is_ok()
     }
 
     /// Ends the job, if the state is still `from`. It runs `count` before `status` shows.
     #[inline]
-    pub(super) fn end(&self, from: State, status: JobStatus, count: impl FnOnce()) -> bool {
-        let won = self.change(from, State(from.0 | ENDING));
+    pub(super) fn end(&self, from: JobState, status: JobStatus, count: impl FnOnce()) -> bool {
+        let won = self.change(from, JobState(from.0 | ENDING));
         if won {
             count();
             self.itself.swap(None);

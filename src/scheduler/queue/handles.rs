@@ -4,22 +4,22 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::board::{Board, wait};
-use super::entry::{Entry, JobStatus};
-use super::search::Claim;
+use super::board::{JobBoard, wait};
+use super::entry::{JobEntry, JobStatus};
+use super::search::JobClaim;
 use crate::error::{Error, Result};
-use crate::scheduler::fleet::Count;
+use crate::scheduler::fleet::JobCounter;
 use crate::scheduler::{Device, Job};
 use crate::sync::CachePadded;
 
 /// A count of references to the board. Submitters and takers each have their own, so that they do
 /// not pass its cache line back and forth.
-pub(super) type Hold<T> = Arc<CachePadded<Arc<Board<T>>>>;
+pub(super) type BoardRef<T> = Arc<CachePadded<Arc<JobBoard<T>>>>;
 
 /// The owner's handle to a submitted job. Dropping it leaves the job to run.
 pub struct Ticket<T> {
-    pub(super) board: Hold<T>,
-    pub(super) entry: Arc<Entry<T>>,
+    pub(super) board: BoardRef<T>,
+    pub(super) entry: Arc<JobEntry<T>>,
 }
 
 impl<T> Ticket<T> {
@@ -79,8 +79,8 @@ impl<T> fmt::Debug for Ticket<T> {
 /// panic that counts as a failure.
 #[must_use = "the job is handed out again when this is dropped"]
 pub struct Assignment<T> {
-    pub(super) board: Hold<T>,
-    pub(super) claim: Claim<T>,
+    pub(super) board: BoardRef<T>,
+    pub(super) claim: JobClaim<T>,
 }
 
 impl<T> Assignment<T> {
@@ -118,9 +118,9 @@ impl<T> Assignment<T> {
     /// Releases the device and teaches the predictor. Says whether this finished the job: of all
     /// attempts at most one gets `true`.
     pub fn finish(mut self) -> bool {
-        let Self { board, claim: Claim { entry, state, reservation } } = &mut self;
+        let Self { board, claim: JobClaim { entry, state, reservation } } = &mut self;
         let now = reservation.now();
-        // Released first, so that an owner who sees the end also finds the room free.
+        // Release the device first, so that an owner who sees the end also finds the room free.
         reservation.succeed(now);
         let count = || reservation.count_finished(now);
         !board.expire(entry, *state, now) && board.end(entry, *state, JobStatus::Finished, count)
@@ -133,7 +133,7 @@ impl<T> Assignment<T> {
 
     /// Fails the job for good, because the job itself is at fault and not the device.
     pub fn reject(mut self) {
-        let Self { board, claim: Claim { entry, state, reservation } } = &mut self;
+        let Self { board, claim: JobClaim { entry, state, reservation } } = &mut self;
         let now = reservation.now();
         reservation.release(now);
         if !board.expire(entry, *state, now) {
@@ -143,7 +143,7 @@ impl<T> Assignment<T> {
 
     #[cold]
     fn give_back(&mut self, failed: bool) {
-        let Self { board, claim: Claim { entry, state, reservation } } = self;
+        let Self { board, claim: JobClaim { entry, state, reservation } } = self;
         let now = reservation.now();
         if failed {
             reservation.blame(now)
@@ -151,7 +151,8 @@ impl<T> Assignment<T> {
             reservation.release(now)
         }
         if !board.expire(entry, *state, now) {
-            board.retry(entry, *state, || _ = failed.then(|| reservation.count(Count::Failed)));
+            board
+                .retry(entry, *state, || _ = failed.then(|| reservation.count(JobCounter::Failed)));
         }
     }
 }

@@ -11,8 +11,8 @@
 
 use std::sync::{Arc, Weak};
 
-use super::entry::{Entry, State};
-use super::slot::Slot;
+use super::entry::{JobEntry, JobState};
+use super::slot::WeakSlot;
 use crate::simd::prefetch_address;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{self, AtomicU64, AtomicUsize, CachePadded, LOOM, Swap};
@@ -33,10 +33,10 @@ pub(super) enum Which {
 
 impl Which {
     #[inline]
-    fn includes(self, state: State) -> bool {
+    fn includes(self, state: JobState) -> bool {
         match self {
-            Self::New => state == State::waiting(0),
-            Self::Retried => state.is_waiting() && state != State::waiting(0),
+            Self::New => state == JobState::waiting(0),
+            Self::Retried => state.is_waiting() && state != JobState::waiting(0),
             Self::Open => !state.is_over(),
         }
     }
@@ -44,7 +44,7 @@ impl Which {
 
 /// What came of showing a job to a walker, or of a whole walk.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum WalkVerdict {
     /// The job stays, and the walk goes on.
     Passed,
     /// The walker took the job, which ends the walk.
@@ -53,8 +53,8 @@ pub(super) enum Verdict {
     Stopped,
 }
 
-struct Page<T> {
-    slots: Box<[Slot<Entry<T>>]>,
+struct LogPage<T> {
+    slots: Box<[WeakSlot<JobEntry<T>>]>,
     /// A walk for waiting jobs can pass all slots from `i` up to `skips[0][i]`, if that is larger,
     /// and one for open jobs likewise by `skips[1]`. Relaxed: a value once written stays true.
     skips: [Box<[AtomicUsize]>; 2],
@@ -63,7 +63,7 @@ struct Page<T> {
 }
 
 pub(super) struct Log<T> {
-    page: Swap<Page<T>>,
+    page: Swap<LogPage<T>>,
     /// The jobs that it hands out.
     waiting: Which,
     appended: CachePadded<AtomicU64>,
@@ -77,11 +77,11 @@ impl<T> Log<T> {
     /// every open job once.
     pub(super) fn new(waiting: Which) -> Self {
         let (appended, drained) = Default::default();
-        Self { page: Swap::new(Page::new(Vec::new())), waiting, appended, drained }
+        Self { page: Swap::new(LogPage::new(Vec::new())), waiting, appended, drained }
     }
 
     #[inline]
-    pub(super) fn push(&self, entry: &Arc<Entry<T>>) {
+    pub(super) fn push(&self, entry: &Arc<JobEntry<T>>) {
         let mut item = Arc::downgrade(entry);
         while let Err(back) = self.page.load().push(item) {
             item = back;
@@ -100,19 +100,22 @@ impl<T> Log<T> {
             let listed = if self.waiting == Which::New { Which::Open } else { self.waiting };
             page.walk(listed, |entry, _| {
                 kept.push(Arc::downgrade(&entry));
-                Verdict::Passed
+                WalkVerdict::Passed
             });
-            self.page.compare_and_swap(&page, sync::Arc::new(Page::new(kept)));
+            self.page.compare_and_swap(&page, sync::Arc::new(LogPage::new(kept)));
         }
     }
 
     /// Shows `visit` the waiting jobs, oldest first.
     #[inline(always)]
-    pub(super) fn find(&self, mut visit: impl FnMut(Arc<Entry<T>>, State) -> Verdict) -> Verdict {
+    pub(super) fn find(
+        &self,
+        mut visit: impl FnMut(Arc<JobEntry<T>>, JobState) -> WalkVerdict,
+    ) -> WalkVerdict {
         // Acquire: pairs with `push`.
         let appended = self.appended.load(Acquire);
         if appended == self.drained.load(Relaxed) {
-            return Verdict::Passed;
+            return WalkVerdict::Passed;
         }
         let mut empty = true;
         let verdict = self.page.load().walk(
@@ -130,20 +133,20 @@ impl<T> Log<T> {
     }
 
     /// Shows `visit` every job that has not ended, oldest first.
-    pub(super) fn for_each_open(&self, mut visit: impl FnMut(Arc<Entry<T>>, State)) {
+    pub(super) fn for_each_open(&self, mut visit: impl FnMut(Arc<JobEntry<T>>, JobState)) {
         self.page.load().walk(Which::Open, |entry, state| {
             visit(entry, state);
-            Verdict::Passed
+            WalkVerdict::Passed
         });
     }
 }
 
-impl<T> Page<T> {
-    fn new(items: Vec<Weak<Entry<T>>>) -> Self {
+impl<T> LogPage<T> {
+    fn new(items: Vec<Weak<JobEntry<T>>>) -> Self {
         let (filled, room) = (items.len(), 2 * items.len() + SPARE);
         let mut items = items.into_iter();
         Self {
-            slots: (0..room).map(|_| Slot::new(items.next())).collect(),
+            slots: (0..room).map(|_| WeakSlot::new(items.next())).collect(),
             skips: [(); 2].map(|()| (0..room).map(|_| AtomicUsize::new(0)).collect()),
             tail: AtomicUsize::new(filled).into(),
         }
@@ -151,7 +154,7 @@ impl<T> Page<T> {
 
     /// Hands `item` back if the page is full.
     #[inline]
-    fn push(&self, mut item: Weak<Entry<T>>) -> Result<(), Weak<Entry<T>>> {
+    fn push(&self, mut item: Weak<JobEntry<T>>) -> Result<(), Weak<JobEntry<T>>> {
         // Acquire and release: whoever sees a slot filled must not find one before it empty.
         for at in self.tail.load(Acquire)..self.slots.len() {
             match self.slots[at].set(item) {
@@ -169,8 +172,8 @@ impl<T> Page<T> {
     fn walk(
         &self,
         which: Which,
-        mut visit: impl FnMut(Arc<Entry<T>>, State) -> Verdict,
-    ) -> Verdict {
+        mut visit: impl FnMut(Arc<JobEntry<T>>, JobState) -> WalkVerdict,
+    ) -> WalkVerdict {
         let skips = &self.skips[usize::from(which == Which::Open)];
         // No slot from `from` up to `at` has a job of this walk.
         let (mut from, mut at) = (0, 0);
@@ -189,8 +192,8 @@ impl<T> Page<T> {
             if let Some((state, entry)) = found.filter(|(state, _)| which.includes(*state)) {
                 self.prefetch(at + 1);
                 let verdict = visit(entry, state);
-                note(from, at + usize::from(verdict == Verdict::Taken));
-                if verdict != Verdict::Passed {
+                note(from, at + usize::from(verdict == WalkVerdict::Taken));
+                if verdict != WalkVerdict::Passed {
                     return verdict;
                 }
                 from = at + 1;
@@ -198,7 +201,7 @@ impl<T> Page<T> {
             at += 1;
         }
         note(from, at);
-        Verdict::Passed
+        WalkVerdict::Passed
     }
 
     /// Another thread wrote the entries, so each costs cache misses unless it is asked for early.
@@ -210,7 +213,7 @@ impl<T> Page<T> {
         {
             // The reference counts lie just before the entry.
             let start = entry.cast::<u8>().wrapping_sub(2 * size_of::<usize>());
-            for line in 0..=size_of::<Entry<()>>().div_ceil(64) {
+            for line in 0..=size_of::<JobEntry<()>>().div_ceil(64) {
                 prefetch_address(start.wrapping_add(64 * line));
             }
         }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::board::{Board, SchedulerStats, wait};
-use super::handles::{Assignment, Hold, Ticket};
+use super::board::{JobBoard, SchedulerStats, wait};
+use super::handles::{Assignment, BoardRef, Ticket};
 use super::search::Search;
 use super::settings::Settings;
 use crate::error::{Error, Refused, Result};
@@ -19,8 +19,8 @@ pub struct Scheduler<T>(Arc<Owner<T>>);
 
 /// Tickets and assignments hold the board, but do not keep it open.
 struct Owner<T> {
-    for_tickets: Hold<T>,
-    for_assignments: Hold<T>,
+    for_tickets: BoardRef<T>,
+    for_assignments: BoardRef<T>,
 }
 
 impl<T> Drop for Owner<T> {
@@ -36,7 +36,7 @@ impl<T> Scheduler<T> {
     }
 
     pub(super) fn with(fleet: Fleet, settings: Settings) -> Self {
-        let board = Arc::new(Board::new(fleet, settings));
+        let board = Arc::new(JobBoard::new(fleet, settings));
         let hold = || Arc::new(board.clone().into());
         Self(Arc::new(Owner { for_tickets: hold(), for_assignments: hold() }))
     }
@@ -63,8 +63,8 @@ impl<T> Scheduler<T> {
         self.take_where(Some(device.id()))
     }
 
-    /// Like [`try_take`](Self::try_take), but waits up to `timeout` of real time for a job and for room.
-    /// It fails with a timeout, or at once if the scheduler is closed.
+    /// Like [`try_take`](Self::try_take), but waits up to `timeout` of real time for a job and for
+    /// room. It fails with a timeout, or at once if the scheduler is closed.
     pub fn take(&self, timeout: Duration) -> Result<Assignment<T>> {
         self.wait_where(None, timeout)
     }
@@ -128,7 +128,7 @@ impl<T> Scheduler<T> {
             .unwrap_or_else(|| Err(Error::timeout("a job that a device has room for", timeout)))
     }
 
-    fn board(&self) -> &Hold<T> {
+    fn board(&self) -> &BoardRef<T> {
         &self.0.for_tickets
     }
 }

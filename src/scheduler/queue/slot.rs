@@ -11,9 +11,9 @@ use crate::sync::AtomicPtr;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 
 /// Null, or a pointer from `Weak::into_raw` whose count the slot owns.
-pub(super) struct Slot<I>(AtomicPtr<I>, PhantomData<Weak<I>>);
+pub(super) struct WeakSlot<I>(AtomicPtr<I>, PhantomData<Weak<I>>);
 
-impl<I> Slot<I> {
+impl<I> WeakSlot<I> {
     pub(super) fn new(item: Option<Weak<I>>) -> Self {
         Self(AtomicPtr::new(item.map_or(null_mut(), |it| it.into_raw().cast_mut())), PhantomData)
     }
@@ -39,7 +39,7 @@ impl<I> Slot<I> {
     }
 }
 
-impl<I> Drop for Slot<I> {
+impl<I> Drop for WeakSlot<I> {
     fn drop(&mut self) {
         // Relaxed: whatever made this the only owner has ordered `set` before it.
         let pointer = self.0.load(Relaxed);
