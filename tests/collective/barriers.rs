@@ -189,14 +189,8 @@ fn all_agree_on_each_round_while_members_come_go_and_time_out() {
         let mut rng = fastrand::Rng::with_seed(9);
         while !steady.is_finished() {
             let mut visitor = barriers.join(3).unwrap();
-            let error = visitor.wait("x", Duration::from_micros(rng.u64(..200))).err();
-            assert!(
-                matches!(
-                    error,
-                    None | Some(paceline::Error::Collective(CollectiveError::Missing { .. }))
-                ),
-                "{error:?}"
-            );
+            let waited = visitor.wait("x", Duration::from_micros(rng.u64(..200)));
+            assert!(waited.is_ok() || matches!(cause(waited), CollectiveError::Missing { .. }));
             if rng.bool() {
                 barriers.evict(3).unwrap();
             }

@@ -253,15 +253,10 @@ fn interruptions_midway_give_everyone_the_same_outcome_and_never_a_wrong_sum() {
                 }
                 if rng.bool() {
                     // It may have left already.
-                    let error = group.evict(3).err();
+                    let evicted = group.evict(3);
                     assert!(
-                        matches!(
-                            error,
-                            None | Some(paceline::Error::Collective(
-                                CollectiveError::RankVacant { .. }
-                            ))
-                        ),
-                        "{error:?}"
+                        evicted.is_ok()
+                            || matches!(cause(evicted), CollectiveError::RankVacant { .. })
                     );
                 }
                 visit.join().unwrap();

@@ -134,7 +134,7 @@ fn moments_are_stored_to_their_precision_and_none_becomes_infinite() {
         for _ in 0..40 {
             match state.step([(0, Buffers::new(&mut [0.0; 200], &[1e37; 200]))]) {
                 Ok(_) => taken += 1,
-                Err(error) => assert!(matches!(error, paceline::Error::Overflow { .. }), "{error}"),
+                Err(error) => assert!(matches!(error, Error::Overflow { .. }), "{error}"),
             }
             assert!(state.moments(0).unwrap()[0].iter().all(|it| (2.9e38..=f32::MAX).contains(it)));
         }

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use paceline::shards::WorkerStatus;
 
 use super::model::Model;
 use super::*;
@@ -144,9 +145,8 @@ fn draw(seed: u64, samples: std::ops::Range<usize>, epochs: usize) -> (Rng, Run,
 
 /// Reports a failure, which is refused only for a worker that has gone already.
 fn fail(pod: &Pod, rank: usize, kind: FailureKind) {
-    let is_active =
-        |it: &paceline::pod::WorkerStats| it.shard.status == paceline::shards::WorkerStatus::Active;
-    let was_active = pod.workers().iter().any(|it| it.shard.rank == rank && is_active(it));
+    let mut shards = pod.workers().into_iter().map(|worker| worker.shard);
+    let was_active = shards.any(|it| it.rank == rank && it.status == WorkerStatus::Active);
     let reported = pod.fail(rank, kind, "");
     if was_active {
         reported.unwrap();

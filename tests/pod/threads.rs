@@ -21,10 +21,8 @@ fn with_panics_and_a_late_joiner_every_sample_counts_once_and_sync_keeps_its_bit
             // It may come too late, or be training when the run ends. Nothing else may stop it.
             let trained = joiner.join(77).map_err(Into::into).and_then(|mut it| RUN.train(&mut it));
             if let Err(error) = trained {
-                let shut_down = matches!(
-                    error.downcast_ref(),
-                    Some(paceline::Error::Pod(paceline::pod::PodError::ShutDown))
-                );
+                let shut_down =
+                    matches!(error.downcast_ref(), Some(Error::Pod(PodError::ShutDown)));
                 assert!(shut_down, "{error}");
             }
         });
