@@ -107,6 +107,7 @@ pub(crate) trait Isa: Copy {
 
 /// An integer of 8 or 16 bits.
 pub(crate) trait Integer: bytemuck::Pod + Into<i32> {
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86 loads by it"))]
     const SIGNED: bool;
     fn truncate(bits: u32) -> Self;
 }

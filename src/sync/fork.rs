@@ -71,6 +71,7 @@ impl<T: HasDescriptor> CloseOnFork<T> {
     }
 
     /// As `new(open()?)`, with no fork in between, whose child would share the file's later locks.
+    #[cfg(any(unix, feature = "publish"))]
     pub(crate) fn open(open: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<Self> {
         let mut guard = ForkGuard::new();
         let file = open()?;
