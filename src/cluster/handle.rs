@@ -78,8 +78,8 @@ impl Cluster {
         View::clone(&self.0.view.load())
     }
 
-    /// Adds a column of the caller's own, to be written through [`Node::row`] and scanned over
-    /// [`roster`](Self::roster).
+    /// Adds a column of the caller's own, to be written through [`Node::row`](super::Node::row) and
+    /// scanned over [`roster`](Self::roster).
     pub fn add_column<T: Value>(&self, name: &str, initial: T) -> Result<Column<T>> {
         self.0.table.add_column(name, initial)
     }

@@ -11,7 +11,7 @@ use super::topology::Topology;
 use crate::error::Result;
 
 /// Members on a [`Topology`], whose messages carry a `T`. This handle watches and changes the
-/// group; each [`Member`] takes part in it. Clones share the group.
+/// group; each [`Member`](super::Member) takes part in it. Clones share the group.
 pub struct Group<T = ()>(pub(super) Arc<GroupInner<T>>);
 
 impl<T> Group<T> {

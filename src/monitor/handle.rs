@@ -57,8 +57,8 @@ pub(super) struct SamplerState {
 
 impl Monitor {
     /// Takes a sample now, and judges the rules on it. The monitor's thread does this at every
-    /// [interval](MonitorBuilder::interval). Rules that compare two samples pass over one that
-    /// comes less than an interval after the last that they judged.
+    /// [interval](super::MonitorBuilder::interval). Rules that compare two samples pass over one
+    /// that comes less than an interval after the last that they judged.
     pub fn sample(&self) {
         match self.shared.require_process() {
             Ok(()) => self.shared.sample(),
@@ -83,7 +83,7 @@ impl Monitor {
     }
 
     /// The samples of `metric` in `range` for one subject, such as a node. There are none from
-    /// when it did not exist, or [had no room](MonitorBuilder::max_history_bytes).
+    /// when it did not exist, or [had no room](super::MonitorBuilder::max_history_bytes).
     pub fn history_of(
         &self,
         metric: Metric,

@@ -4,7 +4,6 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use crate::error::Result;
 use crate::pod::Phase;
 
 /// Makes the enum and its descriptions from one list, so that docs and help texts agree.

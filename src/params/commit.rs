@@ -12,7 +12,7 @@ impl Store {
     /// Takes one optimizer step on each tensor named, all or nothing.
     ///
     /// It is lock-free: no other pusher or reader can hold it up for long. It does wait for its own
-    /// [`Threads`], if it has any, to end the chunks that they have begun.
+    /// [`Threads`](crate::Threads), if it has any, to end the chunks that they have begun.
     ///
     /// A tensor that is not named sits the push out: no decay, no momentum and no step is counted.
     /// This is shorthand for [`prepare`](Self::prepare) with one set of gradients.

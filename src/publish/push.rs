@@ -114,8 +114,8 @@ impl<'a> Push<'a> {
     /// Its version is published just afterwards, where [`Follower::wait_newer`] finds it.
     ///
     /// After [`Error::Timeout`] the push is still in flight, and [`Follower::wait_outcome`] waits
-    /// on. After [`PublishError::Gone`] it may be in the dead store's last checkpoint. In both
-    /// cases, sending it again is safe if it has keys.
+    /// on. After [`Gone`](super::PublishError::Gone) it may be in the dead store's last checkpoint.
+    /// In both cases, sending it again is safe if it has keys.
     pub fn commit(self) -> Result<Outcome> {
         let Self { sender: Sender { segment, outbox, timeout }, bytes, request, mistake } = self;
         mistake.map_or(segment.process.require(NAME), Err)?;

@@ -53,7 +53,7 @@ impl Shards {
         self.0.dealer.stats(|_, status| status)
     }
 
-    /// What [`resume`](ShardsBuilder::resume) needs. It stops no worker.
+    /// What [`resume`](super::ShardsBuilder::resume) needs. It stops no worker.
     pub fn progress(&self) -> Progress {
         self.0.dealer.save(self.ledger())
     }

@@ -2,7 +2,8 @@
 //!
 //! An epoch is a seeded permutation, cut into numbered batches. Each [`Worker`] owns a range of
 //! them and takes a [`Lease`] on one at a time. Batches move to faster workers, a lease that is
-//! dropped or expires is issued again, and a [`Ledger`] lets only one commit of a batch count.
+//! dropped or expires is issued again, and a [`Ledger`](crate::ledger::Ledger) lets only one commit
+//! of a batch count.
 //!
 //! ```
 //! use paceline::shards::Shards;

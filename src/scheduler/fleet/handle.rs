@@ -83,7 +83,7 @@ impl Fleet {
     }
 
     /// Adds a column of the caller's own, to be reached through [`Device::row`], for instance by a
-    /// [cost function](Policy::cost), and scanned over [`roster`](Self::roster).
+    /// [cost function](super::Policy::cost), and scanned over [`roster`](Self::roster).
     pub fn add_column<T: Value>(&self, name: &str, initial: T) -> Result<Column<T>> {
         self.0.table.add_column(name, initial)
     }

@@ -12,7 +12,7 @@ impl Policy {
         Self(PolicyKind::RoundRobin)
     }
 
-    /// Each device in turn, as often as its [weight](Device::set_weight) says.
+    /// Each device in turn, as often as its [weight](super::Device::set_weight) says.
     pub fn weighted_round_robin() -> Self {
         Self(PolicyKind::WeightedRoundRobin)
     }
