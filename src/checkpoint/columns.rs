@@ -2,7 +2,7 @@
 
 use safetensors::Dtype;
 
-use super::reader::{Claim, Destination, Reader};
+use super::reader::{Destination, Reader, TensorClaim};
 use super::writer::Writer;
 use crate::error::Result;
 use crate::optim::{Column, ColumnType, Packing, Role};
@@ -39,14 +39,14 @@ pub(super) fn write<'a>(
 
 /// Columns that are claimed and allocated, and still to be read.
 pub(super) struct LoadingColumns {
-    claims: Vec<Claim>,
+    claims: Vec<TensorClaim>,
     pub(super) packing: Packing,
     pub(super) buffer: Buffer,
 }
 
 impl LoadingColumns {
     pub(super) fn new(
-        reader: &mut Reader,
+        reader: &mut Reader<'_>,
         name: impl Fn(&str) -> String,
         shape: &[usize],
         packing: Packing,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::header::OURS;
 use super::optimizer::OptimizerRecord;
-use super::reader::{Claim, Destination, PIECE_BYTES, Reader};
+use super::reader::{Destination, PIECE_BYTES, Reader, TensorClaim};
 use super::writer::{Emit, Writer};
 use crate::error::{Error, Result};
 use crate::optim::Optimizer;
@@ -60,19 +60,23 @@ fn emit_cells(cells: &[AtomicF32], emit: Emit<'_>) -> Result<()> {
 pub(super) struct LoadingEmbedding {
     width: usize,
     optimizer: Optimizer,
-    claims: Vec<Claim>,
+    claims: Vec<TensorClaim>,
     /// For the weights and the accumulators. They become the table's own memory.
     buffers: [Buffer; 2],
 }
 
 impl LoadingEmbedding {
-    pub(super) fn new(reader: &mut Reader, name: &str, record: &EmbeddingRecord) -> Result<Self> {
+    pub(super) fn new(
+        reader: &mut Reader<'_>,
+        name: &str,
+        record: &EmbeddingRecord,
+    ) -> Result<Self> {
         let &EmbeddingRecord { rows, width, optimizer } = record;
         let optimizer = optimizer
             .decode()
             .and_then(|it| Embedding::check_settings(width, &it).map(|()| it))
             .map_err(|error| malformed(reader, name, error))?;
-        let claims: Vec<Claim> = tensors(name, [rows, width], &optimizer)
+        let claims: Vec<TensorClaim> = tensors(name, [rows, width], &optimizer)
             .map(|(name, shape)| reader.claim_floats(&name, &shape))
             .collect::<Result<_>>()?;
         let buffer = |part: usize| Buffer::zeroed(claims.get(part).map_or(0, |it| it.elements));
@@ -84,13 +88,13 @@ impl LoadingEmbedding {
         self.claims.iter().zip(self.buffers.iter_mut().map(|buffer| &mut **buffer))
     }
 
-    pub(super) fn finish(self, reader: &Reader, name: &str) -> Result<Embedding> {
+    pub(super) fn finish(self, reader: &Reader<'_>, name: &str) -> Result<Embedding> {
         let [weights, accumulators] = self.buffers;
         Embedding::assemble(self.width, self.optimizer, weights, accumulators)
             .map_err(|error| malformed(reader, name, error))
     }
 }
 
-fn malformed(reader: &Reader, name: &str, error: Error) -> Error {
+fn malformed(reader: &Reader<'_>, name: &str, error: Error) -> Error {
     reader.malformed(format_args!("in embedding {name:?}, {error}"))
 }

@@ -6,7 +6,7 @@ use super::index::{Index, is_index};
 use super::reader::{Reader, read_error};
 use super::store::LoadingStore;
 use crate::error::{CheckpointError, Result};
-use crate::params::{Saved, StoreBuilder};
+use crate::params::{SavedStore, StoreBuilder};
 
 pub(super) const SINGLE_FILE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
@@ -44,7 +44,7 @@ fn find_in(folder: &Path) -> Result<PathBuf> {
 }
 
 /// Every tensor of a file, as a model.
-pub(super) fn read(mut reader: Reader) -> Result<StoreBuilder> {
+pub(super) fn read(mut reader: Reader<'_>) -> Result<StoreBuilder> {
     let mut model = LoadingStore::model(&mut reader)?;
     reader.fill(model.destinations().collect())?;
     Ok(model.finish())
@@ -55,5 +55,5 @@ pub(super) fn load_shards(path: &Path) -> Result<StoreBuilder> {
     let mut tensors = Vec::new();
     let add = |shard| read(shard).map(|model| tensors.extend(model.tensors));
     Index::read(path)?.for_each_shard(path, add)?;
-    Ok(StoreBuilder::from_parts(tensors, Saved::default()))
+    Ok(StoreBuilder::from_parts(tensors, SavedStore::default()))
 }

@@ -1,4 +1,4 @@
-//! Streams the tensors of a safetensors file into their buffers.
+//! Streams the tensors of a safetensors file, or of any stream of its bytes, into their buffers.
 //!
 //! Loading has two steps. Each section *claims* its tensors, which checks them against the header,
 //! and only then allocates for them. Then [`Reader::fill`] reads the data once, front to back.
@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
@@ -21,9 +21,12 @@ use crate::simd::Values;
 /// Bytes that are moved at once: few enough to be still in the cache for their checksum.
 pub(super) const PIECE_BYTES: usize = 256 << 10;
 
-pub(super) struct Reader {
+/// What errors have in place of a path, for bytes that are not a file's.
+pub(super) const STREAM: &str = "<stream>";
+
+pub(super) struct Reader<'a> {
     path: PathBuf,
-    input: Box<dyn Read>,
+    input: Box<dyn Read + 'a>,
     header: Header,
     /// The positions in the header of the tensors that no section has claimed.
     unclaimed: HashMap<String, usize>,
@@ -33,7 +36,7 @@ pub(super) struct Reader {
 }
 
 /// A tensor that is checked and still to be read.
-pub(super) struct Claim {
+pub(super) struct TensorClaim {
     pub(super) dtype: Dtype,
     pub(super) shape: Vec<usize>,
     pub(super) elements: usize,
@@ -44,18 +47,29 @@ pub(super) struct Claim {
 
 /// Memory that a claim is read into. Floats of any precision become `f32`; other types fill it
 /// with their bytes.
-pub(super) type Destination<'a> = (&'a Claim, &'a mut [f32]);
+pub(super) type Destination<'a> = (&'a TensorClaim, &'a mut [f32]);
 
-impl Reader {
-    /// Reads and checks the header.
+impl<'a> Reader<'a> {
+    /// Reads and checks the header of a file.
     pub(super) fn open(path: &Path) -> Result<Self> {
+        let (file, size) = open_file(path)?;
+        Self::new(file, size, path)
+    }
+
+    /// Reads and checks the header of a stream, whose length is not known.
+    pub(super) fn from_stream(input: impl Read + 'a) -> Result<Self> {
+        Self::new(input, u64::MAX, Path::new(STREAM))
+    }
+
+    /// Refuses a header that describes more data than `size` bytes of `input` can hold.
+    fn new(mut input: impl Read + 'a, size: u64, path: &Path) -> Result<Self> {
         require_little_endian(path)?;
         let failed = |source| read_error(path, source);
-        let (mut file, size) = open_file(path)?;
-        let compressed = read_up_to(&mut file, 4).map_err(failed)? == MAGIC;
-        file.rewind().map_err(failed)?;
-        let mut input = Coding::new(compressed, path)?.reader(file).map_err(failed)?;
-        // A stream does not tell its length, but it cannot expand by more than this.
+        let magic = read_up_to(&mut input, 4).map_err(failed)?;
+        let compressed = magic == MAGIC;
+        let input = Cursor::new(magic).chain(input);
+        let mut input = Coding::new(compressed, path)?.reader(input).map_err(failed)?;
+        // Compressed data does not tell its length, but it cannot expand by more than this.
         let most = size.saturating_mul(if compressed { MAX_RATIO } else { 1 });
 
         let start = read_up_to(&mut input, 8).map_err(failed)?;
@@ -111,21 +125,32 @@ impl Reader {
         self.error(CheckpointError::malformed(detail))
     }
 
-    pub(super) fn claim(&mut self, name: &str) -> Result<Claim> {
+    pub(super) fn claim(&mut self, name: &str) -> Result<TensorClaim> {
         let Some(index) = self.unclaimed.remove(name) else {
             return Err(self.malformed(format!("tensor {name:?} is missing, or is listed twice")));
         };
         let TensorInfo { dtype, shape, data_offsets } = self.header.tensors[index].1.clone();
-        Ok(Claim { dtype, elements: shape.iter().product(), shape, offsets: data_offsets, index })
+        Ok(TensorClaim {
+            dtype,
+            elements: shape.iter().product(),
+            shape,
+            offsets: data_offsets,
+            index,
+        })
     }
 
     /// Claims a tensor that must be `F32` of this shape.
-    pub(super) fn claim_floats(&mut self, name: &str, shape: &[usize]) -> Result<Claim> {
+    pub(super) fn claim_floats(&mut self, name: &str, shape: &[usize]) -> Result<TensorClaim> {
         self.claim_as(name, Dtype::F32, shape)
     }
 
     /// Claims a tensor that must be of this type and shape.
-    pub(super) fn claim_as(&mut self, name: &str, dtype: Dtype, shape: &[usize]) -> Result<Claim> {
+    pub(super) fn claim_as(
+        &mut self,
+        name: &str,
+        dtype: Dtype,
+        shape: &[usize],
+    ) -> Result<TensorClaim> {
         let claim = self.claim(name)?;
         if claim.dtype != dtype || claim.shape != shape {
             return Err(self.malformed(format!("tensor {name:?} is not {dtype} {shape:?}")));
@@ -175,7 +200,12 @@ impl Reader {
         starts.try_for_each(|start| self.read(&mut piece[..(bytes - start).min(PIECE_BYTES)]))
     }
 
-    fn convert(&mut self, claim: &Claim, values: &mut [f32], stage: &mut Vec<f64>) -> Result<()> {
+    fn convert(
+        &mut self,
+        claim: &TensorClaim,
+        values: &mut [f32],
+        stage: &mut Vec<f64>,
+    ) -> Result<()> {
         let (dtype, mut too_large) = (claim.dtype, None);
         stage.resize(PIECE_BYTES / size_of::<f64>(), 0.0);
         for values in values.chunks_mut(stage.len()) {

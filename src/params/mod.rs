@@ -55,9 +55,9 @@ mod snapshot;
 mod stage;
 mod stats;
 mod store;
+mod tensor_map;
 #[cfg(all(test, not(paceline_loom)))]
 mod tests;
-mod tree;
 mod wait;
 mod worker;
 mod write;
@@ -79,8 +79,8 @@ pub use stats::{StoreMemory, StoreStats};
 pub use store::Store;
 pub use worker::Worker;
 
-pub(crate) use builder::Saved;
-pub(crate) use draft::{Draft, Trained};
+pub(crate) use builder::SavedStore;
+pub(crate) use draft::{TensorDraft, Trained};
 pub(crate) use embedding::StagedPush;
 pub(crate) use layout::Freezing;
 pub(crate) use settings::Settings;

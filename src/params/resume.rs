@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc as Shared;
+use std::sync::Arc as StdArc;
 
 use super::layout::{Freezing, TensorInfo};
 use super::root::Model;
@@ -18,7 +18,7 @@ use crate::optim::{Optimizer, Schedule};
 #[derive(Clone, Debug, PartialEq)]
 pub struct SettingDifference {
     setting: &'static str,
-    tensors: Vec<Shared<str>>,
+    tensors: Vec<StdArc<str>>,
     saved: String,
     given: String,
     value: String,
@@ -37,7 +37,8 @@ impl SettingDifference {
         self.tensors.iter().map(|name| &**name)
     }
 
-    /// Whether the run goes on with what was changed while training, rather than with what is given.
+    /// Whether the run goes on with what was changed while training, rather than with what is
+    /// given.
     pub fn is_continued(&self) -> bool {
         self.value != self.given
     }
@@ -167,7 +168,7 @@ impl Continuation<'_> {
     /// The model that goes on, where the program gives `live`.
     pub(super) fn of(&mut self, live: &Model) -> Result<Model> {
         let (mut model, saved, given) = (live.clone(), self.saved, &live.settings);
-        let tensors = &mut Shared::make_mut(&mut model.layout).tensors;
+        let tensors = &mut StdArc::make_mut(&mut model.layout).tensors;
         self.freezing(tensors);
         self.split_again(tensors, &mut model.settings.groups);
         model.settings.groups = self.groups(tensors, &model.settings);
@@ -200,7 +201,7 @@ impl Continuation<'_> {
         for (tensor, &(group, freezing)) in tensors.iter_mut().zip(self.roles) {
             let (saved, live) = (freezing.tracked(group), tensor.freezing.tracked(tensor.group));
             let frozen = self.track(&saved, &live, continue_value);
-            // It was built frozen and has been trained since, so it has moments to keep.
+            // The tensor was built frozen and has been trained since, so it has moments to keep.
             if group.is_some() && saved.initial {
                 tensor.group.get_or_insert(0);
             }
@@ -277,7 +278,7 @@ impl Continuation<'_> {
     }
 
     /// Takes the saved value, the given one, and the one that applies.
-    fn report(&mut self, setting: &'static str, tensors: &[Shared<str>], values: [String; 3]) {
+    fn report(&mut self, setting: &'static str, tensors: &[StdArc<str>], values: [String; 3]) {
         let [saved, given, value] = values;
         if saved != given || value != given {
             let tensors = tensors.to_vec();

@@ -2,7 +2,8 @@
 //!
 //! An epoch is a seeded permutation, cut into numbered batches. Each [`Worker`] owns a range of
 //! them and takes a [`Lease`] on one at a time. Batches move to faster workers, a lease that is
-//! dropped or expires is issued again, and a [`Ledger`] lets only one commit of a batch count.
+//! dropped or expires is issued again, and a [`Ledger`](crate::ledger::Ledger) lets only one commit
+//! of a batch count.
 //!
 //! ```
 //! use paceline::shards::Shards;
@@ -32,17 +33,18 @@ mod order;
 mod plan;
 mod progress;
 mod row;
+mod take;
 mod worker;
 
 pub use crate::error::shards::ShardsError;
 pub(crate) use board::Grant;
 pub use builder::ShardsBuilder;
-pub(crate) use dealer::{Dealer, Place};
+pub(crate) use dealer::{Dealer, RankPlace};
 pub use handle::Shards;
 pub use plan::Batch;
-pub(crate) use plan::{Limit, Plan};
+pub(crate) use plan::{BatchPlan, Limit};
 pub(crate) use progress::MAX_WORKERS;
 pub use progress::Progress;
-pub(crate) use row::Row;
+pub(crate) use row::RankRow;
 pub use row::{WorkerStats, WorkerStatus};
 pub use worker::{Lease, Worker};

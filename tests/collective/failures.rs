@@ -253,7 +253,11 @@ fn interruptions_midway_give_everyone_the_same_outcome_and_never_a_wrong_sum() {
                 }
                 if rng.bool() {
                     // It may have left already.
-                    let _ = group.evict(3);
+                    let evicted = group.evict(3);
+                    assert!(
+                        evicted.is_ok()
+                            || matches!(cause(evicted), CollectiveError::RankVacant { .. })
+                    );
                 }
                 visit.join().unwrap();
             }
