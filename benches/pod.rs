@@ -44,7 +44,7 @@ fn main() {
         b.iter(|| {
             let mut lease = worker.take().unwrap().unwrap();
             let mut update = lease.split().2;
-            update.gradient("w").unwrap();
+            update.gradient_mut("w").unwrap();
             update.increment("count", 1).unwrap();
             update.sparse_gradient("users", &[7], &[0.5; 16]).unwrap();
             update.figure("loss", 1.0).unwrap();

@@ -115,7 +115,7 @@ impl Recommender {
         let batch = Vec::from_iter(batch.samples().map(|sample| self.seen[sample]));
         let (error, gradients) = self.pass(snapshot, &batch)?;
         for (name, gradient) in TOWER.into_iter().zip(&gradients.tower) {
-            update.gradient(name)?.copy_from_slice(gradient);
+            update.gradient_mut(name)?.copy_from_slice(gradient);
         }
         let (users, items): (Vec<_>, Vec<_>) = batch.iter().map(|it| (it.user, it.item)).unzip();
         update.sparse_gradient("users", &users, &gradients.users)?;

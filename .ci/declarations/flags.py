@@ -7,9 +7,9 @@ from pathlib import Path
 
 from .rust import Item, code, derived, words
 
-TRAITS = {"Parser", "Args", "Subcommand", "ValueEnum"}
+TRAITS = {"Parser", "Args", "ValueEnum"}
 # These would make a listing wrong if they were passed over.
-UNKNOWN = {"rename_all", "external_subcommand", "default_values", "default_values_t", "id"}
+UNKNOWN = {"rename_all", "subcommand", "default_values", "default_values_t", "id"}
 # These are listed as they are written.
 VERBATIM = ("alias", "aliases", "visible_alias", "env", "global", "required", "value_delimiter")
 
@@ -56,15 +56,8 @@ class Commands:
                 sys.exit(f"{path}: cannot list the attributes of {item.name}'s {member.name}")
             if "skip" in flag or "skip" in settings:
                 continue
-            if "flatten" in settings or ("subcommand" in settings and item.type != "enum"):
+            if "flatten" in settings:
                 yield from self.nested(command, path, member.type)
-            elif item.type == "enum":
-                name = settings.get("name", words(member.name, "-")).strip('"')
-                yield (inner := f"{command} {name}")
-                yield from (f"{inner} {key} {settings[key]}" for key in VERBATIM if key in settings)
-                if member.type:
-                    yield from self.nested(inner, path, member.type)
-                yield from self.command(inner, path, member)
             else:
                 name = words(member.name, "-")
                 if "long" in flag:

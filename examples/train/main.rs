@@ -85,7 +85,7 @@ fn train(
             let weights = model::weights(snapshot)?;
             update.figure("loss", mlp.loss(weights, &samples).into())?;
             worker.enter(Phase::Backward);
-            mlp.backward(weights, &samples, update.gradients(TENSORS)?);
+            mlp.backward(weights, &samples, update.gradients_mut(TENSORS)?);
             worker.commit(lease)?;
         }
         Ok(())

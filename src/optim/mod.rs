@@ -45,7 +45,7 @@ mod update;
 pub use clip::Clip;
 pub use column::{Column, ColumnType};
 pub use format::{MomentFormat, WeightFormat};
-pub use model::ModelState;
+pub use model::{ModelState, ModelTensorInfo};
 pub use optimizer::Optimizer;
 pub use param::{Buffers, ColumnMut, Param, StepCount};
 pub use rules::{Adagrad, Adam, AdamW, Lion, NAdam, RAdam, RmsProp, Sgd};

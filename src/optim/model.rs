@@ -56,6 +56,20 @@ pub(crate) struct ModelTensor {
     pub(crate) state: TensorState,
 }
 
+/// What [`ModelState::add_tensor`] was given for one tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ModelTensorInfo<'a> {
+    /// Its name.
+    pub name: &'a str,
+    /// Its number of weights.
+    pub len: usize,
+    /// How its weights are stored.
+    pub format: WeightFormat,
+    /// The number of its group.
+    pub group: usize,
+}
+
 impl Default for ModelState {
     fn default() -> Self {
         Self::new()
@@ -158,10 +172,13 @@ impl ModelState {
         Ok(())
     }
 
-    /// The name, length, format and group of each tensor, as they were added.
-    pub fn tensors(&self) -> impl ExactSizeIterator<Item = (&str, usize, WeightFormat, usize)> {
-        self.tensors.iter().map(|ModelTensor { name, group, state, .. }| {
-            (&**name, state.packing.len, state.packing.weights, *group)
+    /// The tensors, as they were added.
+    pub fn tensors(&self) -> impl ExactSizeIterator<Item = ModelTensorInfo<'_>> {
+        self.tensors.iter().map(|ModelTensor { name, group, state, .. }| ModelTensorInfo {
+            name,
+            len: state.packing.len,
+            format: state.packing.weights,
+            group: *group,
         })
     }
 

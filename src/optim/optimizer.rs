@@ -45,21 +45,21 @@ impl Default for Optimizer {
 impl std::fmt::Display for Optimizer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let name = match self.rule {
-            Rule::Adam { decoupled: true, amsgrad: true, .. } => "AdamW with AMSGrad",
-            Rule::Adam { decoupled: true, .. } => "AdamW",
-            Rule::Adam { amsgrad: false, .. } => "Adam",
-            Rule::Sgd { nesterov: true, .. } => "SGD with Nesterov momentum",
-            Rule::NAdam { decoupled: true, .. } => "NAdam with decoupled decay",
-            Rule::RAdam { decoupled: true, .. } => "RAdam with decoupled decay",
+            UpdateRule::Adam { decoupled: true, amsgrad: true, .. } => "AdamW with AMSGrad",
+            UpdateRule::Adam { decoupled: true, .. } => "AdamW",
+            UpdateRule::Adam { amsgrad: false, .. } => "Adam",
+            UpdateRule::Sgd { nesterov: true, .. } => "SGD with Nesterov momentum",
+            UpdateRule::NAdam { decoupled: true, .. } => "NAdam with decoupled decay",
+            UpdateRule::RAdam { decoupled: true, .. } => "RAdam with decoupled decay",
             _ => self.family(),
         };
         write!(f, "{name}, learning rate {}, weight decay {}", self.rate, self.weight_decay)?;
         self.betas().iter().try_for_each(|betas| write!(f, ", betas {betas:?}"))?;
         let own = match self.rule {
-            Rule::Sgd { dampening, .. } => &[("dampening", dampening)][..],
-            Rule::NAdam { momentum_decay, .. } => &[("momentum decay", momentum_decay)],
-            Rule::RmsProp { alpha, .. } => &[("alpha", alpha)],
-            Rule::Adagrad { rate_decay, initial_sum, .. } => {
+            UpdateRule::Sgd { dampening, .. } => &[("dampening", dampening)][..],
+            UpdateRule::NAdam { momentum_decay, .. } => &[("momentum decay", momentum_decay)],
+            UpdateRule::RmsProp { alpha, .. } => &[("alpha", alpha)],
+            UpdateRule::Adagrad { rate_decay, initial_sum, .. } => {
                 &[("rate decay", rate_decay), ("initial sum", initial_sum)]
             }
             _ => &[],

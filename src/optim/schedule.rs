@@ -17,6 +17,7 @@ use crate::error::{Error, Result, require};
 /// assert_eq!(schedule.factor(0), 0.01);
 /// assert_eq!(schedule.factor(100), 1.0);
 /// assert_eq!(schedule.factor(5_000), 0.1);
+/// assert_eq!((schedule.total_steps(), schedule.floor()), (Some(1_000), Some(0.1)));
 /// ```
 #[derive(Clone, Default, PartialEq)]
 #[must_use]
@@ -102,7 +103,7 @@ impl Schedule {
     }
 
     /// Whether it follows the [global step](Self::global_steps).
-    pub fn is_global(&self) -> bool {
+    pub fn counts_global_steps(&self) -> bool {
         self.global
     }
 
@@ -111,8 +112,17 @@ impl Schedule {
         self.warmup
     }
 
-    /// If it decays: after how many steps it reaches its floor, and that floor.
-    pub fn end(&self) -> Option<(u64, f64)> {
+    /// If it decays, the number of steps after which it reaches its floor.
+    pub fn total_steps(&self) -> Option<u64> {
+        self.end().map(|(steps, _)| steps)
+    }
+
+    /// If it decays, the factor that it ends at.
+    pub fn floor(&self) -> Option<f64> {
+        self.end().map(|(_, floor)| floor)
+    }
+
+    fn end(&self) -> Option<(u64, f64)> {
         match self.curve {
             Curve::Cosine { steps, floor } | Curve::Linear { steps, floor, .. } => {
                 Some((steps, floor))

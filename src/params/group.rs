@@ -31,12 +31,12 @@ use crate::optim::{Clip, Optimizer, Schedule};
 /// # Ok::<(), paceline::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Group {
+pub struct ParamGroup {
     store: Store,
     index: usize,
 }
 
-impl Group {
+impl ParamGroup {
     /// Its current rule and settings, with the rate before the schedule.
     pub fn optimizer(&self) -> Optimizer {
         *self.store.0.root.load().model.settings.optimizer(self.index)
@@ -80,31 +80,31 @@ impl Group {
     }
 }
 
-impl PartialEq for Group {
+impl PartialEq for ParamGroup {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.store.0, &other.store.0) && self.index == other.index
     }
 }
 
-impl Eq for Group {}
+impl Eq for ParamGroup {}
 
-impl fmt::Debug for Group {
+impl fmt::Debug for ParamGroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Group").field(&self.index).field(&self.optimizer()).finish()
+        f.debug_tuple("ParamGroup").field(&self.index).field(&self.optimizer()).finish()
     }
 }
 
 impl Store {
     /// Every group: the default one, and then the others in the order that they were given.
-    pub fn groups(&self) -> Vec<Group> {
+    pub fn groups(&self) -> Vec<ParamGroup> {
         let count = self.0.root.load().model.settings.groups.len();
-        (0..count).map(|index| Group { store: self.clone(), index }).collect()
+        (0..count).map(|index| ParamGroup { store: self.clone(), index }).collect()
     }
 
     /// The group of a tensor. One that was built frozen has none.
-    pub fn group(&self, tensor: impl TensorKey) -> Result<Group> {
+    pub fn group(&self, tensor: impl TensorKey) -> Result<ParamGroup> {
         let index = self.snapshot().info(tensor)?.require_group()?;
-        Ok(Group { store: self.clone(), index })
+        Ok(ParamGroup { store: self.clone(), index })
     }
 
     /// Groups that hold these tensors and no others, so that they can be set by themselves. A group
@@ -126,7 +126,7 @@ impl Store {
     /// assert_eq!(store.effective_learning_rate("body")?, 0.5);
     /// # Ok::<(), paceline::Error>(())
     /// ```
-    pub fn split_groups(&self, tensors: impl Into<Selection>) -> Result<Vec<Group>> {
+    pub fn split_groups(&self, tensors: impl Into<Selection>) -> Result<Vec<ParamGroup>> {
         let chosen: BTreeSet<_> =
             tensors.into().find(&self.snapshot())?.iter().map(|it| it.id.index).collect();
         let mut parts = BTreeMap::new();
@@ -145,7 +145,7 @@ impl Store {
             let has_split = groups.len() > root.model.settings.groups.len();
             Ok(has_split.then(|| root.next_with(model, |_| {})))
         })?;
-        Ok(parts.into_values().map(|index| Group { store: self.clone(), index }).collect())
+        Ok(parts.into_values().map(|index| ParamGroup { store: self.clone(), index }).collect())
     }
 
     /// The default group's learning rate, before the schedule's factor.

@@ -67,7 +67,7 @@ pub use builder::StoreBuilder;
 pub use counters::{Refusals, WorkerStats};
 pub use embedding::{Bags, Embedding, EmbeddingBuilder, EmbeddingError};
 pub use gradients::{Gradients, GradientsIter};
-pub use group::Group;
+pub use group::ParamGroup;
 pub use history::GradNorm;
 pub use layout::{DataType, TensorId, TensorInfo, TensorKey};
 pub use outcome::{Outcome, Receipt};

@@ -39,7 +39,7 @@ impl SettingDifference {
 
     /// Whether the run goes on with what was changed while training, rather than with what is
     /// given.
-    pub fn is_continued(&self) -> bool {
+    pub fn keeps_saved(&self) -> bool {
         self.value != self.given
     }
 }
@@ -52,7 +52,7 @@ impl fmt::Display for SettingDifference {
             [only] => write!(f, "the {setting} of {only:?}")?,
             [first, rest @ ..] => write!(f, "the {setting} of {first:?} and {} more", rest.len())?,
         }
-        if self.is_continued() {
+        if self.keeps_saved() {
             write!(f, " is {value}, as changed while training, and not {given}, as given")
         } else {
             write!(f, " is {value}, as now given, and not {saved}, as saved")

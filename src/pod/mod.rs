@@ -18,7 +18,7 @@
 //!         while let Some(mut lease) = worker.take()? {
 //!             let (batch, snapshot, mut update) = lease.split();
 //!             let target = batch.samples().sum::<usize>() as f32 / batch.size() as f32;
-//!             update.gradient("mean")?[0] = snapshot.get("mean")?[0] - target;
+//!             update.gradient_mut("mean")?[0] = snapshot.get("mean")?[0] - target;
 //!             worker.commit(lease)?;
 //!         }
 //!         Ok(())

@@ -31,7 +31,7 @@ use crate::simd::{self, Values, all_finite};
 /// pod.run(|worker| {
 ///     while let Some(mut lease) = worker.take()? {
 ///         let (batch, snapshot, mut update) = lease.split();
-///         update.gradient("w")?[0] = snapshot.get("w")?[0] - 1.0;
+///         update.gradient_mut("w")?[0] = snapshot.get("w")?[0] - 1.0;
 ///         update.assign("running_mean", &[batch.number() as f32])?;
 ///         update.figure("loss", 0.25)?;
 ///         worker.commit(lease)?;
@@ -51,12 +51,12 @@ pub struct Update<'a> {
 
 impl Update<'_> {
     /// The place for a tensor's gradient of the batch's mean loss. It starts all zero.
-    pub fn gradient(&mut self, tensor: impl TensorKey) -> Result<&mut [f32]> {
-        self.gradients([tensor]).map(|[values]| values)
+    pub fn gradient_mut(&mut self, tensor: impl TensorKey) -> Result<&mut [f32]> {
+        self.gradients_mut([tensor]).map(|[values]| values)
     }
 
     /// The same for several different tensors, to write at once.
-    pub fn gradients<const N: usize>(
+    pub fn gradients_mut<const N: usize>(
         &mut self,
         tensors: [impl TensorKey; N],
     ) -> Result<[&mut [f32]; N]> {

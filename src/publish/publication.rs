@@ -85,7 +85,7 @@ impl Service {
             self.reclaim_inboxes(&publisher);
         }
         let snapshot = self.store.snapshot();
-        publisher.publish_snapshot(&snapshot).map(|()| (snapshot.incarnation(), snapshot.version()))
+        publisher.publish_snapshot(&snapshot).map(|version| (snapshot.incarnation(), version))
     }
 
     /// The threads of this process share their locks, so they take turns by the publisher's mutex.

@@ -73,12 +73,13 @@ impl Publisher {
     }
 
     /// Publishes `snapshot` under its own version and incarnation, unless it is the one published
-    /// or an older one. It must have each published tensor, in the same shape.
-    pub fn publish_snapshot(&mut self, snapshot: &Snapshot) -> Result<()> {
+    /// or an older one. It must have each published tensor, in the same shape. It gives the version
+    /// that followers can now take.
+    pub fn publish_snapshot(&mut self, snapshot: &Snapshot) -> Result<u64> {
         self.segment.process.require(NAME)?;
         let since = self.label.filter(|it| it.0 == snapshot.incarnation()).map(|it| it.1);
-        if since >= Some(snapshot.version()) {
-            return Ok(());
+        if let Some(published) = since.filter(|&it| it >= snapshot.version()) {
+            return Ok(published);
         }
         let segment = self.segment.clone();
         let mut draft = self.draft()?;
@@ -97,7 +98,8 @@ impl Publisher {
                 return Err(tensor.wrong_type("the snapshot's"));
             }
         }
-        draft.commit_as((snapshot.incarnation(), snapshot.version()))
+        draft.commit_as((snapshot.incarnation(), snapshot.version()))?;
+        Ok(snapshot.version())
     }
 
     /// Opens the next version, to write in place: as the `copy` of an optimizer's step, say.

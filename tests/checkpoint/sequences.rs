@@ -105,7 +105,8 @@ impl Model {
 
     fn effective_rate(&self, tensor: &Tensor) -> f64 {
         let schedule = schedule(self.schedule.now);
-        let factor = schedule.factor(if schedule.is_global() { self.steps } else { tensor.steps });
+        let factor =
+            schedule.factor(if schedule.counts_global_steps() { self.steps } else { tensor.steps });
         tensor.group.filter(|_| !tensor.frozen.now).map_or(0.0, |it| self.rate(it) * factor)
     }
 

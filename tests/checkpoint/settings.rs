@@ -42,7 +42,7 @@ fn the_same_program_resumes_at_the_rate_that_was_set_while_training() {
     first.set_learning_rate(0.001).unwrap();
     let differences = second.resume(saved(&first)).unwrap();
     assert_eq!(rates(&second), [0.001; 2]);
-    assert!(differences.iter().all(|it| it.is_continued() && it.setting() == "learning rate"));
+    assert!(differences.iter().all(|it| it.keeps_saved() && it.setting() == "learning rate"));
     assert!(differences.iter().flat_map(SettingDifference::tensors).eq(["a", "b"]));
     assert_eq!(
         sentences(differences)[0],
@@ -70,7 +70,7 @@ fn what_a_program_now_gives_applies_and_all_else_continues() {
     assert_eq!(second.group("a").unwrap().optimizer(), expected.into());
     assert_eq!(second.schedule(), Schedule::linear(100, 0.0).warmup(4));
     assert_eq!((second.clip(), rates(&second)[1]), (Some(Clip::Value(2.0)), 0.0));
-    let given = differences.iter().filter(|it| !it.is_continued());
+    let given = differences.iter().filter(|it| !it.keeps_saved());
     assert!(given.map(SettingDifference::setting).eq(["weight decay", "rule"]));
     assert_eq!(differences.len(), 8);
     let decay = r#"the weight decay of "a" is 0.5, as now given, and not 0.01, as saved"#;

@@ -15,7 +15,7 @@ fn pod(folder: &str) -> PodBuilder {
 
 fn train(worker: &mut Worker) -> Result<(), paceline::BoxError> {
     while let Some(mut lease) = worker.take()? {
-        lease.split().2.gradient("w")?[0] = 1.0;
+        lease.split().2.gradient_mut("w")?[0] = 1.0;
         worker.commit(lease)?;
     }
     Ok(())

@@ -25,7 +25,7 @@ fn step_half(
     bits: &mut [u16],
     gradient: Values<'_>,
 ) -> paceline::Result<f64> {
-    let is_f16 = state.tensors().all(|it| it.2 == WeightFormat::F16WithMaster);
+    let is_f16 = state.tensors().all(|it| it.format == WeightFormat::F16WithMaster);
     let weights = if is_f16 { ValuesMut::F16(bits) } else { ValuesMut::Bf16(bits) };
     state.step([(0, Buffers::new(weights, gradient))])
 }

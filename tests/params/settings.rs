@@ -144,7 +144,7 @@ fn a_late_tensor_keeps_pace_with_a_schedule_on_the_global_step() {
         let start = store.to_builder();
         (0..3).for_each(|_| _ = store.push([("a", &[1.0; 2])]).unwrap());
         store.prepare().assign([("b", &[0.0; 2])]).keys([(0, 0)]).commit().unwrap();
-        assert_eq!((store.global_step(), store.schedule().is_global()), (3, global));
+        assert_eq!((store.global_step(), store.schedule().counts_global_steps()), (3, global));
         assert_eq!(strides(&store), expected);
         store.restore(start).unwrap();
         assert_eq!((store.global_step(), strides(&store)), (0, [1.0; 2]));

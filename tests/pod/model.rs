@@ -84,12 +84,12 @@ impl Model {
         self.items.gather(&picked, &mut vectors)?;
         let (weights, input) = (snapshot.get("w")?, vectors.iter().sum::<f32>() / 10.0);
 
-        let [w, seen] = update.gradients(["w", "seen"])?;
+        let [w, seen] = update.gradients_mut(["w", "seen"])?;
         w.iter_mut().zip(weights).for_each(|(gradient, weight)| *gradient = weight - input);
         let first = batch.epoch() as usize * self.run.samples;
         batch.samples().for_each(|sample| seen[first + sample] += 1.0);
         if batch.number() % 5 == 0 {
-            update.gradient("rare")?[0] = input;
+            update.gradient_mut("rare")?[0] = input;
         }
         update.assign("running_mean", &[0.9 * snapshot.get("running_mean")?[0] + 0.1 * input])?;
         update.assign("mask", &MASK)?;

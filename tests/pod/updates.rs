@@ -45,7 +45,7 @@ fn a_lease_that_is_cleared_commits_only_what_is_written_after() {
         lease.gradients_mut().as_mut_slice().fill(f32::NAN);
         lease.split().2.increment("count", 1)?;
         lease.clear();
-        lease.split().2.gradient("w").map(|it| it[0] += 1.0)
+        lease.split().2.gradient_mut("w").map(|it| it[0] += 1.0)
     });
     let changed = ["w", "head", "count"].map(|it| pod.store().snapshot().changed_at(it).unwrap());
     assert_eq!(changed, [1, 0, 0]);
@@ -54,7 +54,7 @@ fn a_lease_that_is_cleared_commits_only_what_is_written_after() {
 #[test]
 fn a_tensor_that_no_update_names_sits_out_2000_commits() {
     for mode in all_modes() {
-        let fill = |lease: &mut Lease| lease.split().2.gradient("w").map(|it| it[0] = 1.0);
+        let fill = |lease: &mut Lease| lease.split().2.gradient_mut("w").map(|it| it[0] = 1.0);
         let pod = train(&store(), singles(2000), mode, fill);
         assert_eq!([value(&pod, "head"), value(&pod, "running_var")], [1.0, 1.91], "{mode:?}");
         assert_eq!(pod.store().snapshot().changed_at("head").unwrap(), 0);
@@ -97,7 +97,7 @@ fn a_tensor_that_only_some_batches_name_counts_as_zero_in_the_others() {
         let pod = train(&store, singles(8), mode, |lease| {
             let (this, _, mut update) = lease.split();
             match this.number() == batch {
-                true => update.gradient("head").map(|it| it[0] = 8.0),
+                true => update.gradient_mut("head").map(|it| it[0] = 8.0),
                 false => Ok(()),
             }
         });
@@ -113,7 +113,7 @@ fn assignments_are_averaged_by_sample_count_and_masks_and_integers_come_through(
         let pod = train(&store(), Shards::builder(10).batch_size(3), mode, |lease| {
             let (batch, _, mut update) = lease.split();
             match batch.number() as usize {
-                2 => update.gradient("running_var")?[0] = 5.0,
+                2 => update.gradient_mut("running_var")?[0] = 5.0,
                 3 => update.assign_bytes("running_var", &16f32.to_ne_bytes())?,
                 number => update.assign("running_var", &[[1.0, 3.0][number]])?,
             }
@@ -144,14 +144,14 @@ fn counts_from_one_stale_snapshot_all_arrive() {
 fn a_mistake_is_refused_at_once_and_leaves_the_update_as_it_was() {
     let pod = train(&store(), singles(1), Mode::sync(1), |lease| {
         let (_, _, mut update) = lease.split();
-        update.gradient("w")?[0] = 1.0;
+        update.gradient_mut("w")?[0] = 1.0;
         update.assign("running_var", &[2.0])?;
         update.increment("count", 1)?;
         for (result, expected) in [
-            (update.gradient("nothing").map(drop), "no tensor"),
-            (update.gradient("mask").map(drop), "frozen"),
-            (update.gradients(["head", "head"]).map(drop), "twice"),
-            (update.gradients(["head", "running_var"]).map(drop), "twice"),
+            (update.gradient_mut("nothing").map(drop), "no tensor"),
+            (update.gradient_mut("mask").map(drop), "frozen"),
+            (update.gradients_mut(["head", "head"]).map(drop), "twice"),
+            (update.gradients_mut(["head", "running_var"]).map(drop), "twice"),
             (update.assign("w", &[0.0]), "twice"),
             (update.assign("head", &[0.0; 2]), "2 values"),
             (update.assign("count", &[0.0]), "expected floats"),
@@ -198,7 +198,7 @@ fn bulk_loses_no_gradient_of_a_tensor_that_is_added_between_its_batches() {
     let before = worker.take().unwrap().unwrap();
     store.add_tensors(Store::builder().tensor("new", [], [0.0])).unwrap();
     let mut after = worker.take().unwrap().unwrap();
-    after.split().2.gradient("new").unwrap()[0] = 1.0;
+    after.split().2.gradient_mut("new").unwrap()[0] = 1.0;
     worker.commit(before).unwrap();
     worker.commit(after).unwrap();
     drop(worker);

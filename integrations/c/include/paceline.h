@@ -753,15 +753,15 @@ PacelineStatus paceline_model_state_averaged_weights(const struct PacelineModelS
 void paceline_model_state_free(struct PacelineModelState *state);
 
 // Steps `count` tensors together, all or nothing; the others sit out. `tensors` has their numbers,
-// and `weights`, `weight_precisions`, `gradients` and `lens` an entry for each. `precision` is that
-// of the gradients. No weights may overlap another array.
-// `flags` is 0 or `PACELINE_STEP_UNGUARDED`. `norm`, which may be null, gets the norm of all the
-// gradients before clipping.
+// and `weights`, `weight_precisions`, `gradients` and `lens` an entry for each.
+// `gradient_precision` is that of the gradients. No weights may overlap another array. `flags` is
+// 0 or `PACELINE_STEP_UNGUARDED`. `norm`, which may be null, gets the norm of all the gradients
+// before clipping.
 PacelineStatus paceline_model_state_step(struct PacelineModelState *state,
                                          const size_t *tensors,
                                          void *const *weights,
                                          const PacelinePrecision *weight_precisions,
-                                         PacelinePrecision precision,
+                                         PacelinePrecision gradient_precision,
                                          const void *const *gradients,
                                          const size_t *lens,
                                          size_t count,
@@ -771,7 +771,7 @@ PacelineStatus paceline_model_state_step(struct PacelineModelState *state,
 // The first half of a step: gives the sum of the gradients' squares, before any scale.
 PacelineStatus paceline_model_state_measure(const struct PacelineModelState *state,
                                             const size_t *tensors,
-                                            PacelinePrecision precision,
+                                            PacelinePrecision gradient_precision,
                                             const void *const *gradients,
                                             const size_t *lens,
                                             size_t count,
@@ -783,7 +783,7 @@ PacelineStatus paceline_model_state_apply(struct PacelineModelState *state,
                                           const size_t *tensors,
                                           void *const *weights,
                                           const PacelinePrecision *weight_precisions,
-                                          PacelinePrecision precision,
+                                          PacelinePrecision gradient_precision,
                                           const void *const *gradients,
                                           const size_t *lens,
                                           size_t count,
@@ -1008,11 +1008,11 @@ void paceline_publisher_free(struct PacelinePublisher *publisher);
 
 // Publishes `store` under `name`, in `precision` and to at most `max_followers`, now and after each
 // change.
-PacelineStatus paceline_store_publish(const struct PacelineStore *store,
-                                      const char *name,
-                                      PacelinePrecision precision,
-                                      size_t max_followers,
-                                      struct PacelinePublication **publication);
+PacelineStatus paceline_publication_new(const struct PacelineStore *store,
+                                        const char *name,
+                                        PacelinePrecision precision,
+                                        size_t max_followers,
+                                        struct PacelinePublication **publication);
 
 // Returns once followers can take the store's present version, or says why they cannot.
 PacelineStatus paceline_publication_flush(const struct PacelinePublication *publication);

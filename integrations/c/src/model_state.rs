@@ -202,8 +202,8 @@ pub extern "C" fn paceline_model_state_set_moments(
 ) -> PacelineStatus {
     guard(|| {
         let state = &mut state.get("state")?.0;
-        if let Some((_, expected, ..)) = state.tensors().nth(tensor).filter(|it| it.1 != len) {
-            return Err(wrong_len(len, expected));
+        if let Some(info) = state.tensors().nth(tensor).filter(|it| it.len != len) {
+            return Err(wrong_len(len, info.len));
         }
         // SAFETY: `count` is the length of `moments`.
         let moments = unsafe { moments.slice(count, "moments") }?.iter();

@@ -21,12 +21,12 @@ struct Due<'a> {
 
 /// # Safety
 ///
-/// `count` must be the length that the caller gave for the three lists, and `precision` that of
-/// `gradients`.
+/// `count` must be the length that the caller gave for the three lists, and `gradient_precision`
+/// that of `gradients`.
 unsafe fn due<'a>(
     state: &ModelState,
     tensors: In<usize>,
-    precision: PacelinePrecision,
+    gradient_precision: PacelinePrecision,
     gradients: In<In<'a, c_void>>,
     lens: In<usize>,
     count: usize,
@@ -43,13 +43,14 @@ unsafe fn due<'a>(
     let one = |at: usize| {
         let (tensor, len) = (tensors[at], lens[at]);
         let unknown = || Failure::argument("tensor", tensor, "the number of one");
-        let &(_, expected, format, _) = known.get(tensor).ok_or_else(unknown)?;
-        if len != expected {
-            return Err(wrong_len(len, expected));
+        let info = known.get(tensor).ok_or_else(unknown)?;
+        if len != info.len {
+            return Err(wrong_len(len, info.len));
         }
-        // SAFETY: `precision` and `len` are those of this gradient.
-        let gradient = unsafe { values::read(precision, gradients[at], len, "a gradient") }?;
-        Ok(Due { tensor, len, format, gradient })
+        // SAFETY: `gradient_precision` and `len` are those of this gradient.
+        let gradient =
+            unsafe { values::read(gradient_precision, gradients[at], len, "a gradient") }?;
+        Ok(Due { tensor, len, format: info.format, gradient })
     };
     (0..count).map(one).collect()
 }
@@ -58,12 +59,13 @@ unsafe fn due<'a>(
 ///
 /// As `due`, and the two lists of weights must be as long as the others.
 /// They are the call's only arrays.
+#[allow(clippy::too_many_arguments, reason = "they are those of the C call")]
 unsafe fn buffers<'a>(
     state: &ModelState,
     tensors: In<usize>,
     weights: In<InOut<'a, c_void>>,
     weight_precisions: In<PacelinePrecision>,
-    precision: PacelinePrecision,
+    gradient_precision: PacelinePrecision,
     gradients: In<In<'a, c_void>>,
     lens: In<usize>,
     count: usize,
@@ -71,7 +73,10 @@ unsafe fn buffers<'a>(
     const NAME: &str = "a tensor's weights";
     // SAFETY: by this function's contract.
     let (due, weights) = unsafe {
-        (due(state, tensors, precision, gradients, lens, count)?, weights.slice(count, "weights")?)
+        (
+            due(state, tensors, gradient_precision, gradients, lens, count)?,
+            weights.slice(count, "weights")?,
+        )
     };
     // SAFETY: by this function's contract.
     let given = unsafe { weight_precisions.slice(count, "weight_precisions") }?;
@@ -113,17 +118,17 @@ unsafe fn buffers<'a>(
 }
 
 /// Steps `count` tensors together, all or nothing; the others sit out. `tensors` has their numbers,
-/// and `weights`, `weight_precisions`, `gradients` and `lens` an entry for each. `precision` is that
-/// of the gradients. No weights may overlap another array.
-/// `flags` is 0 or `PACELINE_STEP_UNGUARDED`. `norm`, which may be null, gets the norm of all the
-/// gradients before clipping.
+/// and `weights`, `weight_precisions`, `gradients` and `lens` an entry for each.
+/// `gradient_precision` is that of the gradients. No weights may overlap another array. `flags` is
+/// 0 or `PACELINE_STEP_UNGUARDED`. `norm`, which may be null, gets the norm of all the gradients
+/// before clipping.
 #[unsafe(no_mangle)]
 pub extern "C" fn paceline_model_state_step(
     mut state: InOut<PacelineModelState>,
     tensors: In<usize>,
     weights: In<InOut<c_void>>,
     weight_precisions: In<PacelinePrecision>,
-    precision: PacelinePrecision,
+    gradient_precision: PacelinePrecision,
     gradients: In<In<c_void>>,
     lens: In<usize>,
     count: usize,
@@ -134,7 +139,16 @@ pub extern "C" fn paceline_model_state_step(
         let (state, norm) = (&mut state.get("state")?.0, norm.optional("norm")?);
         // SAFETY: all of these are as the caller gave them.
         let buffers = unsafe {
-            buffers(state, tensors, weights, weight_precisions, precision, gradients, lens, count)
+            buffers(
+                state,
+                tensors,
+                weights,
+                weight_precisions,
+                gradient_precision,
+                gradients,
+                lens,
+                count,
+            )
         }?;
         state.set_guarded(is_guarded(flags)?);
         norm.set(state.step(buffers)?);
@@ -147,7 +161,7 @@ pub extern "C" fn paceline_model_state_step(
 pub extern "C" fn paceline_model_state_measure(
     state: In<PacelineModelState>,
     tensors: In<usize>,
-    precision: PacelinePrecision,
+    gradient_precision: PacelinePrecision,
     gradients: In<In<c_void>>,
     lens: In<usize>,
     count: usize,
@@ -156,7 +170,7 @@ pub extern "C" fn paceline_model_state_measure(
     guard(|| {
         let (state, squares) = (&state.get("state")?.0, squares.required("squares")?);
         // SAFETY: all of these are as the caller gave them.
-        let mut due = unsafe { due(state, tensors, precision, gradients, lens, count) }?;
+        let mut due = unsafe { due(state, tensors, gradient_precision, gradients, lens, count) }?;
         // The order in which a step adds them.
         due.sort_by_key(|it| it.tensor);
         let each = state.measure(due.iter().map(|it| (it.tensor, it.gradient)))?;
@@ -173,7 +187,7 @@ pub extern "C" fn paceline_model_state_apply(
     tensors: In<usize>,
     weights: In<InOut<c_void>>,
     weight_precisions: In<PacelinePrecision>,
-    precision: PacelinePrecision,
+    gradient_precision: PacelinePrecision,
     gradients: In<In<c_void>>,
     lens: In<usize>,
     count: usize,
@@ -185,7 +199,16 @@ pub extern "C" fn paceline_model_state_apply(
         let (state, norm) = (&mut state.get("state")?.0, norm.optional("norm")?);
         // SAFETY: all of these are as the caller gave them.
         let buffers = unsafe {
-            buffers(state, tensors, weights, weight_precisions, precision, gradients, lens, count)
+            buffers(
+                state,
+                tensors,
+                weights,
+                weight_precisions,
+                gradient_precision,
+                gradients,
+                lens,
+                count,
+            )
         }?;
         state.set_guarded(is_guarded(flags)?);
         norm.set(state.apply(buffers, squares)?);

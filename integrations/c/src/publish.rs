@@ -125,7 +125,7 @@ pub extern "C" fn paceline_publisher_free(publisher: Owned<PacelinePublisher>) {
 /// Publishes `store` under `name`, in `precision` and to at most `max_followers`, now and after each
 /// change.
 #[unsafe(no_mangle)]
-pub extern "C" fn paceline_store_publish(
+pub extern "C" fn paceline_publication_new(
     store: In<PacelineStore>,
     name: In<c_char>,
     precision: PacelinePrecision,

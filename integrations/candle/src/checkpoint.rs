@@ -38,9 +38,9 @@ impl<R: Rule> InPlace<R> {
         let mut state = checkpoint.take_model_state(SECTION)?;
         let mut unsaved: HashMap<_, _> = self.names(vars)?.into_iter().zip(0..).collect();
         let mut saved_at = vec![0; self.variables.len()];
-        for (position, (_, len, format, _)) in state.tensors().enumerate() {
+        for (position, saved) in state.tensors().enumerate() {
             let name = checkpoint.take_metadata(&key(position))?;
-            let same = |&at: &usize| self.variables[at].layout() == (len, format);
+            let same = |&at: &usize| self.variables[at].layout() == (saved.len, saved.format);
             let at = unsaved.remove(&name).filter(same);
             saved_at[at.ok_or_else(|| Error::OtherVariables { name })?] = position;
         }

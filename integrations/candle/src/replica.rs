@@ -140,7 +140,7 @@ impl Replica {
     /// An error can leave the update partly filled, so drop the lease then.
     pub fn fill_update(&self, update: &mut Update<'_>, gradients: &GradStore) -> Result<()> {
         for (id, gradient) in self.gradients(gradients)? {
-            let to = update.gradient(id)?;
+            let to = update.gradient_mut(id)?;
             with_f32(&gradient, |values| to.copy_from_slice(values))?;
         }
         for link in self.with_role(Role::Values) {

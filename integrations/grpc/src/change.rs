@@ -150,7 +150,7 @@ impl ScheduleChange {
     /// `saved` with each part that is given.
     pub(crate) fn applied_to(&self, saved: Schedule) -> Schedule {
         let warmup = self.warmup_steps.unwrap_or(saved.warmup_steps());
-        let floor = self.floor.unwrap_or(saved.end().map_or(0.0, |(_, floor)| floor));
+        let floor = self.floor.or(saved.floor()).unwrap_or(0.0);
         let decay = self.decay_steps.or(saved.decay_steps());
         let curve = match (self.cosine_steps, self.linear_steps, decay) {
             (Some(steps), ..) => Schedule::cosine(steps, floor),
@@ -161,7 +161,7 @@ impl ScheduleChange {
             (None, None, _) => saved.clone(),
         };
         let count = if saved == Schedule::constant() { &curve } else { &saved };
-        let global = self.global_steps.unwrap_or(count.is_global());
+        let global = self.global_steps.unwrap_or(count.counts_global_steps());
         curve.warmup(warmup).global_steps(global)
     }
 }

@@ -152,7 +152,7 @@ impl PodWorker {
 
     fn gradient(&mut self, py: Python<'_>, name: &str, values: Span) -> Result<()> {
         let (mut update, values) = (self.lease()?.split().2, values.read::<f32>()?);
-        let place = update.gradient(name)?;
+        let place = update.gradient_mut(name)?;
         if place.len() != values.len() {
             let (len, expected) = (values.len(), place.len());
             let problem = format!("has {len} values, the tensor has {expected}");

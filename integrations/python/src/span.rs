@@ -111,6 +111,7 @@ pub(crate) fn read_all<T: Element>(spans: &[(String, Span)]) -> Result<Vec<(&str
 /// # Safety
 ///
 /// No other span is read or written while they are in use.
+#[allow(clippy::mut_from_ref, reason = "a span only names the memory")]
 pub(crate) unsafe fn write_all(spans: &[(String, Span)]) -> Result<Vec<(&str, &mut [f32])>> {
     let ranges = spans.iter().map(|(name, span)| (span.range(), true, &**name));
     require_disjoint(ranges.collect())?;

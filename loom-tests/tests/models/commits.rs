@@ -34,7 +34,7 @@ fn join(builder: PodBuilder) -> (Pod, [Worker; 2]) {
 fn lease(worker: &mut Worker) -> Option<Lease> {
     let Poll::Ready(Some(mut lease)) = worker.try_take().unwrap() else { return None };
     let mut update = lease.split().2;
-    update.gradient("w").unwrap()[0] = -1.0;
+    update.gradient_mut("w").unwrap()[0] = -1.0;
     update.sparse_gradient("t", &[0], &[-1.0]).unwrap();
     Some(lease)
 }

@@ -65,6 +65,18 @@ fn a_tensor_that_is_not_written_keeps_its_values_in_every_slot() {
 }
 
 #[test]
+fn an_older_snapshot_is_not_published_over_a_newer_one() {
+    let scratch = Scratch::new();
+    let store = Store::builder().tensor("w", [1], [0.0]).optimizer(Sgd::new(1.0)).build().unwrap();
+    let older = store.snapshot();
+    let mut publisher = scratch.builder().tensors_of(&older).build().unwrap();
+    store.push([("w", &[1.0])]).unwrap();
+    assert_eq!(publisher.publish_snapshot(&store.snapshot()).unwrap(), 1);
+    assert_eq!(publisher.publish_snapshot(&older).unwrap(), 1);
+    assert_eq!(scratch.follower().get("w").unwrap(), [-1.0]);
+}
+
+#[test]
 fn a_step_in_place_writes_its_copy_into_a_draft() {
     let scratch = Scratch::new();
     let builder = scratch.builder().tensor("w", [2], ElementType::Bf16);

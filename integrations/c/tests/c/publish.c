@@ -83,7 +83,7 @@ int main(void) {
   PacelinePublication *publication;
   int status;
   OK(paceline_store_builder_build(builder, &store));
-  OK(paceline_store_publish(store, name, PACELINE_F32, 4, &publication));
+  OK(paceline_publication_new(store, name, PACELINE_F32, 4, &publication));
   wait(&status);
   OK(paceline_publication_flush(publication));
   paceline_publication_free(publication);

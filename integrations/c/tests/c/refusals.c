@@ -214,9 +214,9 @@ static void null_in_publishing(void) {
   NULLS("dimensions", paceline_publisher_new("p", F32, 1, names, shapes, NULL, 1, &publisher));
   NULLS("publisher", paceline_publisher_new("p", F32, 1, names, shapes, lens, 1, NULL));
   NULLS("publisher", paceline_publisher_publish(NULL, names, F32, gradients, lens, 1, NULL));
-  NULLS("store", paceline_store_publish(NULL, "p", F32, 1, &publication));
-  NULLS("name", paceline_store_publish(store, NULL, F32, 1, &publication));
-  NULLS("publication", paceline_store_publish(store, "p", F32, 1, NULL));
+  NULLS("store", paceline_publication_new(NULL, "p", F32, 1, &publication));
+  NULLS("name", paceline_publication_new(store, NULL, F32, 1, &publication));
+  NULLS("publication", paceline_publication_new(store, "p", F32, 1, NULL));
   NULLS("publication", paceline_publication_flush(NULL));
   NULLS("name", paceline_follower_new(NULL, 0, &follower));
   NULLS("follower", paceline_follower_new("p", 0, NULL));

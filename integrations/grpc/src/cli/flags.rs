@@ -121,3 +121,38 @@ impl Flags {
         Some(self.checkpoint_every_versions.into_iter().fold(folder, Folder::every_versions))
     }
 }
+
+#[cfg(test)]
+#[path = "../../../../tests/support/listing.rs"]
+mod listing;
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// A line for each flag with its values and default, and one for each choice that it offers.
+    fn lines(command: &clap::Command) -> Vec<String> {
+        let mut lines = Vec::new();
+        for flag in command.get_arguments() {
+            let defaults =
+                flag.get_default_values().iter().map(|it| format!(" = {}", it.display()));
+            lines.push(flag.to_string() + &defaults.collect::<String>());
+            let (name, choices) = (flag.get_long().unwrap_or_default(), flag.get_possible_values());
+            lines.extend(choices.iter().map(|choice| format!("--{name} {}", choice.get_name())));
+        }
+        lines
+    }
+
+    #[test]
+    fn the_flags_are_those_listed() {
+        let mut command = Flags::command();
+        command.build();
+        let mut all = lines(&command);
+        for inner in command.get_subcommands().filter(|it| it.get_name() != "help") {
+            all.extend(lines(inner).iter().map(|line| format!("{} {line}", inner.get_name())));
+        }
+        listing::check("../../api/text/server-flags.txt", all);
+    }
+}

@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use paceline::checkpoint::Saver;
-use paceline::params::Group;
+use paceline::params::ParamGroup;
 
 use super::files::Files;
 use super::flags::Flags;
@@ -36,7 +36,7 @@ pub fn serve(flags: Flags) -> Result<()> {
     let server = match files.load(&flags)? {
         Some(saved) => {
             let store = flags.training.open(saved)?;
-            flags.export.check(store.groups().iter().map(Group::optimizer))?;
+            flags.export.check(store.groups().iter().map(ParamGroup::optimizer))?;
             started.send(files.begin(&store, false)?)?;
             warn_if_idle(&store);
             files.data_hash().into_iter().fold(builder.store(&store), ServerBuilder::data_hash)

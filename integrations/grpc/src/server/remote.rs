@@ -79,7 +79,7 @@ impl Remote {
         }
         // A tensor of no elements counts as named too, although no piece of it will come.
         let (.., mut update) = lease.split();
-        header.gradients.iter().try_for_each(|it| update.gradient(&it.name).map(drop))?;
+        header.gradients.iter().try_for_each(|it| update.gradient_mut(&it.name).map(drop))?;
         Ok(*attempts)
     }
 }
@@ -102,7 +102,7 @@ impl<'a> Attempt<'a> {
         // On a slow link the stream may outlast the lease. The commit tells if the worker has failed.
         let _ = worker.heartbeat();
         let (tensor, (.., mut update)) = (&self.header.gradients[at], leased.lease.split());
-        let target = Target::Floats(tensor.data_type(), update.gradient(&tensor.name)?.into());
+        let target = Target::Floats(tensor.data_type(), update.gradient_mut(&tensor.name)?.into());
         self.decoder.write(target, offset, piece)
     }
 

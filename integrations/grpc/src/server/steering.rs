@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use paceline::optim::Clip;
-use paceline::params::{DataType, Group, Snapshot, Store, TensorInfo};
+use paceline::params::{DataType, ParamGroup, Snapshot, Store, TensorInfo};
 use tokio::task::block_in_place;
 use tonic::Request;
 
@@ -76,7 +76,7 @@ impl Shared {
     }
 }
 
-fn describe_group(store: &Store, snapshot: &Snapshot, group: &Group) -> GroupStatus {
+fn describe_group(store: &Store, snapshot: &Snapshot, group: &ParamGroup) -> GroupStatus {
     let tensors = group.tensors().into_iter().filter_map(|id| snapshot.info(id).ok());
     let trained: Vec<&TensorInfo> = tensors.filter(|it| !it.is_frozen()).collect();
     let next_rate = trained.first().and_then(|it| store.effective_learning_rate(it.id()).ok());

@@ -102,7 +102,7 @@ fn in_sync_any_workers_give_the_bits_of_a_local_pod() {
         let (batch, snapshot, mut update) = lease.split();
         let (gradient, mean) = compute(snapshot.get("w").unwrap(), batch.number());
         for name in if batch.number() % 5 == 0 { &["w", "rare"][..] } else { &["w"] } {
-            update.gradient(*name).unwrap().copy_from_slice(&gradient);
+            update.gradient_mut(*name).unwrap().copy_from_slice(&gradient);
         }
         update.assign("mean", &mean).unwrap();
         update.assign("mask", &MASK).unwrap();
