@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::*;
 
 /// A monitor in which every metric has a value, and all text that a user chooses is hostile.
+#[cfg(all(feature = "prometheus", feature = "alertmanager"))]
 pub fn everything() -> Monitor {
     reporting(None)
 }

@@ -105,7 +105,8 @@ def exchange() -> None:
 
 def busy_share(make: Callable[[], nn.Module], count: int, seconds: float) -> float:
     """The share of their time that `count` workers compute, when a batch takes `seconds`."""
-    ready, ended, spans = threading.Barrier(count + 1), threading.Event(), []
+    ready, ended = threading.Barrier(count + 1), threading.Event()
+    spans: list[tuple[float, float]] = []
 
     def work(at: int, model: nn.Module) -> None:
         loop = exchanges(address, model)
