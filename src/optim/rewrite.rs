@@ -111,15 +111,17 @@ impl Step<'_> {
 
     /// Writes the new buffers of `tensors`. If the clip [needs a norm](Self::needs_norm), `squares`
     /// has those of all gradients already; if not, it gets those of `tensors` in the same pass.
-    /// `before_chunk` is called some microseconds apart.
+    ///
+    /// `goes_on` is called some microseconds apart. If it says no, a pass that has no helper threads
+    /// stops and gives `false`, and its buffers and sums are of no use.
     #[inline]
     pub(crate) fn rewrite<'a>(
         &self,
         tensors: &mut [Rewrite<'a>],
         optimizers: &[Optimizer],
         squares: &mut [f64],
-        before_chunk: impl Fn() + Sync,
-    ) -> Result<(), Refusal> {
+        goes_on: impl Fn() -> bool + Sync,
+    ) -> Result<bool, Refusal> {
         let (mut elements, mut written, measure) = (0, 0, !self.needs_norm());
         for Rewrite { index, weights, columns, average, .. } in &*tensors {
             elements += weights.1.len();
@@ -160,10 +162,6 @@ impl Step<'_> {
             },
         );
         let (mut overflow, mut non_finite) = (None, false);
-        let run = |_, update: &mut TensorUpdate<'_>| {
-            before_chunk();
-            update.apply()
-        };
         let mut collect = |index: usize, found: Findings| {
             squares[index].update(|sum| sum + found.squares);
             non_finite |= !found.squares.is_finite();
@@ -174,22 +172,28 @@ impl Step<'_> {
             for tensor in tensors {
                 let mut update = update(tensor);
                 while update.remaining() > 0 {
-                    collect(tensor.index, run(tensor.index, &mut update));
+                    if !goes_on() {
+                        return Ok(false);
+                    }
+                    collect(tensor.index, update.apply());
                 }
             }
         } else {
             self.threads.map(
                 elements,
                 tensors.iter_mut().map(|it| (it.index, update(it))),
-                run,
+                |_, update| {
+                    goes_on();
+                    update.apply()
+                },
                 collect,
             );
         }
         if non_finite {
             let squares: Vec<_> = squares.iter().map(|it| it.get()).collect();
-            return first_non_finite(&squares).map(Refusal::NonFinite).map_or(Ok(()), Err);
+            return first_non_finite(&squares).map(Refusal::NonFinite).map_or(Ok(true), Err);
         }
-        overflow.map(Refusal::Overflow).map_or(Ok(()), Err)
+        overflow.map(Refusal::Overflow).map_or(Ok(true), Err)
     }
 }
 

@@ -122,6 +122,14 @@ impl WriterToken<'_> {
         self.seats.is_live(self.id)
     }
 
+    /// Whether a waiter has revoked it, and its write should queue again rather than race that
+    /// one. A write does so only [`MAX_REVOKED`] times, so that writers cannot hold each other up
+    /// for ever. Under loom, where waiters revoke at once, every write races.
+    #[inline]
+    pub(super) fn must_give_way(&self) -> bool {
+        !LOOM && !self.is_live() && self.id != NOBODY && revocations(self.id) < MAX_REVOKED
+    }
+
     /// Shows waiters that the holder is getting on.
     #[inline]
     pub(super) fn beat(&self) {

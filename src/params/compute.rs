@@ -19,7 +19,7 @@ use super::requests::Request;
 use super::root::{Root, TensorProgress, TensorSlot, TensorWeights, Weights};
 use super::stage::{WritePoint, reach};
 use super::wait::Courtesy;
-use super::write::RootWrite;
+use super::write::{Built, RootWrite};
 use crate::error::{Error, Result};
 use crate::ledger::Ledger;
 use crate::optim::{Gradient, Refusal, Rewrite, Step, Term, first_non_finite, total};
@@ -188,7 +188,8 @@ impl<'a> Computation<'a> {
     }
 
     /// Makes every change's buffers follow from `root`, by its own step and then those of `batch`.
-    /// Says whether it did: with a batch, a refusal has no cause.
+    /// Says whether it did. It may give way to another writer, and with a batch a refusal has no
+    /// cause.
     fn update(&mut self, root: &Root, token: &WriterToken<'_>, batch: &[Request]) -> Result<bool> {
         let mut pool = self.push.store.0.pool.access(&root.model.slots);
         let mut tensors = PerTensor::new();
@@ -249,9 +250,27 @@ impl<'a> Computation<'a> {
             let followers = Vec::from_iter(batch.iter().map(Request::follower));
             return Ok(step.rewrite_chain(&mut tensors, &optimizers, squares, &followers, beat));
         }
-        let result = step.rewrite(&mut tensors, &optimizers, squares, beat);
+        let goes_on = || {
+            beat();
+            !token.must_give_way()
+        };
+        let result = step.rewrite(&mut tensors, &optimizers, squares, goes_on);
         drop(tensors);
-        result.map(|()| true).map_err(|refusal| self.error(refusal))
+        let is_done = result.map_err(|refusal| self.error(refusal))?;
+        if !is_done {
+            self.discard_steps();
+        }
+        Ok(is_done)
+    }
+
+    /// Forgets what it has computed, and leaves the buffers to whoever writes next.
+    #[cold]
+    fn discard_steps(&mut self) {
+        let mut pool = self.push.store.0.pool.access(&self.push.model.slots);
+        for change in self.changes.iter_mut().filter(|it| !it.terms.is_empty()) {
+            change.basis = None;
+            change.give_back(&mut pool);
+        }
     }
 }
 
@@ -331,14 +350,14 @@ impl RootWrite for Computation<'_> {
         Ok(admitted)
     }
 
-    fn build(&mut self, root: &Root, token: &WriterToken<'_>) -> Result<Option<Arc<Root>>> {
+    fn build(&mut self, root: &Root, token: &WriterToken<'_>) -> Result<Built> {
         let (old, mut batch) = (&*root.weights, Vec::new());
-        let Some(mut ledger) = self.push.admit(root)? else { return Ok(None) };
+        let Some(mut ledger) = self.push.admit(root)? else { return Ok(Built::Nothing) };
         if self.combines {
             (batch, self.has_combined) = (self.combine(root, token, &mut ledger), true);
         }
-        if batch.is_empty() {
-            self.update(root, token, &[])?;
+        if batch.is_empty() && !self.update(root, token, &[])? {
+            return Ok(Built::Interrupted);
         }
 
         let (serial, count) = (old.serial + 1, old.layout.tensors.len());
@@ -374,7 +393,7 @@ impl RootWrite for Computation<'_> {
         if !self.push.edits.is_empty() {
             self.push.apply_edits(&mut next)?;
         }
-        Ok(Some(Arc::new(next)))
+        Ok(Built::Root(Arc::new(next)))
     }
 
     fn lost(&mut self, next: &Root) {

@@ -1,6 +1,6 @@
 //! A pusher frozen at each stage of its write stops no reader and no other pusher.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{Scope, ScopedJoinHandle, scope};
 use std::time::Duration;
@@ -29,9 +29,11 @@ struct Trap {
 }
 
 thread_local!(static TRAP: RefCell<Option<Trap>> = const { RefCell::new(None) });
+thread_local!(static CHUNKS: Cell<usize> = const { Cell::new(0) });
 
 /// Freezes the calling thread the first time that it reaches the stage of its trap.
 pub(super) fn reach(stage: WritePoint) {
+    CHUNKS.set(CHUNKS.get() + usize::from(stage == WritePoint::Computing));
     if let Some(trap) = TRAP.with_borrow_mut(|trap| trap.take_if(|trap| trap.stage == stage)) {
         trap.sprung.send(()).unwrap();
         trap.thaw.recv_timeout(HANG).expect("the other threads were stopped by the frozen one");
@@ -87,6 +89,27 @@ fn a_pusher_frozen_at_any_stage_stops_nobody_and_is_not_lost() {
             assert_eq!(worker.pull().get(name).unwrap(), replay.snapshot().get(name).unwrap());
         }
     }
+}
+
+#[test]
+fn a_revoked_pusher_drops_its_pass_and_keeps_its_assignment() {
+    let (ones, twos) = (&vec![1.0; 1 << 18], &vec![2.0; 1 << 18]);
+    let builder = Store::builder().tensor("w", [ones.len()], ones).tensor("mean", [], [0.0]);
+    let store = &builder.optimizer(Sgd::new(1.0)).build().unwrap();
+    let slow = || {
+        let push = store.prepare().gradients([("w", twos)]).assign([("mean", &[5.0])]);
+        (push.commit().unwrap().receipt().unwrap(), CHUNKS.get())
+    };
+    let (receipt, chunks) = scope(|scope| {
+        let thaw = freeze(scope, WritePoint::Computing, slow);
+        store.push([("w", ones)]).unwrap();
+        thaw()
+    });
+    assert!(CHUNKS.get() > 1);
+    assert_eq!(chunks, 1 + CHUNKS.get(), "the chunk that it froze before, and one whole pass");
+    assert_eq!((receipt.version(), receipt.grad_norm()), (2, 1024.0));
+    assert!(store.snapshot().get("w").unwrap().iter().all(|&weight| weight == -2.0));
+    assert_eq!(store.snapshot().get("mean").unwrap(), [5.0]);
 }
 
 #[test]

@@ -17,6 +17,15 @@ use crate::sync::{Arc, Ordering, Swap};
 /// whose root takes long to build would otherwise never get in between quick ones.
 const LOSSES: u32 = 2;
 
+/// What comes of building on a root.
+pub(super) enum Built {
+    Root(Arc<Root>),
+    /// Nothing is to change.
+    Nothing,
+    /// The writer has [given way](WriterToken::must_give_way), and is to claim again.
+    Interrupted,
+}
+
 /// How a write is done.
 pub(super) trait RootWrite {
     /// The indices of the tensors to claim, ascending.
@@ -40,8 +49,8 @@ pub(super) trait RootWrite {
         Ok(false)
     }
 
-    /// The root that should follow `root`, or none if nothing is to change.
-    fn build(&mut self, root: &Root, token: &WriterToken<'_>) -> Result<Option<Arc<Root>>>;
+    /// Builds the root that should follow `root`.
+    fn build(&mut self, root: &Root, token: &WriterToken<'_>) -> Result<Built>;
 
     /// Takes back what it can use again from `next`, a root of its making that lost the swap.
     fn lost(&mut self, _next: &Root) {}
@@ -91,7 +100,11 @@ impl Store {
             // Reply before this root can be replaced, so that no push that it applied is forgotten.
             root.reply();
             reach(WritePoint::Loaded);
-            let Some(next) = write.build(&root, token)? else { return Ok(None) };
+            let next = match write.build(&root, token)? {
+                Built::Root(next) => next,
+                Built::Nothing => return Ok(None),
+                Built::Interrupted => continue,
+            };
             // The pushes that it has combined come after its own.
             let (serial, version) =
                 (next.weights.serial, next.weights.version - next.combined.len() as u64);
