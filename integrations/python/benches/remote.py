@@ -124,8 +124,9 @@ def busy_share(make: Callable[[], nn.Module], count: int, seconds: float) -> flo
         for thread in threads:
             thread.start()
         ready.wait()
-        settled = time.perf_counter() + 2 * seconds
-        time.sleep(2 + 5 * seconds)
+        # The server's buffers for each worker are made, and their pages faulted in, until then.
+        settled = time.perf_counter() + 8 * seconds
+        time.sleep(2 + 14 * seconds)
         ended.set()
         for thread in threads:
             thread.join()
@@ -137,8 +138,8 @@ def workers() -> None:
         return nn.Sequential(nn.Linear(784, 256), nn.Linear(256, 10))
 
     for name, make, seconds, counts in [
-        ("an MLP of 200,000", small, 0.1, [16, 32, 64, 128, 192]),
-        ("MiniLM", lambda: minilm()[0], 1.0, [4, 8, 16, 24]),
+        ("an MLP of 200,000", small, 0.1, [16, 32, 64, 128]),
+        ("MiniLM", lambda: minilm()[0], 1.0, [2, 4, 8, 16]),
     ]:
         shares = [f"{it} workers {busy_share(make, it, seconds):.0%}" for it in counts]
         print(f"{name}, {seconds} s a batch, computing:", ", ".join(shares), flush=True)

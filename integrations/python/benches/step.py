@@ -9,6 +9,7 @@ import argparse
 import functools
 import multiprocessing
 import os
+import random
 import resource
 import statistics
 import sys
@@ -90,14 +91,17 @@ def native_call(step: Any, params: list[Any], parks: bool = True) -> Work:
 
 
 def race(works: dict[str, Work], seconds: float, repeats: int) -> dict[str, float]:
-    """Each timing follows an operation of PyTorch's, whose threads are then still spinning."""
+    """Each timing follows an operation of PyTorch's, whose threads are then still spinning.
+
+    The order changes in each round: the allocator's state can alternate from one step to the next.
+    """
     times: dict[str, list[float]] = {name: [] for name in works}
     scratch = torch.zeros(1 << 16)
     for work in works.values():
         work()
     end = time.perf_counter() + seconds
-    while time.perf_counter() < end or min(map(len, times.values())) < 3:
-        for name, work in works.items():
+    while time.perf_counter() < end or min(map(len, times.values())) < 9:
+        for name, work in random.sample(list(works.items()), len(works)):
             for _ in range(repeats):
                 scratch.add_(1)
                 start = time.perf_counter()
