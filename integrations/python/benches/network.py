@@ -51,6 +51,10 @@ class Host:
         self._processes.append(self.call(lambda: subprocess.Popen(words, **pipes, **options)))
         return self._processes[-1]
 
+    def kill(self) -> None:
+        for process in self._processes:
+            process.kill()
+
     def close(self) -> None:
         for process in self._processes:
             with process:
@@ -77,6 +81,9 @@ class Network:
         return self
 
     def __exit__(self, *_: object) -> None:
+        # All at once, so that none lives to report the death of another.
+        for host in self.hosts:
+            host.kill()
         for host in self.hosts:
             host.close()
         self._relay.communicate()
