@@ -60,8 +60,8 @@ def result(page: str, work: str, peer: str) -> Result:
     for line in page.splitlines():
         match [cell.strip() for cell in line.split("|")]:
             case ["", its_work, ours, against, theirs, ratio, *_] if its_work == work:
-                if re.match(peer, against) and ratio.endswith("× ahead"):
-                    found.add(Result(ours, theirs, ratio.removesuffix("× ahead")))
+                if re.match(peer, against) and ratio.endswith("× as fast"):
+                    found.add(Result(ours, theirs, ratio.removesuffix("× as fast")))
     if len(found) != 1:
         sys.exit(f"performance.md has {len(found)} results for {work} against {peer}, expected 1")
     return found.pop()

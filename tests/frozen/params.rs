@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use paceline::optim::{Adagrad, Adam, MomentFormat, Optimizer, Sgd};
+use paceline::optim::{Adagrad, Adam, Clip, MomentFormat, Optimizer, Sgd};
 use paceline::params::{Applier, Bags, Embedding, Snapshot, Store, StoreBuilder};
 use paceline::{Error, Threads, checkpoint};
 
@@ -110,6 +110,20 @@ fn rates_and_restores() {
         store.set_learning_rate(0.5).unwrap();
         push(&store);
         store.restore(saved.clone()).unwrap();
+    };
+    never_held_up(|_| &round);
+}
+
+#[test]
+fn groups_clips_and_frozen_tensors() {
+    let store = builder(1).build().unwrap();
+    let round = || {
+        store.freeze(["b"]).unwrap();
+        store.set_clip(Clip::GlobalNorm(0.5)).unwrap();
+        store.push([("a", &[1.0])]).unwrap();
+        store.unfreeze(["b"]).unwrap();
+        store.split_groups(["b"]).unwrap()[0].set_learning_rate(0.5).unwrap();
+        store.set_clip(None).unwrap();
     };
     never_held_up(|_| &round);
 }

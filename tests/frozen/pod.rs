@@ -100,6 +100,30 @@ fn takes_and_commits_in_stale() {
 }
 
 #[test]
+fn commits_with_assignments_and_figures() {
+    let time = &ManualClock::new();
+    let pod = &pod(Mode::asynchronous(), time);
+    never_held_up(|thread| {
+        let mut worker = pod.join(thread).unwrap();
+        move || {
+            let done = pod.batches_done();
+            if thread != FROZEN {
+                time.advance(SILENCE);
+            }
+            for _ in 0..8 {
+                if let Poll::Ready(Some(mut lease)) = worker.try_take().unwrap() {
+                    lease.split().2.assign("w", &[1.0]).unwrap();
+                    lease.split().2.figure("loss", 0.5).unwrap();
+                    worker.commit(lease).unwrap();
+                }
+            }
+            assert!(thread == FROZEN || pod.batches_done() > done);
+            assert!(pod.figures().iter().all(|figure| figure.mean == 0.5));
+        }
+    });
+}
+
+#[test]
 fn joins_figures_and_stops() {
     let [running, stopped] = &[(); 2].map(|()| pod(Mode::sync(2), &ManualClock::new()));
     never_held_up(|thread| {

@@ -16,6 +16,8 @@ use paceline::pod::{self, FailureKind, Mode, Pod, Task};
 use paceline::scheduler::{DeviceSpec, Fleet, Job, Policy, Scheduler};
 use paceline::shards::{self, Shards, ShardsBuilder};
 
+use crate::run::Run;
+
 /// The snapshots that are kept at any time.
 const KEPT: usize = 8;
 /// Longer than any soak, so that a starved machine fails no worker.
@@ -28,6 +30,7 @@ pub struct World {
     snapshots: Mutex<VecDeque<Snapshot>>,
     shards: Shards,
     pods: [Pod; 3],
+    run: Run,
     /// Its clock gains a second a sample, so the history is full within the warm-up.
     monitor: (Monitor, ManualClock),
     /// Workers that stay while the others come and go.
@@ -66,6 +69,7 @@ impl World {
             shards: endless().build().unwrap(),
             _residents: Mutex::new(pods.each_ref().map(|pod| pod.join(2).unwrap())),
             pods,
+            run: Run::new(endless()),
         }
     }
 
@@ -76,6 +80,7 @@ impl World {
         self.snapshots(&name, (thread as u64, number));
         lease(&self.shards.join(thread).unwrap());
         train(&self.pods[number as usize % self.pods.len()], thread);
+        self.run.round(thread, number);
         if number % 100 == 99 {
             whole_run();
         }

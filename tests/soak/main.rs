@@ -1,11 +1,12 @@
 //! The soak: everything that can come and go does so for minutes, and memory must stay flat.
 //!
-//! `SOAK_SECONDS=600 cargo test --test soak -- --ignored --nocapture`
+//! `SOAK_SECONDS=600 cargo test --features publish --test soak -- --ignored --nocapture`
 
 #![cfg(target_os = "linux")]
 
 mod churn;
 mod memory;
+mod run;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;

@@ -70,7 +70,7 @@ impl Report {
         target: Target,
         show: fn(f64) -> String,
     ) {
-        let ahead = format!("{}× ahead", digits(theirs / ours));
+        let ahead = format!("{}× as fast", digits(theirs / ours));
         let cost = format!("{}× the cost", digits(ours / theirs));
         let (result, goal, met) = match target {
             Target::Ahead(n) => (ahead, format!("≥ {n}×"), Some(theirs >= n * ours)),
