@@ -33,7 +33,7 @@ impl Replacement {
         let this = loop {
             let temporary =
                 destination.with_file_name(format!("{PREFIX}{:016x}{SUFFIX}", random()));
-            let file = CloseOnFork::new(File::create_new(&temporary)?);
+            let file = CloseOnFork::open(|| File::create_new(&temporary))?;
             let this = Self { file, temporary, destination: destination.clone() };
             // The lock tells `remove_abandoned` that the writer lives; another save may have got
             // there first. Where the file system has no locks, nothing is ever removed.

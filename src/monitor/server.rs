@@ -59,10 +59,13 @@ impl Monitor {
     pub fn serve(&self, address: impl ToSocketAddrs + fmt::Debug) -> Result<Server> {
         self.shared.require_process()?;
         let listen = || {
-            let listener = std::net::TcpListener::bind(&address)?;
-            listener.set_nonblocking(true)?;
-            let (mut listener, poll) =
-                (CloseOnFork::new(TcpListener::from_std(listener)), Poll::new()?);
+            // A name is looked up first, since no thread can fork during the bind.
+            let addresses = Vec::from_iter(address.to_socket_addrs()?);
+            let mut listener = CloseOnFork::open(|| {
+                let listener = std::net::TcpListener::bind(&addresses[..])?;
+                listener.set_nonblocking(true).map(|()| TcpListener::from_std(listener))
+            })?;
+            let poll = Poll::new()?;
             poll.registry().register(&mut *listener, SOCKET, Interest::READABLE)?;
             Ok((listener.local_addr()?, Waker::new(poll.registry(), STOP)?, listener, poll))
         };
@@ -133,7 +136,7 @@ impl Host {
     }
 
     fn accept(&mut self) -> io::Result<()> {
-        let mut stream = CloseOnFork::new(self.listener.accept()?.0);
+        let mut stream = CloseOnFork::open(|| Ok(self.listener.accept()?.0))?;
         let interests = Interest::READABLE | Interest::WRITABLE;
         self.poll.registry().register(&mut *stream, SOCKET, interests)?;
         stream.set_nodelay(true)?;

@@ -28,13 +28,11 @@ impl Follower {
         let (incarnation, version) = (self.incarnation(), self.version());
         let request =
             Request { incarnation, version, max_staleness: None, scale: 1.0, keys: Vec::new() };
-        let segment = &self.segment;
-        // SAFETY: this follower has the inbox's lock, and its last request is answered. It counts
-        // no other until the push, which borrows it, gives this up.
-        let bytes = unsafe { inboxes(segment)?.write(outbox.index) };
-        bytes[segment.layout.flags()].fill(0);
         let outbox = self.outbox.as_mut().expect("it was just set");
-        Ok(Push { sender: Sender { segment, outbox, timeout }, bytes, request, mistake: None })
+        let (segment, mistake) = (&self.segment, None);
+        let mut push = Push { segment, outbox, timeout, request, mistake };
+        push.inbox()?[segment.layout.flags()].fill(0);
+        Ok(push)
     }
 
     /// Waits for the outcome of the last push committed, after a commit that timed out. There is
@@ -57,16 +55,11 @@ fn outcome(segment: &Segment, outbox: Outbox, timeout: Duration) -> Result<Outco
 /// [`commit`](Self::commit), which also reports the first mistake in what was given.
 #[must_use = "a push does nothing until it is committed"]
 pub struct Push<'a> {
-    sender: Sender<'a>,
-    bytes: &'a mut [u8],
-    request: Request,
-    mistake: Option<Error>,
-}
-
-struct Sender<'a> {
     segment: &'a Segment,
     outbox: &'a mut Outbox,
     timeout: Duration,
+    request: Request,
+    mistake: Option<Error>,
 }
 
 impl<'a> Push<'a> {
@@ -116,26 +109,36 @@ impl<'a> Push<'a> {
     /// After [`Error::Timeout`] the push is still in flight, and [`Follower::wait_outcome`] waits
     /// on. After [`Gone`](super::PublishError::Gone) it may be in the dead store's last checkpoint.
     /// In both cases, sending it again is safe if it has keys.
-    pub fn commit(self) -> Result<Outcome> {
-        let Self { sender: Sender { segment, outbox, timeout }, bytes, request, mistake } = self;
-        mistake.map_or(segment.process.require(NAME), Err)?;
-        message::write(bytes, &request);
-        segment.board().inbox(outbox.index).request();
+    pub fn commit(mut self) -> Result<Outcome> {
+        let segment = self.segment;
+        self.mistake.take().map_or(segment.process.require(NAME), Err)?;
+        let request = Request { keys: std::mem::take(&mut self.request.keys), ..self.request };
+        message::write(self.inbox()?, &request);
+        segment.board().inbox(self.outbox.index).request();
         system::wake(segment.board().doorbell());
-        outbox.sent = true;
-        outcome(segment, *outbox, timeout)
+        self.outbox.sent = true;
+        outcome(segment, *self.outbox, self.timeout)
+    }
+
+    /// No field holds this reference: one would be live all through `commit`, while the publisher
+    /// writes its answer there.
+    fn inbox(&mut self) -> Result<&mut [u8]> {
+        // SAFETY: the follower that this borrows has the inbox's lock, and its last request is
+        // answered. Only `commit` makes another, and does not call this afterwards.
+        Ok(unsafe { inboxes(self.segment)?.write(self.outbox.index) })
     }
 
     fn find(&self, name: &str) -> Result<&'a TensorLayout> {
-        self.sender.segment.layout.find(name)?.require_values()
+        self.segment.layout.find(name)?.require_values()
     }
 
     fn open(&mut self, tensor: &TensorLayout) -> Result<&mut [f32]> {
-        let flag = &mut self.bytes[self.sender.segment.layout.flags()][tensor.index];
-        if std::mem::replace(flag, 1) != 0 {
+        let flags = self.segment.layout.flags();
+        let bytes = self.inbox()?;
+        if std::mem::replace(&mut bytes[flags][tensor.index], 1) != 0 {
             return Err(Error::DuplicateName { what: "tensor", name: tensor.name().into() });
         }
-        Ok(bytemuck::cast_slice_mut(&mut self.bytes[tensor.in_inbox.clone()]))
+        Ok(bytemuck::cast_slice_mut(&mut bytes[tensor.in_inbox.clone()]))
     }
 
     fn note(mut self, result: Result<()>) -> Self {

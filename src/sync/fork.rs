@@ -65,13 +65,7 @@ pub(crate) struct CloseOnFork<T: HasDescriptor> {
 }
 
 impl<T: HasDescriptor> CloseOnFork<T> {
-    pub(crate) fn new(file: T) -> Self {
-        ForkGuard::new().open.push(file.descriptor());
-        Self { file: ManuallyDrop::new(file), process: Process::current() }
-    }
-
-    /// As `new(open()?)`, with no fork in between, whose child would share the file's later locks.
-    #[cfg(any(unix, feature = "publish"))]
+    /// No thread forks during `open`, so no child has the file without knowing to close it.
     pub(crate) fn open(open: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<Self> {
         let mut guard = ForkGuard::new();
         let file = open()?;
@@ -98,7 +92,9 @@ impl<T: HasDescriptor> Drop for CloseOnFork<T> {
     fn drop(&mut self) {
         // In a child the descriptor is closed, and its number may be another file's by now.
         if self.process.is_current() {
-            ForkGuard::new().open.retain(|it| *it != self.file.descriptor());
+            // The guard outlives the descriptor, which a child would otherwise keep.
+            let mut guard = ForkGuard::new();
+            guard.open.retain(|it| *it != self.file.descriptor());
             // SAFETY: nothing uses the field after this drop.
             unsafe { ManuallyDrop::drop(&mut self.file) };
         }
