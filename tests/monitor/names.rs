@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use super::*;
 
 /// A monitor in which every metric has a value, and all text that a user chooses is hostile.
-#[cfg(all(feature = "prometheus", feature = "alertmanager"))]
 pub fn everything() -> Monitor {
     reporting(None)
 }
 
 /// The same, with the metrics that a pod has only once its commits report a figure.
+#[cfg(feature = "prometheus")]
 pub fn everything_with_figures() -> Monitor {
     reporting(Some(0.5))
 }
@@ -52,9 +52,18 @@ fn reporting(figure: Option<f64>) -> Monitor {
 #[test]
 #[cfg(feature = "prometheus")]
 fn the_metrics_are_those_listed() {
-    let mut lines = listing::series(&everything_with_figures().prometheus(), "run");
+    let mut lines = listing::series(&everything().prometheus(), "run");
     lines.retain(|line| !line.starts_with("paceline_loss "));
     listing::check("api/text/metrics.txt", lines);
+}
+
+#[test]
+#[cfg(feature = "prometheus")]
+fn the_metrics_of_figures_are_those_listed() {
+    let always = listing::series(&everything().prometheus(), "run");
+    let mut lines = listing::series(&everything_with_figures().prometheus(), "run");
+    lines.retain(|line| !always.contains(line));
+    listing::check("api/text/figure-metrics.txt", lines);
 }
 
 /// The path and type of every value in `value`.
@@ -74,7 +83,7 @@ fn keys(path: &str, value: &Value) -> Vec<String> {
 
 #[test]
 fn the_keys_of_the_json_are_those_listed() {
-    let monitor = everything_with_figures();
+    let monitor = everything();
     let values = [
         ("Report", json!(monitor.report())),
         ("History", json!(monitor.history(Metric::Version, ..).unwrap())),
