@@ -10,13 +10,13 @@
 
 use super::format::MomentFormat;
 use super::formula::Formula;
-use super::gradient::{CHUNK, Gradient, STAGED, Squares, Term};
+use super::gradient::{CHUNK, Gradient, STAGED, Squares};
 use super::optimizer::{Optimizer, UpdateRule};
-use super::place::Places;
-use super::recipe::{Recipe, TensorUpdate, WriteMode};
+use super::pipeline::{AHEAD, IN_PLACE, Span};
+use super::recipe::{Recipe, TensorUpdate};
 use super::rewrite::Rewrite;
 use super::step::{Step, total};
-use crate::simd::{Isa, Kernel, MAX_LANES, Values, WritePrefetch, all_finite, dispatch};
+use crate::simd::{Isa, Kernel, MAX_LANES, Stream, WritePrefetch, all_finite, dispatch};
 use crate::sync::Pass;
 
 impl Optimizer {
@@ -99,9 +99,7 @@ impl Step<'_> {
         let (all, mut start) = (total(squares), 0);
         for tensor in tensors {
             let Rewrite { index, steps, gradient, .. } = *tensor;
-            let terms =
-                followers.iter().map(|it| Values::F32(&it.values[start..][..gradient.len()]));
-            let terms = Vec::from_iter(terms.map(|values| [Term { values, weight: 1.0 }]));
+            let values = start..start + gradient.len();
             start += ChainedStep::room(gradient.len());
 
             let optimizers = &optimizers[tensor.optimizer..];
@@ -116,14 +114,11 @@ impl Step<'_> {
             let later = followers.iter().enumerate().map(|(at, it)| {
                 let recipe =
                     recipe(self.gradient_scale(it.scale), at + 1, it.squares[index], totals[at]);
-                (
-                    Recipe { mode: WriteMode::InPlace, measure: false, ..recipe },
-                    Gradient::new(&terms[at]),
-                )
+                (recipe, &it.values[values.clone()])
             });
             let (places, _) = tensor.take_places(&optimizers[0]);
             let first = TensorUpdate { recipe: first, gradient, origin: 0, places };
-            match run(first, &mut Vec::from_iter(later), &before_chunk) {
+            match run(first, &Vec::from_iter(later), &before_chunk) {
                 Some(_) if self.needs_norm() => {}
                 Some(measured) => squares[index] = measured,
                 None => return false,
@@ -137,26 +132,43 @@ impl Step<'_> {
 /// a new value is not finite.
 fn run(
     mut first: TensorUpdate<'_>,
-    later: &mut [(Recipe, Gradient<'_>)],
+    later: &[(Recipe, &[f32])],
     before_chunk: impl Fn(),
 ) -> Option<f64> {
     let mut squares = 0.0;
     while first.remaining() > 0 {
         before_chunk();
-        let mut chunk = first.take_front(CHUNK);
-        let found = chunk.apply();
+        let (at, len) = (first.gradient.start(), first.remaining().min(CHUNK));
+        let found = first.apply();
         squares += found.finite.then_some(found.squares)?;
-        let Places { weights, moments, .. } = &mut chunk.places;
-        moments.iter_mut().chain([weights]).for_each(|place| place.from = &[]);
-        for (recipe, gradient) in &mut *later {
+        // The later steps find the weights in the cache, and are bound by arithmetic. So each has
+        // time to ask for the next step's gradient, and the last for all of the next chunk.
+        let (chunk, next_chunk) = (&(at..at + len), first.streams(at, CHUNK));
+        let stream = |values, at| Stream::new(bytemuck::cast_slice(values), 4, at);
+        let places = &mut first.places.floats(chunk);
+        for (step, (recipe, gradient)) in later.iter().enumerate() {
             before_chunk();
-            let (gradient, places) = (gradient.take_front(CHUNK), chunk.places.reborrow());
-            TensorUpdate { recipe: *recipe, gradient, origin: chunk.origin, places }.apply();
+            let own = stream(gradient, at + AHEAD);
+            let streams = &match later.get(step + 1) {
+                Some((_, next)) => [stream(next, at), own, own, own, own],
+                None => {
+                    let [_, weights, a, b, c] = next_chunk;
+                    [stream(later[0].1, at + CHUNK), weights, a, b, c]
+                }
+            };
+            dispatch(Span::<IN_PLACE> {
+                formula: &recipe.formula,
+                shaping: recipe.shaping,
+                gradient: &gradient[chunk.clone()],
+                places,
+                average_share: 0.0,
+                streams,
+                write_prefetch: None,
+            });
         }
-        let Places { weights, moments, .. } = &chunk.places;
+        let [weights, moments @ .., _] = &*places;
         let last_moment = moments.iter().rfind(|place| !place.to.is_empty());
-        let mut checked = last_moment.into_iter().chain([weights]);
-        checked.all(|place| all_finite(bytemuck::cast_slice(place.to))).then_some(())?;
+        last_moment.into_iter().chain([weights]).all(|it| all_finite(it.to)).then_some(())?;
     }
     Some(squares)
 }

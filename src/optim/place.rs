@@ -122,6 +122,19 @@ impl<'a> Places<'a> {
         }
     }
 
+    /// `range` of the weights, of the moments and of the average, which must all be `f32`.
+    #[inline(always)]
+    pub(super) fn floats(&mut self, range: &Range<usize>) -> [Place<'_, f32>; 2 + MOMENTS] {
+        let Self { weights, moments: [a, b, c], average, .. } = self;
+        [
+            weights.floats(range),
+            a.floats(range),
+            b.floats(range),
+            c.floats(range),
+            average.floats(range),
+        ]
+    }
+
     /// Splits off the places of the first `len` weights.
     pub(super) fn take_front(&mut self, len: usize, formats: Formats) -> Self {
         let master_bytes = if formats.weights == WeightFormat::Bf16 { 2 } else { 4 };

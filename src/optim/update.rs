@@ -12,7 +12,6 @@ use super::encoding::SCALED;
 use super::format::{MomentFormat, WeightFormat};
 use super::gradient::{BLOCK, CHUNK, STAGED, Squares};
 use super::pipeline::{AHEAD, COPY, IN_PLACE, STREAM, Span};
-use super::place::Places;
 use super::recipe::{Recipe, TensorUpdate, WriteMode};
 use super::stage::Stage;
 use crate::simd::{Isa, Kernel, StreamFence, dispatch};
@@ -50,14 +49,8 @@ impl TensorUpdate<'_> {
     fn direct<I: Isa>(&mut self, isa: I, gradient: &[f32], range: &Range<usize>) -> bool {
         let streams = &self.streams(range.start, AHEAD);
         let Recipe { mode, ref formula, shaping, write_prefetch, average_share, .. } = self.recipe;
-        let Places { weights, moments: [a, b, c], average, copy, .. } = &mut self.places;
-        let places = &mut [
-            weights.floats(range),
-            a.floats(range),
-            b.floats(range),
-            c.floats(range),
-            average.floats(range),
-        ];
+        let copy = self.places.copy.as_mut().map(|copy| copy.take_front(range.len()));
+        let places = &mut self.places.floats(range);
         macro_rules! span {
             ($mode:ident) => {
                 isa.call(Span::<$mode> {
@@ -79,7 +72,7 @@ impl TensorUpdate<'_> {
                 average.begin_average(weights.to);
                 span!(IN_PLACE);
                 if let Some(copy) = copy {
-                    copy.take_front(range.len()).narrow_on(isa, places[0].to);
+                    copy.narrow_on(isa, places[0].to);
                 }
                 true
             }
@@ -95,9 +88,9 @@ impl Kernel for &mut TensorUpdate<'_> {
         let Recipe { mode, measure, .. } = self.recipe;
         let _fence = if mode == WriteMode::Stream { Some(StreamFence) } else { None };
         let direct = self.is_direct();
-        // Longer spans fill and drain the pipeline less often. One that is read a second time must
-        // still be in the nearest cache then.
-        let reread = measure || self.places.copy.is_some();
+        // Longer spans fill and drain the pipeline less often. One that is read a second time while
+        // memory is busy must still be in the nearest cache then.
+        let reread = (measure && mode == WriteMode::Stream) || self.places.copy.is_some();
         let span = match (direct && self.gradient.is_direct(), reread) {
             (true, false) => CHUNK,
             (true, true) => 2 * STAGED,

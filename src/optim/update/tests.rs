@@ -5,8 +5,7 @@ use crate::optim::clip::Shaping;
 use crate::optim::column::Role;
 use crate::optim::formula::Formula;
 use crate::optim::gradient::Gradient;
-use crate::optim::place::Formats;
-use crate::optim::place::Place;
+use crate::optim::place::{Formats, Place, Places};
 use crate::optim::{
     Adagrad, Adam, AdamW, Clip, Lion, NAdam, Optimizer, Packing, RmsProp, Sgd, Term,
 };
