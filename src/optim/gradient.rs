@@ -55,6 +55,13 @@ impl<'a> Gradient<'a> {
         self.start
     }
 
+    /// Its chunk number `index`.
+    #[inline]
+    pub(super) fn chunk(mut self, index: usize) -> Self {
+        self.take_front(index * CHUNK);
+        self.take_front(CHUNK)
+    }
+
     /// The memory of its first term, from the tensor's value `index` on.
     #[inline(always)]
     pub(super) fn stream(&self, index: usize) -> Stream {

@@ -1,11 +1,13 @@
 //! The step from old buffers into new ones, as a store takes it. The old values stay, so the guard
 //! need only check the new.
 
+use smallvec::SmallVec;
+
 use super::clip::Shaping;
 use super::column::Role;
 use super::format::{MomentFormat, WeightFormat};
 use super::formula::Formula;
-use super::gradient::Gradient;
+use super::gradient::{CHUNK, Gradient};
 use super::optimizer::Optimizer;
 use super::packed::Packing;
 use super::place::{Formats, Place, Places};
@@ -13,7 +15,7 @@ use super::recipe::{Recipe, TensorUpdate, WriteMode};
 use super::step::{Step, first_non_finite, total};
 use super::update::Findings;
 use crate::simd::{STAGGERED, WritePrefetch};
-use crate::sync::Pass;
+use crate::sync::LOOM;
 
 /// A step of this many weights or more asks for its buffers ahead. They do not fit its core's own
 /// cache, and may lie in that of the last pusher's. Below it, asking costs more than it saves.
@@ -22,6 +24,9 @@ const PREFETCH_FROM: usize = 128 << 10;
 /// A step that writes this many words or more writes them past the cache. They would not fit in
 /// it, and it saves reading the lines that are about to be overwritten.
 const STREAM_FROM: usize = 6 << 20;
+
+/// The most chunks in a step that does not stream.
+const BACKWARD_CHUNKS: usize = if LOOM { 2 } else { STREAM_FROM / CHUNK };
 
 /// The old contents of a buffer, and room for the new.
 pub(crate) type OldAndNew<'a> = (&'a [f32], &'a mut [f32]);
@@ -46,6 +51,29 @@ pub(crate) struct Rewrite<'a> {
 pub(crate) enum Refusal {
     NonFinite(usize),
     Overflow(usize),
+}
+
+/// The order in which a thread that works alone takes tensors, and the chunks of each. It goes
+/// backwards at every other step, and so begins with what the last step left in the cache. Results
+/// do not depend on it.
+#[derive(Clone, Copy)]
+struct Direction {
+    backwards: bool,
+}
+
+impl Direction {
+    /// For a step of `tensors` that writes this many words. One that streams always goes forwards.
+    #[inline]
+    fn of(tensors: &[Rewrite<'_>], written: usize) -> Self {
+        let is_odd = tensors.first().is_some_and(|first| first.steps % 2 == 1);
+        Self { backwards: is_odd && written < STREAM_FROM }
+    }
+
+    /// The numbers below `len`.
+    #[inline]
+    fn indices(self, len: usize) -> impl Iterator<Item = usize> {
+        (0..len).map(move |at| if self.backwards { len - 1 - at } else { at })
+    }
 }
 
 impl<'a> Rewrite<'a> {
@@ -165,17 +193,30 @@ impl Step<'_> {
         let mut collect = |index: usize, found: Findings| {
             squares[index].update(|sum| sum + found.squares);
             non_finite |= !found.squares.is_finite();
-            overflow = overflow.or((!found.finite).then_some(index));
+            if !found.finite {
+                overflow = Some(overflow.map_or(index, |first| index.min(first)));
+            }
         };
         if self.threads.count() == 1 {
+            let direction = Direction::of(tensors, written);
+            // Sums are added from the first chunk to the last, so a backward pass stacks them up.
+            let mut stack = SmallVec::<[Findings; BACKWARD_CHUNKS]>::new();
             // An iterator would copy each update, which costs a small tensor as much as its pass.
-            for tensor in tensors {
+            for at in direction.indices(tensors.len()) {
+                let tensor = &mut tensors[at];
                 let mut update = update(tensor);
-                while update.remaining() > 0 {
+                for chunk in direction.indices(tensor.gradient.len().div_ceil(CHUNK)) {
                     if !goes_on() {
                         return Ok(false);
                     }
-                    collect(tensor.index, update.apply());
+                    update.gradient = tensor.gradient.chunk(chunk);
+                    match update.apply() {
+                        found if direction.backwards && chunk > 0 => stack.push(found),
+                        found => collect(tensor.index, found),
+                    }
+                }
+                while let Some(found) = stack.pop() {
+                    collect(tensor.index, found);
                 }
             }
         } else {

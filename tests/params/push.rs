@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use paceline::optim::{Adam, AdamW, Clip, Schedule, Sgd};
+use paceline::optim::{Adam, AdamW, Clip, Schedule, Sgd, Step};
 use paceline::params::Store;
 use paceline::{Error, Values, ValuesMut};
 
@@ -53,6 +53,27 @@ fn a_finite_gradient_that_overflows_a_moment_or_a_weight_is_refused() {
         );
         assert_eq!(fingerprint(&store), before);
     }
+}
+
+#[test]
+fn an_overflow_names_the_first_tensor_at_every_step() {
+    let store = pair().optimizer(Sgd::new(1e10)).build().unwrap();
+    for _ in 0..2 {
+        let error = store.push([("a", &[1e30; 2]), ("b", &[1e30; 2])]).unwrap_err();
+        assert!(error.to_string().contains("\"a\""), "{error}");
+        store.push([("a", &[0.0; 2]), ("b", &[0.0; 2])]).unwrap();
+    }
+}
+
+#[test]
+fn the_norm_of_a_long_gradient_has_the_same_bits_at_every_step() {
+    let mut rng = fastrand::Rng::with_seed(20);
+    // Parts of very different sizes, so that the order of their sum shows.
+    let gradient = Vec::from_iter((0..200_000).map(|at| rng.f32() / 3_f32.powi(at >> 14)));
+    let store = Store::builder().tensor("w", [gradient.len()], &gradient).build().unwrap();
+    let norms = [(); 2].map(|()| store.push([("w", &gradient)]).unwrap().grad_norm());
+    let squares = Step::new().measure([("w", Values::F32(&gradient))]).unwrap();
+    assert_eq!(norms, [squares[0].sqrt(); 2]);
 }
 
 #[test]
