@@ -159,6 +159,10 @@ impl Kind {
 /// `base` to the `exponent`, from exactly rounded products: `powi` differs between platforms.
 /// Results too small to show in `1 - power` come out as zero.
 fn power(mut base: f64, mut exponent: u64) -> f64 {
+    // True for most steps of a long run. The loop would square the base to below e^-50.
+    if exponent as f64 * (1.0 - base) >= 100.0 {
+        return 0.0;
+    }
     let mut result = 1.0;
     while exponent > 0 {
         if base < 1e-20 {
@@ -169,4 +173,20 @@ fn power(mut base: f64, mut exponent: u64) -> f64 {
         exponent >>= 1;
     }
     result
+}
+
+#[cfg(all(test, not(paceline_loom)))]
+mod tests {
+    use super::power;
+
+    #[test]
+    fn a_power_is_zero_only_where_the_squares_of_its_base_have_vanished() {
+        for base in [0.0, 0.5, 0.9, 0.95, 0.999, 0.999_999, 1.0 - f64::EPSILON] {
+            let edge = (100.0 / (1.0 - base)) as u64;
+            for exponent in [1, 2, edge / 8, edge / 3, edge - 1, edge, edge + 1, u64::MAX] {
+                let largest_square = (0..exponent.ilog2()).fold(base, |it: f64, _| it * it);
+                assert_eq!(power(base, exponent) == 0.0, largest_square < 1e-20, "{base}");
+            }
+        }
+    }
 }
