@@ -73,6 +73,21 @@ impl Store {
     /// will then need a third set of buffers, and mapping its pages would take a push several times
     /// as long as its pass.
     pub(crate) fn reserve_spares(&self) {
+        self.reserve_spares_around(|| std::thread::sleep(Duration::from_micros(250)));
+    }
+
+    /// Between two pushes a writer has no claim, and its own buffers look like spares. So a large
+    /// store, where that mistake costs much and a `pause` little, gets a second look.
+    pub(super) fn reserve_spares_around(&self, pause: impl FnOnce()) {
+        const LARGE_BYTES: u64 = 16 << 20;
+        self.reserve_for_writers();
+        if self.0.pool.bytes().0 >= LARGE_BYTES {
+            pause();
+            self.reserve_for_writers();
+        }
+    }
+
+    fn reserve_for_writers(&self) {
         let (shared, root, mut wanted) = (&*self.0, self.0.root.load_full(), Vec::new());
         let model = root.model.clone();
         for (index, slot) in model.slots.iter().enumerate() {

@@ -194,3 +194,21 @@ fn a_save_beside_a_push_brings_the_buffers_that_the_next_push_needs() {
     (0..3).for_each(|_| _ = push());
     assert_eq!(held(), brought);
 }
+
+#[test]
+fn a_save_between_two_large_pushes_looks_again() {
+    const LEN: usize = 3 << 19;
+    let ones = &vec![1.0; LEN];
+    let store = Store::builder().tensor("w", [LEN], ones).optimizer(AdamW::new(0.1)).build();
+    let store = &store.unwrap();
+    let push = || store.push([("w", ones)]).unwrap();
+    push();
+    let one_set = store.stats().memory.pooled_bytes;
+    scope(|scope| {
+        let mut thaw = None;
+        store.reserve_spares_around(|| thaw = Some(freeze(scope, WritePoint::Computing, push)));
+        let spare = store.stats().memory.pooled_bytes;
+        thaw.unwrap()();
+        assert_eq!(spare, one_set, "besides the set that the push has taken");
+    });
+}
