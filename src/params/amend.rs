@@ -5,7 +5,7 @@ use super::claim::WriterToken;
 use super::layout::{TensorId, TensorInfo};
 use super::root::Root;
 use super::store::Store;
-use super::write::{Built, RootWrite};
+use super::write::{NextRoot, RootWrite};
 use crate::error::Result;
 use crate::sync::Arc;
 
@@ -27,8 +27,8 @@ impl<F: FnMut(&Root) -> Result<Option<Root>>> RootWrite for Amendment<F> {
         0..self.claims
     }
 
-    fn build(&mut self, root: &Root, _: &WriterToken<'_>) -> Result<Built> {
-        Ok((self.build)(root)?.map_or(Built::Nothing, |next| Built::Root(Arc::new(next))))
+    fn build(&mut self, root: &Root, _: &WriterToken<'_>) -> Result<NextRoot> {
+        Ok((self.build)(root)?.map_or(NextRoot::Nothing, |next| NextRoot::Ready(Arc::new(next))))
     }
 }
 

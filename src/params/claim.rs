@@ -29,7 +29,7 @@ const REVOKED: u64 = 1 << 44;
 /// No seat ever holds this token.
 pub(super) const NOBODY: u64 = 0;
 /// A token counts this many revocations at most.
-const MAX_REVOKED: u32 = 10;
+const MAX_REVOKED: u32 = if LOOM { 1 } else { 10 };
 
 /// The right to write something next.
 #[derive(Debug, Default)]
@@ -124,10 +124,10 @@ impl WriterToken<'_> {
 
     /// Whether a waiter has revoked it, and its write should queue again rather than race that
     /// one. A write does so only [`MAX_REVOKED`] times, so that writers cannot hold each other up
-    /// for ever. Under loom, where waiters revoke at once, every write races.
+    /// for ever.
     #[inline]
     pub(super) fn must_give_way(&self) -> bool {
-        !LOOM && !self.is_live() && self.id != NOBODY && revocations(self.id) < MAX_REVOKED
+        !self.is_live() && self.id != NOBODY && revocations(self.id) < MAX_REVOKED
     }
 
     /// Shows waiters that the holder is getting on.

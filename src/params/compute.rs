@@ -19,7 +19,7 @@ use super::requests::Request;
 use super::root::{Root, TensorProgress, TensorSlot, TensorWeights, Weights};
 use super::stage::{WritePoint, reach};
 use super::wait::Courtesy;
-use super::write::{Built, RootWrite};
+use super::write::{NextRoot, RootWrite};
 use crate::error::{Error, Result};
 use crate::ledger::Ledger;
 use crate::optim::{Gradient, Refusal, Rewrite, Step, Term, first_non_finite, total};
@@ -28,6 +28,10 @@ use crate::sync::{Arc, LOOM, Swap};
 
 /// Above this many values a tensor, holding each by itself costs little beside its pass.
 const LARGE: usize = if LOOM { 1 } else { 16 << 10 };
+
+/// Under loom, where waiters revoke at once, only a push of this many values gives way. Smaller
+/// ones race, so that models reach both.
+const GIVES_WAY_FROM: usize = 200;
 
 /// A list with an item for each tensor. Those of a small push allocate nothing.
 type PerTensor<T> = SmallVec<[T; 4]>;
@@ -191,6 +195,7 @@ impl<'a> Computation<'a> {
     /// Says whether it did. It may give way to another writer, and with a batch a refusal has no
     /// cause.
     fn update(&mut self, root: &Root, token: &WriterToken<'_>, batch: &[Request]) -> Result<bool> {
+        let races = LOOM && self.values() < GIVES_WAY_FROM;
         let mut pool = self.push.store.0.pool.access(&root.model.slots);
         let mut tensors = PerTensor::new();
         if self.changes.spilled() {
@@ -252,7 +257,7 @@ impl<'a> Computation<'a> {
         }
         let goes_on = || {
             beat();
-            !token.must_give_way()
+            races || !token.must_give_way()
         };
         let result = step.rewrite(&mut tensors, &optimizers, squares, goes_on);
         drop(tensors);
@@ -350,14 +355,14 @@ impl RootWrite for Computation<'_> {
         Ok(admitted)
     }
 
-    fn build(&mut self, root: &Root, token: &WriterToken<'_>) -> Result<Built> {
+    fn build(&mut self, root: &Root, token: &WriterToken<'_>) -> Result<NextRoot> {
         let (old, mut batch) = (&*root.weights, Vec::new());
-        let Some(mut ledger) = self.push.admit(root)? else { return Ok(Built::Nothing) };
+        let Some(mut ledger) = self.push.admit(root)? else { return Ok(NextRoot::Nothing) };
         if self.combines {
             (batch, self.has_combined) = (self.combine(root, token, &mut ledger), true);
         }
         if batch.is_empty() && !self.update(root, token, &[])? {
-            return Ok(Built::Interrupted);
+            return Ok(NextRoot::Interrupted);
         }
 
         let (serial, count) = (old.serial + 1, old.layout.tensors.len());
@@ -393,7 +398,7 @@ impl RootWrite for Computation<'_> {
         if !self.push.edits.is_empty() {
             self.push.apply_edits(&mut next)?;
         }
-        Ok(Built::Root(Arc::new(next)))
+        Ok(NextRoot::Ready(Arc::new(next)))
     }
 
     fn lost(&mut self, next: &Root) {

@@ -18,8 +18,8 @@ use crate::sync::{Arc, Ordering, Swap};
 const LOSSES: u32 = 2;
 
 /// What comes of building on a root.
-pub(super) enum Built {
-    Root(Arc<Root>),
+pub(super) enum NextRoot {
+    Ready(Arc<Root>),
     /// Nothing is to change.
     Nothing,
     /// The writer has [given way](WriterToken::must_give_way), and is to claim again.
@@ -50,7 +50,7 @@ pub(super) trait RootWrite {
     }
 
     /// Builds the root that should follow `root`.
-    fn build(&mut self, root: &Root, token: &WriterToken<'_>) -> Result<Built>;
+    fn build(&mut self, root: &Root, token: &WriterToken<'_>) -> Result<NextRoot>;
 
     /// Takes back what it can use again from `next`, a root of its making that lost the swap.
     fn lost(&mut self, _next: &Root) {}
@@ -101,9 +101,9 @@ impl Store {
             root.reply();
             reach(WritePoint::Loaded);
             let next = match write.build(&root, token)? {
-                Built::Root(next) => next,
-                Built::Nothing => return Ok(None),
-                Built::Interrupted => continue,
+                NextRoot::Ready(next) => next,
+                NextRoot::Nothing => return Ok(None),
+                NextRoot::Interrupted => continue,
             };
             // The pushes that it has combined come after its own.
             let (serial, version) =

@@ -60,6 +60,26 @@ fn push_against_push_with_claim_takeover() {
     });
 }
 
+/// A push of two chunks stops between them if it has been revoked. With an average it is not
+/// combined, and beside a second tensor it works ahead.
+#[test]
+fn a_revoked_push_drops_its_pass_and_is_applied_once() {
+    const LEN: usize = 200;
+    for beside in [None, Some("b")] {
+        model(1, move || {
+            let rule = Sgd::new(1.0).momentum(0.5).average_decay(0.5);
+            let builder = Store::builder().optimizer(rule).tensor("a", [LEN], [0.0; LEN]);
+            let builder = beside.into_iter().fold(builder, |it, name| it.tensor(name, [], [0.0]));
+            let store = builder.build().unwrap();
+            let other = on(&store, |store| store.push([("a", &[8.0; LEN])]).unwrap());
+            let (own, other) = (store.push([("a", &[2.0; LEN])]).unwrap(), other.join().unwrap());
+            let expected = if own.version() < other.version() { -11.0 } else { -14.0 };
+            assert_eq!(store.snapshot().get("a").unwrap(), [expected; LEN]);
+            assert_eq!((store.version(), own.grad_norm()), (2, 800_f64.sqrt()));
+        });
+    }
+}
+
 #[test]
 fn whole_push_against_partial_push_keeps_only_results_that_still_hold() {
     model(2, || {
