@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::clock::Time;
 use crate::cluster::Histogram;
-use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::sync::StripedCounters;
 use crate::table::Value;
 
 /// A summary of measured durations, all zero if there are none. Quantiles are within 6.25%.
@@ -27,46 +27,29 @@ pub(super) fn nanos_between(start: Time, end: Time) -> u64 {
     end.pack().saturating_sub(start.pack())
 }
 
-/// Collects a [`Timing`]. Relaxed throughout: statistics publish nothing.
+/// Collects a [`Timing`].
 #[derive(Default)]
 pub(super) struct Timer {
-    total: Total,
+    /// Wide, since the waits of a thousand jobs at a time would overflow one word within a year.
+    total: StripedCounters,
     histogram: Histogram,
 }
 
 impl Timer {
     #[inline]
     pub(super) fn add(&self, nanos: u64) {
-        self.total.add(nanos);
+        self.total.add_wide(0, nanos);
         self.histogram.add(nanos);
     }
 
     pub(super) fn read(&self) -> Timing {
         let count = self.histogram.count();
         let [p50, p99] = [0.5, 0.99].map(|q| self.histogram.quantile(q).unwrap_or_default());
-        Timing { count, mean: self.total.mean(count).unwrap_or_default(), p50, p99 }
+        Timing { count, mean: mean(self.total.sum_wide(0), count).unwrap_or_default(), p50, p99 }
     }
 }
 
-/// A sum of nanoseconds in two words, since the waits of a thousand jobs at a time would overflow
-/// one within a year. A reading in the instant of a carry misses it.
-#[derive(Default)]
-pub(super) struct Total {
-    low: AtomicU64,
-    high: AtomicU64,
-}
-
-impl Total {
-    #[inline]
-    pub(super) fn add(&self, nanos: u64) {
-        if self.low.fetch_add(nanos, Relaxed).checked_add(nanos).is_none() {
-            self.high.fetch_add(1, Relaxed);
-        }
-    }
-
-    pub(super) fn mean(&self, count: u64) -> Option<Duration> {
-        let [high, low] = [&self.high, &self.low].map(|it| u128::from(it.load(Relaxed)));
-        let mean = (high << 64 | low).checked_div(count.into())?;
-        Some(Duration::from_nanos(mean.try_into().unwrap_or(u64::MAX)))
-    }
+/// The mean of `count` durations that add up to `nanos`.
+pub(super) fn mean(nanos: u128, count: u64) -> Option<Duration> {
+    Some(Duration::from_nanos(nanos.checked_div(count.into())?.try_into().unwrap_or(u64::MAX)))
 }

@@ -8,7 +8,11 @@ mod average;
 #[cfg_attr(paceline_loom, path = "model.rs")]
 mod backend;
 mod background;
+#[cfg(not(paceline_loom))]
+mod cached;
+mod counters;
 mod fork;
+mod home;
 mod signal;
 mod spares;
 mod threads;
@@ -16,8 +20,15 @@ mod threads;
 pub(crate) use average::Average;
 pub(crate) use backend::*;
 pub use background::Background;
+#[cfg(not(paceline_loom))]
+pub(crate) use cached::CachedSwap;
+pub(crate) use counters::ALL_HOMES;
+pub use counters::StripedCounters;
 pub(crate) use crossbeam::utils::CachePadded;
 pub(crate) use fork::{CloseOnFork, ForkGuard, Process};
+#[cfg(paceline_loom)]
+pub use home::Homes;
+pub(crate) use home::home;
 pub use signal::{Deadline, Signal};
 pub(crate) use spares::{InlineSpares, Spares};
 pub(crate) use std::sync::atomic::Ordering;
@@ -39,15 +50,6 @@ impl<T> Swap<T> {
             }
         }
     }
-}
-
-/// A number of the calling thread's own, by which threads can keep to different cache lines.
-#[inline]
-pub(crate) fn home() -> usize {
-    static NEXT: Statistic = Statistic::new(0);
-    // Relaxed: only the atomicity matters.
-    thread_local!(static HOME: usize = NEXT.fetch_add(1, Ordering::Relaxed) as usize);
-    if LOOM { 0 } else { HOME.with(|home| *home) }
 }
 
 /// A number that no other call in this process returns.

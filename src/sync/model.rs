@@ -25,6 +25,7 @@ pub(crate) use weaken::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 /// from the load of its address until the count is raised.
 #[derive(Debug)]
 pub(crate) struct Swap<T> {
+    /// Counts the attempts to swap.
     order: plain::AtomicUsize,
     value: Mutex<std::sync::Arc<Arc<T>>>,
 }
@@ -48,7 +49,7 @@ impl<T> Swap<T> {
     #[track_caller]
     pub(crate) fn compare_and_swap(&self, current: &Arc<T>, next: Arc<T>) -> bool {
         // AcqRel: pairs with `load` and with other swaps.
-        self.order.fetch_add(0, AcqRel);
+        self.order.fetch_add(1, AcqRel);
         let mut value = self.value.lock().unwrap();
         let same = weaken::lost() == Some(Strength::Guard) || Arc::ptr_eq(&value, current);
         // Dropping a loom `Arc` can switch threads, so it must happen after the unlock.
@@ -58,6 +59,58 @@ impl<T> Swap<T> {
         }
         drop(value);
         same
+    }
+}
+
+/// Stands in for arc-swap's `Cache`, which reads the address with no ordering, and may so keep a
+/// value that has been replaced.
+pub(crate) struct CachedSwap<T> {
+    swap: Swap<T>,
+    /// What each thread has loaded, newest last.
+    loads: Mutex<Vec<std::sync::Arc<Loaded<T>>>>,
+}
+
+struct Loaded<T> {
+    thread: thread::ThreadId,
+    attempts: usize,
+    value: std::sync::Arc<Arc<T>>,
+}
+
+impl<T> CachedSwap<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self { swap: Swap::new(value), loads: Mutex::default() }
+    }
+
+    pub(crate) fn load(&self) -> impl Deref<Target = Arc<T>> + use<T> {
+        self.latest().1
+    }
+
+    /// The attempts so far, and the value. As `Swap::load`, but by a read-modify-write that fails,
+    /// and so adds no store for the relaxed load to choose from.
+    fn latest(&self) -> (usize, std::sync::Arc<Arc<T>>) {
+        // Acquire: pairs with `Swap::compare_and_swap`.
+        let attempts = self.swap.order.compare_exchange(usize::MAX, 0, Acquire, Acquire);
+        (attempts.unwrap_err(), self.swap.value.lock().unwrap().clone())
+    }
+
+    pub(crate) fn with<R>(&self, look: impl FnOnce(&Arc<T>) -> R) -> R {
+        let thread = thread::current().id();
+        let last = self.loads.lock().unwrap().iter().rfind(|it| it.thread == thread).cloned();
+        let kept = last.filter(|it| it.attempts == self.swap.order.load(Relaxed));
+        look(&kept.map(|it| it.value.clone()).unwrap_or_else(|| {
+            let (attempts, value) = self.latest();
+            let loaded = Loaded { thread, attempts, value: value.clone() };
+            self.loads.lock().unwrap().push(loaded.into());
+            value
+        }))
+    }
+}
+
+impl<T> Deref for CachedSwap<T> {
+    type Target = Swap<T>;
+
+    fn deref(&self) -> &Swap<T> {
+        &self.swap
     }
 }
 

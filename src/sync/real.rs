@@ -21,7 +21,7 @@ pub(crate) type Memo<T> = OnceBox<T>;
 ///
 /// A load acquires what the swap that stored its value released.
 #[derive(Debug)]
-pub(crate) struct Swap<T>(ArcSwap<T>);
+pub(crate) struct Swap<T>(pub(super) ArcSwap<T>);
 
 impl<T> Swap<T> {
     pub(crate) fn new(value: T) -> Self {

@@ -6,6 +6,7 @@ mod clock;
 mod collective;
 mod combining;
 mod commits;
+mod counters;
 mod embedding;
 mod fleet;
 mod gate;

@@ -88,6 +88,19 @@ fn removal_against_placement() {
 }
 
 #[test]
+fn a_replacement_against_a_placer_that_has_kept_the_old_lineup() {
+    race(
+        Setup { devices: 1, jobs: 0 },
+        |world| [(); 2].map(|()| world.fleet.place(&Job::new(())).is_ok()),
+        |world| world.fleet.register("0", DeviceSpec::new()).unwrap(),
+        |world, placed, new| {
+            assert_eq!(placed, [true; 2]);
+            assert_eq!(world.fleet.place(&Job::new(())).unwrap().device(), &new);
+        },
+    );
+}
+
+#[test]
 fn cancel_against_take_and_finish() {
     race(
         Setup { devices: 1, jobs: 1 },

@@ -8,10 +8,9 @@ use super::choice::Lineup;
 use super::data::{Core, Policy};
 use super::handle::{Fleet, FleetInner};
 use super::predictor::MAX_MEMORY;
-use super::record::Striped;
 use crate::clock::Clock;
 use crate::error::{Result, require};
-use crate::sync::{AtomicBool, AtomicU64, CachePadded, Signal, Swap};
+use crate::sync::{AtomicBool, AtomicU64, CachePadded, CachedSwap, Signal, StripedCounters};
 use crate::table::Table;
 
 /// The settings of a [`Fleet`].
@@ -48,14 +47,15 @@ impl Fleet {
             losses: AtomicU64::new(0),
             largest_share: AtomicU64::new(0),
             cursor: CachePadded::default(),
-            counters: Striped::default(),
+            counters: StripedCounters::default(),
+            stripes_used: 0.into(),
             accuracy: CachePadded::default(),
             rates: CachePadded::default(),
             decisions: CachePadded::default(),
         });
         Self(Arc::new(FleetInner {
             table: Table::new(),
-            lineup: Swap::new(Lineup::default()),
+            lineup: CachedSwap::new(Lineup::default()),
             core,
         }))
     }

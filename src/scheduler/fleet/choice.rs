@@ -38,15 +38,8 @@ impl Lineup {
         self.devices.binary_search_by_key(&id, Device::id).ok().map(|at| &self.devices[at])
     }
 
-    /// Whether the first device could meet `needs`, which spares most jobs a search.
-    #[inline(always)]
-    pub(super) fn first_fits(&self, needs: &Needs) -> bool {
-        let fits =
-            |it: &Device| it.0.data().limits.misfit(needs).is_none() && !it.node_is_removed();
-        needs.device.is_none() && self.devices.first().is_some_and(fits)
-    }
-
     /// Why no device could ever meet `needs`, if so.
+    #[inline]
     pub(super) fn misfit(&self, needs: &Needs) -> Option<Misfit> {
         let misfit = |device: &Device| device.0.data().limits.misfit(needs);
         let usable = |device: &&Device| !device.node_is_removed();
@@ -85,7 +78,12 @@ impl<'a> DeviceSearch<'a> {
             (None, PolicyKind::LeastLoaded) => self.least_loaded(turn),
             _ => None,
         };
-        likely.and_then(|device| self.reserve_on(device)).or_else(|| self.search(turn))
+        if let Some(device) = likely
+            && let Some(found) = self.reserve_on(device)
+        {
+            return Some(found);
+        }
+        self.search(turn)
     }
 
     #[inline(always)]

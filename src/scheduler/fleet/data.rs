@@ -6,13 +6,16 @@ use std::sync::Arc;
 use super::breaker::{BreakerSettings, CircuitBreaker};
 use super::load::{DeviceLimits, Load, LoadWord};
 use super::predictor::{Accuracy, DeviceModel, JobShape, RateCache};
-use super::record::{DeviceRecord, Striped};
+use super::record::{Counter, DeviceRecord};
 use super::spec::DeviceSpec;
 use super::telemetry::Gauges;
 use crate::clock::{Clock, Time};
 use crate::scheduler::job::Work;
 use crate::scheduler::timing::Timer;
-use crate::sync::{AtomicBool, AtomicU64, CachePadded, Ordering, Signal};
+use crate::sync::{
+    ALL_HOMES, AtomicBool, AtomicU64, CachePadded, LOOM, Ordering, Signal, Statistic,
+    StripedCounters,
+};
 use crate::table::Row;
 
 /// What devices share. It names no device, so that they can hold it.
@@ -30,7 +33,9 @@ pub(super) struct Core {
     pub(super) losses: AtomicU64,
     pub(super) largest_share: AtomicU64,
     pub(super) cursor: CachePadded<AtomicU64>,
-    pub(super) counters: Striped,
+    pub(super) counters: StripedCounters<ALL_HOMES>,
+    /// How many stripes of the counters have taken a turn.
+    pub(super) stripes_used: Statistic,
     pub(super) accuracy: CachePadded<Accuracy>,
     /// The rates of all devices together.
     pub(super) rates: CachePadded<RateCache>,
@@ -38,6 +43,26 @@ pub(super) struct Core {
 }
 
 impl Core {
+    /// A number that moves with each placement, and differs between threads. It depends on the
+    /// order in which they first placed, so a lone thread always gets the same turns.
+    #[inline]
+    pub(super) fn turn(&self) -> u64 {
+        // As a Fibonacci number plus one, it moves the winner of ties as far as one turn does, and
+        // gives other samples.
+        const STRIDE: u64 = 832_041;
+        let at = [Counter::Placed as usize, Counter::FirstTurn as usize];
+        let [placed, mut first] = self.counters.own_parts(at);
+        if LOOM {
+            // All threads share one stripe there.
+            return placed;
+        } else if first == 0 {
+            // Relaxed: turns only steer.
+            first = 1 + STRIDE * self.stripes_used.fetch_add(1, Ordering::Relaxed);
+            self.counters.add(Counter::FirstTurn as usize, first);
+        }
+        placed + first - 1
+    }
+
     /// Tells the schedulers that there may be room, or that jobs were `lost`.
     #[inline]
     pub(super) fn announce(&self, lost: bool) {
@@ -58,16 +83,16 @@ impl Core {
 }
 
 /// The fixed data of a device's [row](Device::row).
-// In this order, placing touches the first few cache lines only.
+// In this order, placing touches few cache lines.
 #[repr(C)]
 pub struct DeviceData {
-    pub(super) load: Load,
     pub(super) limits: DeviceLimits,
     pub(super) breaker: CircuitBreaker,
     pub(super) core: Arc<Core>,
     pub(super) spec: DeviceSpec,
     pub(super) registered: Time,
     pub(super) model: Box<DeviceModel>,
+    pub(super) load: Load,
     pub(super) record: DeviceRecord,
     pub(super) gauges: Gauges,
 }

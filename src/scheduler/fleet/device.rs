@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::data::{Core, Device, DeviceData};
 use super::load::{DeviceLimits, Load, LoadWord};
 use super::predictor::{DeviceModel, JobShape};
-use super::record::{DeviceRecord, JobCounter, JobCounts, Pledge};
+use super::record::{Counter, DeviceRecord, JobCounts, Pledge};
 use super::spec::{DeviceSpec, check_weight};
 use super::status::DeviceStatus;
 use super::telemetry::Telemetry;
@@ -15,6 +15,7 @@ use crate::clock::{Time, nanos};
 use crate::cluster::{Node, NodeStatus};
 use crate::error::Result;
 use crate::scheduler::job::Needs;
+use crate::scheduler::timing::mean;
 use crate::scheduler::{Job, SchedulerError};
 use crate::sync::Ordering::Relaxed;
 use crate::table::Row;
@@ -161,12 +162,12 @@ impl Device {
 
     /// Its placements, and how they ended.
     pub fn counts(&self) -> JobCounts {
-        JobCounts::of([&self.load().counters].into_iter())
+        JobCounts::of(&self.load().counters)
     }
 
     /// The mean time from placement to finish, once a job has finished.
     pub fn mean_response_time(&self) -> Option<Duration> {
-        self.history().response.mean(self.counts().finished)
+        mean(self.load().counters.sum_wide(Counter::Response as usize), self.counts().finished)
     }
 
     /// The measured share of the time since it registered for which it has had a job.
@@ -263,10 +264,9 @@ impl Device {
 
     /// Counts something for the device and for its fleet.
     #[inline]
-    pub(super) fn count(&self, count: JobCounter) {
-        // Relaxed: a statistic.
-        self.load().counters[count as usize].fetch_add(1, Relaxed);
-        self.core().counters.add(count);
+    pub(super) fn count(&self, count: Counter) {
+        self.load().counters.add(count as usize, 1);
+        self.core().counters.add(count as usize, 1);
     }
 
     fn changed(&self, registered: bool, lost: bool) -> Result<()> {

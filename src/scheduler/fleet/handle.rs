@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::choice::{DeviceSearch, Lineup};
 use super::data::{Core, Device, DeviceData};
-use super::record::{FleetStats, JobCounter};
+use super::record::{Counter, FleetStats, JobCounts};
 use super::reservation::Reservation;
 use super::spec::DeviceSpec;
 use crate::clock::{Clock, Time};
@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::scheduler::job::{Needs, Work};
 use crate::scheduler::timing::nanos_between;
 use crate::scheduler::{Job, Misfit, SchedulerError};
-use crate::sync::{Ordering, Signal, Swap};
+use crate::sync::{CachedSwap, Ordering, Signal};
 use crate::table::{Column, Roster, Table, Value};
 
 /// One decision in this many is timed: two readings of the clock cost more than it does.
@@ -26,7 +26,7 @@ pub struct Fleet(pub(super) Arc<FleetInner>);
 pub(super) struct FleetInner {
     pub(super) table: Table<DeviceData>,
     /// Follows the table's roster.
-    pub(super) lineup: Swap<Lineup>,
+    pub(super) lineup: CachedSwap<Lineup>,
     pub(super) core: Arc<Core>,
 }
 
@@ -65,7 +65,7 @@ impl Fleet {
         let now = self.clock().now();
         let reservation = self.reserve(&job.work, job.work.needs.device, now);
         let reservation = reservation.ok_or_else(|| self.refusal(&job.work.needs))?;
-        reservation.count(JobCounter::Placed);
+        reservation.count(Counter::Placed);
         Ok(reservation)
     }
 
@@ -74,7 +74,7 @@ impl Fleet {
         let (core, lineup) = (&self.0.core, self.0.lineup.load_full());
         let busy = lineup.devices.iter().fold(0.0, |sum, device| sum + device.utilization());
         FleetStats {
-            counts: core.counters.read(),
+            counts: JobCounts::of(&core.counters),
             decision_time: core.decisions.read(),
             utilization: busy / lineup.devices.len().max(1) as f64,
             prediction_error: core.accuracy.error(),
@@ -122,21 +122,26 @@ impl Fleet {
         now: Time,
     ) -> Option<Reservation> {
         let core = &*self.0.core;
-        let turn = core.counters.turn();
+        let turn = core.turn();
         let began = turn.is_multiple_of(TIMED).then(|| Clock::system().now());
-        let mut lineup = self.0.lineup.load();
-        loop {
-            let choice = DeviceSearch { core, lineup: &lineup, work, only, now };
-            if let Some((device, demand)) = choice.reserve(turn) {
+        let mut is_current = false;
+        while !is_current {
+            let reservation = self.0.lineup.with(
+                #[inline(always)]
+                |lineup| {
+                    let found = DeviceSearch { core, lineup, work, only, now }.reserve(turn);
+                    // A device may have been replaced meanwhile, by one that has room.
+                    is_current =
+                        found.is_some() || std::ptr::eq(&**lineup, &**self.0.lineup.load());
+                    found.map(|(device, demand)| Reservation::new(device, demand, work, now))
+                },
+            );
+            if reservation.is_some() {
                 began.inspect(|&began| self.decided(began));
-                return Some(Reservation::new(device, demand, work, now));
-            }
-            // A device may have been replaced meanwhile, by one that has room.
-            let seen = std::mem::replace(&mut lineup, self.0.lineup.load());
-            if std::ptr::eq::<Lineup>(&**seen, &**lineup) {
-                return None;
+                return reservation;
             }
         }
+        None
     }
 
     #[cold]
@@ -161,14 +166,12 @@ impl Fleet {
 
     #[inline(always)]
     pub(in crate::scheduler) fn misfit(&self, needs: &Needs) -> Option<Misfit> {
-        let lineup = self.0.lineup.load();
-        if lineup.first_fits(needs) { None } else { lineup.misfit(needs) }
+        self.0.lineup.with(|it| it.misfit(needs))
     }
 
     /// The seconds that `work` is expected to take, wherever it runs.
     pub(in crate::scheduler) fn guess(&self, work: &Work) -> f64 {
-        let lineup = self.0.lineup.load();
-        self.0.core.guess(work, lineup.best_ops, lineup.best_bandwidth)
+        self.0.lineup.with(|it| self.0.core.guess(work, it.best_ops, it.best_bandwidth))
     }
 
     /// Whether the device `id` is registered and not down.
@@ -177,10 +180,10 @@ impl Fleet {
     }
 
     /// Counts something for the device `id`, or for the fleet alone if that is gone.
-    pub(in crate::scheduler) fn count(&self, id: u64, count: JobCounter) {
+    pub(in crate::scheduler) fn count(&self, id: u64, count: Counter) {
         match self.0.lineup.load().find(id) {
             Some(device) => device.count(count),
-            None => self.0.core.counters.add(count),
+            None => self.0.core.counters.add(count as usize, 1),
         }
     }
 

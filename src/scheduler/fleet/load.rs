@@ -14,14 +14,14 @@
 
 use std::time::Duration;
 
-use super::record::Counters;
+use super::record::Counter;
 use super::spec::{DeviceSpec, MAX_CORES, MAX_JOBS};
 use super::status::DeviceStatus;
 use crate::clock::{Clock, Time, nanos};
 use crate::scheduler::job::Needs;
 use crate::scheduler::{ComputeType, Misfit};
-use crate::sync::AtomicU64;
 use crate::sync::Ordering::{Acquire, Relaxed, SeqCst};
+use crate::sync::{AtomicU64, StripedCounters};
 use crate::table::Value;
 
 const CORES: u32 = 28;
@@ -127,7 +127,7 @@ impl DeviceLimits {
     }
 }
 
-/// All that placing writes of a device.
+/// All that placing writes of a device: one cache line, and a stripe of the counters.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(super) struct Load {
@@ -139,10 +139,7 @@ pub(super) struct Load {
     busy_since: AtomicU64,
     /// When that last happened, or a job left.
     moved: AtomicU64,
-    /// The nanoseconds of the busy stretches that have ended.
-    busy: AtomicU64,
-    /// The first two end the cache line, so that placing and finishing touch no other.
-    pub(super) counters: Counters,
+    pub(super) counters: StripedCounters,
 }
 
 impl Load {
@@ -179,7 +176,7 @@ impl Load {
         });
         let Some(now) = now.or_else(|| since.map(|_| clock.now())) else { return };
         if let Some(since) = since {
-            self.busy.fetch_add(now.pack().saturating_sub(since), Relaxed);
+            self.counters.add(Counter::Busy as usize, now.pack().saturating_sub(since));
         }
         self.moved.store(now.pack(), Relaxed);
     }
@@ -217,7 +214,7 @@ impl Load {
 
     /// The time for which it has had a job.
     pub(super) fn busy_for(&self, now: Time) -> Duration {
-        let ended = self.busy.load(Relaxed);
+        let ended = self.counters.sum(Counter::Busy as usize);
         let open = now.since(Time::unpack(self.busy_since.load(Relaxed)));
         Duration::from_nanos(ended.saturating_add(nanos(open) * u64::from(self.word().jobs() > 0)))
     }

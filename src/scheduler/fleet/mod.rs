@@ -20,7 +20,7 @@ pub use builder::FleetBuilder;
 pub use data::{Candidate, Policy};
 pub use data::{Device, DeviceData};
 pub use handle::Fleet;
-pub(super) use record::JobCounter;
+pub(super) use record::Counter;
 pub use record::{FleetStats, JobCounts};
 pub use reservation::Reservation;
 pub use spec::DeviceSpec;

@@ -1,8 +1,7 @@
 //! What has happened on a device. Every access is relaxed: statistics publish nothing.
 
 use crate::scheduler::Timing;
-use crate::scheduler::timing::Total;
-use crate::sync::{AtomicU64, Average, CachePadded, LOOM, Ordering::Relaxed, Statistic, home};
+use crate::sync::{AtomicU64, Average, StripedCounters};
 
 /// The weight of a new time in a device's moving averages.
 const SMOOTHING: f64 = 0.1;
@@ -37,60 +36,25 @@ pub struct FleetStats {
     pub confidence: f64,
 }
 
-/// One of the [`JobCounts`].
+/// What a device or a fleet counts. The first four are the [`JobCounts`].
 #[derive(Clone, Copy)]
-pub(in crate::scheduler) enum JobCounter {
+pub(in crate::scheduler) enum Counter {
     Placed,
     Finished,
     Failed,
     TimedOut,
+    /// Of a fleet: what a stripe adds to its count of placements to get a turn.
+    FirstTurn,
+    /// Of a device: the nanoseconds of the busy stretches that have ended.
+    Busy,
+    /// Of a device, and wide: the nanoseconds from placement to finish, of the finished jobs.
+    Response,
 }
-
-/// A counter for each [`JobCounter`].
-pub(super) type Counters = [AtomicU64; 4];
 
 impl JobCounts {
-    /// The sums of `all`.
-    pub(super) fn of<'a>(all: impl Iterator<Item = &'a Counters> + Clone) -> Self {
-        let sum = |count: usize| all.clone().map(|counters| counters[count].load(Relaxed)).sum();
-        let [placed, finished, failed, timed_out] = std::array::from_fn(sum);
+    pub(super) fn of<const N: usize>(counters: &StripedCounters<N>) -> Self {
+        let [placed, finished, failed, timed_out] = std::array::from_fn(|at| counters.sum(at));
         Self { placed, finished, failed, timed_out }
-    }
-}
-
-/// A fleet's counters, in stripes, so that threads do not pass one cache line back and forth.
-#[derive(Default)]
-pub(super) struct Striped {
-    /// With each, its rank: one more than the stripes that took a turn before it did, or zero.
-    stripes: [CachePadded<(Counters, Statistic)>; if LOOM { 1 } else { 16 }],
-    /// The stripes that have taken a turn.
-    used: Statistic,
-}
-
-impl Striped {
-    /// Between the turns of one stripe and the next. As a Fibonacci number plus one, it moves the
-    /// winner of ties as far as one turn does, and gives other samples.
-    const STRIDE: u64 = 832_041;
-
-    #[inline]
-    pub(super) fn add(&self, count: JobCounter) {
-        self.stripes[home() % self.stripes.len()].0[count as usize].fetch_add(1, Relaxed);
-    }
-
-    /// A number that moves with each placement, and differs between threads. Stripes are ranked by
-    /// first use, so a lone thread always gets the same turns.
-    #[inline]
-    pub(super) fn turn(&self) -> u64 {
-        let (counters, rank) = &*self.stripes[home() % self.stripes.len()];
-        if rank.load(Relaxed) == 0 {
-            rank.store(self.used.fetch_add(1, Relaxed) + 1, Relaxed);
-        }
-        counters[JobCounter::Placed as usize].load(Relaxed)
-            + (rank.load(Relaxed) - 1) * Self::STRIDE
-    }
-
-    pub(super) fn read(&self) -> JobCounts {
-        JobCounts::of(self.stripes.iter().map(|stripe| &stripe.0))
     }
 }
 
@@ -99,8 +63,6 @@ impl Striped {
 pub(super) struct DeviceRecord {
     /// The jobs that have been started and not released.
     pub(super) active: AtomicU64,
-    /// From placement to finish, of the jobs that count as finished.
-    pub(super) response: Total,
     /// The predicted nanoseconds of its jobs, before the device's drift.
     pub(super) backlog: AtomicU64,
     /// Its jobs that had no prediction.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::data::Device;
 use super::load::LoadWord;
 use super::predictor::JobShape;
-use super::record::{JobCounter, Pledge};
+use super::record::{Counter, Pledge};
 use crate::clock::Time;
 use crate::scheduler::job::Work;
 use crate::scheduler::timing::nanos_between;
@@ -62,7 +62,7 @@ impl Reservation {
 
     /// Releases the device, and holds the failure against it.
     pub fn fail(mut self) {
-        self.count(JobCounter::Failed);
+        self.count(Counter::Failed);
         self.blame(self.now());
     }
 
@@ -72,14 +72,15 @@ impl Reservation {
     }
 
     #[inline]
-    pub(in crate::scheduler) fn count(&self, count: JobCounter) {
+    pub(in crate::scheduler) fn count(&self, count: Counter) {
         self.device.count(count);
     }
 
     #[inline]
     pub(in crate::scheduler) fn count_finished(&self, now: Time) {
-        self.device.history().response.add(nanos_between(self.placed, now));
-        self.count(JobCounter::Finished);
+        let nanos = nanos_between(self.placed, now);
+        self.device.load().counters.add_wide(Counter::Response as usize, nanos);
+        self.count(Counter::Finished);
     }
 
     /// Learns from a success and releases, counting nothing. Gives the job's nanoseconds.
@@ -122,7 +123,7 @@ impl Reservation {
     #[inline]
     fn abandon(&mut self) {
         if std::thread::panicking() {
-            self.count(JobCounter::Failed);
+            self.count(Counter::Failed);
             self.blame(self.now());
         } else {
             // Only predictions need the time of every release.

@@ -12,12 +12,12 @@ use super::settings::{Order, Settings};
 use crate::clock::Time;
 use crate::error::Result;
 use crate::priority::Priority;
-use crate::scheduler::fleet::JobCounter;
+use crate::scheduler::fleet::Counter;
 use crate::scheduler::job::Needs;
 use crate::scheduler::timing::Timer;
 use crate::scheduler::{Fleet, Job, SchedulerError, Timing};
 use crate::sync::Ordering::{Relaxed, SeqCst};
-use crate::sync::{AtomicBool, AtomicU64, CachePadded, Deadline, Signal, fence};
+use crate::sync::{AtomicBool, AtomicU64, CachePadded, Deadline, Signal, StripedCounters, fence};
 use crate::table::Value;
 
 /// How often takers look for timeouts and failed nodes, and waiters wake to do so.
@@ -52,20 +52,12 @@ pub struct SchedulerStats {
 #[derive(Default)]
 struct Intake {
     submitted: AtomicU64,
-    /// No more than the jobs that have ended. It spares most submissions the takers' cache line.
+    /// No more than the jobs that have ended. It spares most submissions a sum of the counters.
     known_ended: AtomicU64,
 }
 
-/// Written by those who take.
-#[derive(Default)]
-struct Outflow {
-    /// Finished, failed, timed out, cancelled. Submitters poll these while the queue is full.
-    ended: CachePadded<[AtomicU64; 4]>,
-    retried: AtomicU64,
-    next_sweep: AtomicU64,
-    /// The fleet's count of losses at the last sweep.
-    losses: AtomicU64,
-}
+/// The counter of retries. Before it are those of the four ends, in the order of [`JobStatus`].
+const RETRIED: usize = 4;
 
 pub(super) struct JobBoard<T> {
     pub(super) fleet: Fleet,
@@ -76,7 +68,10 @@ pub(super) struct JobBoard<T> {
     /// Wakes the owners who wait for a job to end.
     pub(super) ends: Signal,
     intake: CachePadded<Intake>,
-    outflow: CachePadded<Outflow>,
+    counters: StripedCounters,
+    next_sweep: AtomicU64,
+    /// The fleet's count of losses at the last sweep.
+    losses: AtomicU64,
     pub(super) aging: CachePadded<Aging>,
     /// From submission to the first attempt.
     pub(super) waits: CachePadded<Timer>,
@@ -101,7 +96,9 @@ impl<T> JobBoard<T> {
             closed: AtomicBool::new(false),
             ends: Signal::new(),
             intake: CachePadded::default(),
-            outflow: CachePadded::default(),
+            counters: StripedCounters::default(),
+            next_sweep: AtomicU64::new(0),
+            losses: AtomicU64::new(0),
         }
     }
 
@@ -178,8 +175,7 @@ impl<T> JobBoard<T> {
         count: impl FnOnce(),
     ) -> bool {
         let ended = entry.end(from, status, || {
-            self.outflow.ended[status as usize - JobStatus::Finished as usize]
-                .fetch_add(1, Relaxed);
+            self.counters.add(status as usize - JobStatus::Finished as usize, 1);
             count();
         });
         if ended {
@@ -193,9 +189,8 @@ impl<T> JobBoard<T> {
     pub(super) fn expire(&self, entry: &JobEntry<T>, from: JobState, now: Time) -> bool {
         let due = now > entry.deadline;
         if due {
-            let count = || {
-                from.device().into_iter().for_each(|id| self.fleet.count(id, JobCounter::TimedOut))
-            };
+            let count =
+                || from.device().into_iter().for_each(|id| self.fleet.count(id, Counter::TimedOut));
             self.end(entry, from, JobStatus::TimedOut, count);
         }
         due
@@ -219,7 +214,7 @@ impl<T> JobBoard<T> {
         }
         let next = JobState::waiting(from.attempt() + 1);
         if entry.change(from, next) {
-            self.outflow.retried.fetch_add(1, Relaxed);
+            self.counters.add(RETRIED, 1);
             count();
             self.offer(0, entry, next);
         }
@@ -242,9 +237,7 @@ impl<T> JobBoard<T> {
         // SeqCst: pairs with the fence in `Search::try_job`.
         fence(SeqCst);
         let count = |state: JobState| {
-            move || {
-                state.device().into_iter().for_each(|id| self.fleet.count(id, JobCounter::Failed))
-            }
+            move || state.device().into_iter().for_each(|id| self.fleet.count(id, Counter::Failed))
         };
         let mut lost = Vec::new();
         self.for_each_job(|entry, state| {
@@ -265,7 +258,7 @@ impl<T> JobBoard<T> {
     #[inline]
     pub(super) fn sweep_if_due(&self, now: Time) {
         // Two threads may both find it due; a sweep too many does no harm.
-        let (Outflow { next_sweep, losses, .. }, lost) = (&*self.outflow, self.fleet.losses());
+        let (Self { next_sweep, losses, .. }, lost) = (self, self.fleet.losses());
         if now.pack() >= next_sweep.load(Relaxed) || lost != losses.load(Relaxed) {
             next_sweep.store((now + SWEEP_INTERVAL).pack(), Relaxed);
             losses.store(lost, Relaxed);
@@ -305,13 +298,13 @@ impl<T> JobBoard<T> {
             failed,
             timed_out,
             cancelled,
-            retried: self.outflow.retried.load(Relaxed),
+            retried: self.counters.sum(RETRIED),
             queue_wait: self.waits.read(),
         }
     }
 
     fn ended(&self) -> [u64; 4] {
-        self.outflow.ended.each_ref().map(|count| count.load(Relaxed))
+        std::array::from_fn(|at| self.counters.sum(at))
     }
 }
 

@@ -8,7 +8,7 @@ use super::board::{JobBoard, wait};
 use super::entry::{JobEntry, JobStatus};
 use super::search::JobClaim;
 use crate::error::{Error, Result};
-use crate::scheduler::fleet::JobCounter;
+use crate::scheduler::fleet::Counter;
 use crate::scheduler::{Device, Job};
 use crate::sync::CachePadded;
 
@@ -151,8 +151,7 @@ impl<T> Assignment<T> {
             reservation.release(now)
         }
         if !board.expire(entry, *state, now) {
-            board
-                .retry(entry, *state, || _ = failed.then(|| reservation.count(JobCounter::Failed)));
+            board.retry(entry, *state, || _ = failed.then(|| reservation.count(Counter::Failed)));
         }
     }
 }

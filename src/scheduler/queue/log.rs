@@ -15,7 +15,7 @@ use super::entry::{JobEntry, JobState};
 use super::slot::WeakSlot;
 use crate::simd::prefetch_address;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{self, AtomicU64, AtomicUsize, CachePadded, LOOM, Swap};
+use crate::sync::{self, AtomicCell, AtomicUsize, CachePadded, CachedSwap, LOOM};
 
 /// The room in a new page, besides twice its jobs.
 const SPARE: usize = if LOOM { 2 } else { 128 };
@@ -63,32 +63,32 @@ struct LogPage<T> {
 }
 
 pub(super) struct Log<T> {
-    page: Swap<LogPage<T>>,
+    page: CachedSwap<LogPage<T>>,
     /// The jobs that it hands out.
     waiting: Which,
-    appended: CachePadded<AtomicU64>,
-    /// A count of `appended` up to which no job waits any more. It spares takers the page of an
-    /// empty log. Relaxed: a value once written stays true.
-    drained: AtomicU64,
+    /// The page before, kept until takers have most likely let it go. So entries are mostly freed
+    /// by the submitters that allocated them, at far less cost than by another thread.
+    previous: AtomicCell<Option<sync::Arc<LogPage<T>>>>,
 }
 
 impl<T> Log<T> {
     /// A log of [new](Which::New) jobs lists them until they end, so that those of all lanes list
     /// every open job once.
     pub(super) fn new(waiting: Which) -> Self {
-        let (appended, drained) = Default::default();
-        Self { page: Swap::new(LogPage::new(Vec::new())), waiting, appended, drained }
+        Self {
+            page: CachedSwap::new(LogPage::new(Vec::new())),
+            waiting,
+            previous: AtomicCell::default(),
+        }
     }
 
     #[inline]
     pub(super) fn push(&self, entry: &Arc<JobEntry<T>>) {
         let mut item = Arc::downgrade(entry);
-        while let Err(back) = self.page.load().push(item) {
+        while let Err(back) = self.page.with(|page| page.push(item)) {
             item = back;
             self.turn_page();
         }
-        // Release: pairs with `find`, which so sees the slot of every job that it counts.
-        self.appended.fetch_add(1, Release);
     }
 
     /// Replaces the page, unless it has room.
@@ -102,7 +102,9 @@ impl<T> Log<T> {
                 kept.push(Arc::downgrade(&entry));
                 WalkVerdict::Passed
             });
-            self.page.compare_and_swap(&page, sync::Arc::new(LogPage::new(kept)));
+            if self.page.compare_and_swap(&page, sync::Arc::new(LogPage::new(kept))) {
+                self.previous.swap(Some(page.clone()));
+            }
         }
     }
 
@@ -110,26 +112,12 @@ impl<T> Log<T> {
     #[inline(always)]
     pub(super) fn find(
         &self,
-        mut visit: impl FnMut(Arc<JobEntry<T>>, JobState) -> WalkVerdict,
+        visit: impl FnMut(Arc<JobEntry<T>>, JobState) -> WalkVerdict,
     ) -> WalkVerdict {
-        // Acquire: pairs with `push`.
-        let appended = self.appended.load(Acquire);
-        if appended == self.drained.load(Relaxed) {
-            return WalkVerdict::Passed;
-        }
-        let mut empty = true;
-        let verdict = self.page.load().walk(
-            self.waiting,
+        self.page.with(
             #[inline(always)]
-            |entry, state| {
-                empty = false;
-                visit(entry, state)
-            },
-        );
-        if empty {
-            self.drained.store(appended, Relaxed);
-        }
-        verdict
+            |page| page.walk(self.waiting, visit),
+        )
     }
 
     /// Shows `visit` every job that has not ended, oldest first.

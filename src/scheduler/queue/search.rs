@@ -15,7 +15,7 @@ use super::entry::{JobEntry, JobState};
 use super::log::WalkVerdict;
 use crate::clock::Time;
 use crate::scheduler::Reservation;
-use crate::scheduler::fleet::JobCounter;
+use crate::scheduler::fleet::Counter;
 use crate::scheduler::job::Needs;
 use crate::scheduler::timing::nanos_between;
 use crate::sync::{Ordering::SeqCst, fence};
@@ -81,7 +81,7 @@ impl<T> Search<'_, T> {
             self.again = true;
             return WalkVerdict::Stopped;
         }
-        reservation.count(JobCounter::Placed);
+        reservation.count(Counter::Placed);
         if state.attempt() == 0 {
             board.waits.add(nanos_between(entry.submitted, now));
         }
