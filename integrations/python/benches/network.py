@@ -56,9 +56,9 @@ class Host:
             process.kill()
 
     def close(self) -> None:
+        """Closes the pipes of its processes, which have been killed, and waits for them."""
         for process in self._processes:
-            with process:
-                process.kill()
+            process.__exit__(None, None, None)
         os.close(self.device)
         self._thread.shutdown()
 
