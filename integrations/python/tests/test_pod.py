@@ -94,20 +94,21 @@ def test_a_worker_that_hangs_is_left_behind():
     assert pod.store.snapshot()["samples"] == 100
 
 
-def test_ctrl_c_saves_and_the_run_resumes(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_or_a_sigterm_with_its_handler_saves_and_the_run_resumes(stop, tmp_path):
     def interrupted(worker):
         for lease in worker:
             count(lease)
             if lease.batch.number == 5:
-                os.kill(os.getpid(), signal.SIGINT)
+                os.kill(os.getpid(), stop)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    previous = signal.signal(stop, signal.default_int_handler)
     first = Pod(counter(), shards(epochs=10**6), checkpoints=tmp_path)
     try:
         with pytest.raises(KeyboardInterrupt):
             first.run(interrupted)
     finally:
-        signal.signal(signal.SIGINT, previous)
+        signal.signal(stop, previous)
     second = Pod(counter(), shards(epochs=first.epoch + 3), checkpoints=Folder(tmp_path))
     assert second.batches_done == first.batches_done > 0
     second.run(work)

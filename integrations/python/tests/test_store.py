@@ -197,6 +197,18 @@ def test_an_export_has_its_precision_and_ties(tmp_path):
     assert (alias.dtype, alias.item()) == (torch.bfloat16, 1)
 
 
+def test_a_strict_load_takes_the_export_of_a_tied_gpt2(tmp_path):
+    import transformers
+
+    config = transformers.GPT2Config(vocab_size=96, n_positions=64, n_embd=16, n_layer=1, n_head=2)
+    trained, fresh = (transformers.GPT2LMHeadModel(config) for _ in range(2))
+    store = Store({name: it.detach().numpy() for name, it in trained.named_parameters()})
+    path = tmp_path / "model.safetensors"
+    store.snapshot().export(path, ties={"lm_head.weight": "transformer.wte.weight"})
+    fresh.load_state_dict(load_file(path), strict=True)
+    assert torch.equal(fresh.lm_head.weight, trained.lm_head.weight)
+
+
 def test_a_folder_rotates_and_passes_over_a_damaged_file(tmp_path):
     store, resumed = store_of(), store_of()
     with Folder(tmp_path, keep=2) as folder:
