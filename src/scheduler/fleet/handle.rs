@@ -60,7 +60,8 @@ impl Fleet {
     ///
     /// The error is [`NoRoom`](SchedulerError::NoRoom) if it may succeed later, and
     /// [`Unfit`](SchedulerError::Unfit) if no device could ever run the job.
-    #[inline(always)]
+    // Inlining it into every test would only slow their build.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn place<T>(&self, job: &Job<T>) -> Result<Reservation> {
         let now = self.clock().now();
         let reservation = self.reserve(&job.work, job.work.needs.device, now);
