@@ -58,7 +58,8 @@ class Host:
     def close(self) -> None:
         """Closes the pipes of its processes, which have been killed, and waits for them."""
         for process in self._processes:
-            process.__exit__(None, None, None)
+            with process:
+                process.wait()
         os.close(self.device)
         self._thread.shutdown()
 
